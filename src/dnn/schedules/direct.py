@@ -24,6 +24,9 @@ from dnn.schedules.machine import FEW_TASKS, FLOAT_BYTES, PARALLEL_WORK, TASKS, 
 
 UNROLLED_CHANNELS = 4
 """A loop over no more input channels than this, as in a network's first layer, is too short to be worth its test."""
+RUNS_AHEAD = 2
+"""A pixel's blocks are a whole plane apart, which the processor's own prefetcher does not follow, and another core
+has often just written them. Two runs of arithmetic last about as long as a line takes to come from that core."""
 
 
 @dataclass(frozen=True)
@@ -179,4 +182,6 @@ def in_register_tiles(
         sums.update().unroll(step).unroll(run)
     else:
         repeat_small_tile(sums.update(), step, channels.run, tile)
+    if isinstance(source, hl.ImageParam) and source_lanes > 1 and channels.runs > RUNS_AHEAD:
+        sums.update().prefetch(source, run, run, RUNS_AHEAD)
     return output
