@@ -4,8 +4,10 @@ Prints the time to a first result, the gain from threads, the time under AVX2, a
 """
 
 import importlib
+import itertools
 import os
 import re
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -32,8 +34,12 @@ def started(engine, path, settings):
 
 
 def times(path, settings):
-    run, first_result = started("dnn", path, settings)
-    return first_result, median_seconds(run, least_seconds=1)
+    """To a first result, then on one thread and on all. Those take short turns, so that drift touches both alike."""
+    (run, first_result), turns = started("dnn", path, settings), {1: [], THREADS: []}
+    for _, threads in itertools.product(range(10), turns):
+        importlib.import_module("numba").set_num_threads(threads)
+        turns[threads].append(median_seconds(run, least_runs=5, least_seconds=0))
+    return first_result, statistics.median(turns[1]), statistics.median(turns[THREADS])
 
 
 def peak_megabytes(engine, path):
@@ -48,10 +54,9 @@ def peak_megabytes(engine, path):
 
 def main():
     variants = {
-        f"{THREADS} threads": {},
-        "One thread": {"NUMBA_NUM_THREADS": "1"},
-        f"{THREADS} threads of the workqueue layer": {"NUMBA_THREADING_LAYER": "workqueue"},
-        f"{THREADS} threads, compiled for AVX2": {"HL_JIT_TARGET": "x86-64-linux-avx2"},
+        "OpenMP": {"NUMBA_THREADING_LAYER": "omp"},
+        "The workqueue layer": {"NUMBA_THREADING_LAYER": "workqueue"},
+        "Compiled for AVX2": {"HL_JIT_TARGET": "x86-64-linux-avx2"},
     }
     with tempfile.TemporaryDirectory() as scratch:
         path, cache = str(Path(scratch, "resnet50.onnx")), {"HALIDEPY_CACHE_DIR": str(Path(scratch, "cache"))}
@@ -59,7 +64,10 @@ def main():
         rounds = [[in_fresh_process(times, path, cache | each) for each in variants.values()] for _ in range(3)]
         peaks = {engine: in_fresh_process(peak_megabytes, engine, path) for engine in ("dnn", "ONNX Runtime")}
     rows = [["First result, cache empty", f"{rounds[0][0][0]:.1f} s"], ["Cache filled", f"{rounds[-1][0][0]:.1f} s"]]
-    rows += ([name, f"{min(run for _, run in runs) * 1e3:.1f} ms"] for name, runs in zip(variants, zip(*rounds)))
+    for name, runs in zip(variants, zip(*rounds)):
+        _, alone, together = map(statistics.median, zip(*runs))
+        figures = f"{alone * 1e3:.1f} and {together * 1e3:.1f} ms: {alone / together:.2f} times"
+        rows.append([f"{name}, on 1 and {THREADS} threads", figures])
     for engine, (early, late) in peaks.items():
         rows.append([f"Peak memory of {engine}, after 10 and 1,000 forwards", f"{early:.0f} and {late:.0f} MB"])
     print(markdown_table(["ResNet-50", "Cost"], rows) + "\n")

@@ -31,7 +31,8 @@ ENOUGH_TILES = 12
 SHARED_WEIGHTS = 1.25
 """Transformed weights up to this many times the cache are reread by each core for strips of its own."""
 BIG_STRIP = 4
-"""Otherwise the cores work on one strip together, whose transforms may take this many times the cache."""
+"""Otherwise the cores work on one strip together, whose transforms may take this many times the cache. They may
+also take half as much as the weights, since rereading those for another strip would cost more than leaving the cache."""
 
 G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
@@ -65,6 +66,8 @@ class Strips(NamedTuple):
     down: int
     """Tiles in one strip."""
     in_image: int
+    images: int
+    """How many small images make one strip together, so as to share one reading of the weights."""
     are_tasks: bool
     """Whether each core takes whole strips, or all cores share each stage of one strip."""
 
@@ -76,12 +79,13 @@ class Strips(NamedTuple):
 def choose_strips(conv: Convolution, machine: Machine) -> Strips:
     across, down = ceil_div(conv.columns.outputs, TILE), ceil_div(conv.rows.outputs, TILE)
     rows = even_piece(down, ceil_div(ENOUGH_TILES, across))
-    weights_fit = POINTS * conv.inputs * conv.outputs * FLOAT_BYTES <= SHARED_WEIGHTS * machine.cache_bytes
-    are_tasks = weights_fit and conv.batch * ceil_div(down, rows) >= FEW_TASKS // 2
-    if not are_tasks:
-        row_bytes = POINTS * across * (conv.inputs + conv.outputs) * FLOAT_BYTES
-        rows = even_piece(down, BIG_STRIP * machine.cache_bytes // row_bytes)
-    return Strips(across, rows, ceil_div(down, rows), are_tasks)
+    weight_bytes = POINTS * conv.inputs * conv.outputs * FLOAT_BYTES
+    if weight_bytes <= SHARED_WEIGHTS * machine.cache_bytes and conv.batch * ceil_div(down, rows) >= FEW_TASKS // 2:
+        return Strips(across, rows, ceil_div(down, rows), images=1, are_tasks=True)
+    row_bytes = POINTS * across * (conv.inputs + conv.outputs) * FLOAT_BYTES
+    most_rows = max(BIG_STRIP * machine.cache_bytes, weight_bytes // 2) // row_bytes
+    rows = even_piece(down, most_rows)
+    return Strips(across, rows, ceil_div(down, rows), even_piece(conv.batch, most_rows // down), are_tasks=False)
 
 
 def applies(conv: Convolution) -> bool:
@@ -102,7 +106,7 @@ def saves_time(conv: Convolution, machine: Machine) -> bool:
     strips = choose_strips(conv, machine)
     products = POINTS * conv.inputs * machine.cycles(machine.tile(blocks, strips.tiles), blocks, strips.tiles)
     transforms = strips.tiles * (input_blocks + blocks) * TRANSFORM_CYCLES
-    readings = 1 if strips.are_tasks else conv.batch * strips.in_image
+    readings = 1 if strips.are_tasks else ceil_div(conv.batch, strips.images) * strips.in_image
     return conv.batch * strips.in_image * (products + transforms) + readings * POINTS * tap_reading < directly
 
 
@@ -110,7 +114,7 @@ def convolve(
     conv: Convolution, image: hl.ImageParam, weights: hl.ImageParam, finish: Finish, machine: Machine
 ) -> hl.Func:
     strips, lanes = choose_strips(conv, machine), machine.lanes
-    i, j, t, strip = (hl.Var(name) for name in ("i", "j", "t", "strip"))
+    i, j, t, strip, ni = (hl.Var(name) for name in ("i", "j", "t", "strip", "ni"))
     half_in, patches, products, half_out, tiles, output = (
         hl.Func(name) for name in ("half_in", "patches", "products", "half_out", "tiles", "winograd")
     )
@@ -147,27 +151,28 @@ def convolve(
     output[lane, x, y, block, n] = finish(value, (lane, x, y, block, n))
 
     output.split(y, strip, y, TILE * strips.down, hl.TailStrategy.GuardWithIf)
-    output.reorder(lane, x, y, block, strip, n).vectorize(lane)
+    output.split(n, n, ni, strips.images, hl.TailStrategy.GuardWithIf)
+    output.reorder(lane, x, y, ni, block, strip, n).vectorize(lane)
     each_strip = run_as_tasks(output, [strip, n], strips.are_tasks)
     for func in (patches, products, tiles):
         func.bound(lane, 0, lanes).bound(t, 0, strips.tiles)
 
-    patches.compute_at(output, each_strip).reorder(lane, j, i, t, block).vectorize(lane).unroll(j).unroll(i)
+    patches.compute_at(output, each_strip).reorder(lane, j, i, t, n, block).vectorize(lane).unroll(j).unroll(i)
     half_in.compute_at(patches, t).vectorize(lane).unroll(i).unroll(y)
-    staged.compute_at(patches, block).vectorize(lane)
+    staged.compute_at(patches, n).vectorize(lane)
 
     tile = machine.tile(ceil_div(conv.outputs, lanes), strips.tiles)
     ti, bi, shift = hl.Var("ti"), hl.Var("bi"), hl.TailStrategy.ShiftInwards
     products.compute_at(output, each_strip).split(t, t, ti, tile.pixels, shift).split(
         block, block, bi, tile.vectors, shift
     )
-    products.reorder(lane, ti, bi, t, block, i, j).vectorize(lane).unroll(ti).unroll(bi)
+    products.reorder(lane, ti, bi, t, n, block, i, j).vectorize(lane).unroll(ti).unroll(bi)
     run_as_tasks(products, [i, j], not strips.are_tasks)
     unroll_tile(sums.compute_at(products, t), lane, t, block)
     unroll_tile(sums.update().reorder(lane, block, t, r.x, r.y), lane, block, t)
     repeat_small_tile(sums.update(), r.x, channels.run, tile)
 
-    tiles.compute_at(output, block).bound(x, 0, TILE).bound(y, 0, TILE)
+    tiles.compute_at(output, ni).bound(x, 0, TILE).bound(y, 0, TILE)
     tiles.reorder(lane, y, x, t).vectorize(lane).unroll(y).unroll(x)
     half_out.compute_at(tiles, t).vectorize(lane).unroll(x).unroll(j)
     if not strips.are_tasks:

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import halidepy as hl
 from dnn.schedules import expansion, winograd
+from dnn.schedules.blocked import Axis
+from dnn.schedules.direct import Convolution
 from dnn.schedules.machine import Machine
 from tests.dnn.sketch import Sketch, compiling, machines
 
@@ -64,6 +66,14 @@ def test_winograd(batch, inputs, outputs, height, width, padding, machine):
     y = sketch("Conv", x, sketch.weights(outputs, inputs, 3, 3), sketch.weights(outputs), pads=pads)
     with mock.patch.object(winograd, "saves_time", return_value=True):
         sketch.check(sketch("Relu", y), machine=machine, tolerance=5e-5)
+
+
+def test_winograd_takes_small_images_together_with_a_short_last_group():
+    sketch, axis, machine = Sketch(), Axis(5, 5, kernel=3, before=1), Machine(lanes=8, registers=16, cache_bytes=32768)
+    assert winograd.choose_strips(Convolution(5, 32, 32, 1, axis, axis), machine).images == 3
+    y = sketch("Conv", sketch.input(5, 32, 5, 5), sketch.weights(32, 32, 3, 3), pads=[1] * 4)
+    with mock.patch.object(winograd, "saves_time", return_value=True):
+        sketch.check(y, machine=machine, tolerance=5e-5)
 
 
 @compiling(0.04)
