@@ -31,8 +31,8 @@ ENOUGH_TILES = 12
 SHARED_WEIGHTS = 1.25
 """Transformed weights up to this many times the cache are reread by each core for strips of its own."""
 BIG_STRIP = 4
-"""Otherwise the cores work on one strip together, whose transforms may take this many times the cache. They may
-also take half as much as the weights, since rereading those for another strip would cost more than leaving the cache."""
+"""Otherwise the cores work on one strip together, whose transforms may take this many times the cache. They may also
+take half as much as the weights, since rereading those for another strip costs more than leaving the cache."""
 
 G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
