@@ -75,7 +75,7 @@ class ImitationDriver:
             name: signature.count("%") for name, signature in re.findall(r"ptx_kernel void @(\w+)\((.*)\)", text)
         }
         text = re.sub(r'declare .*@llvm\.nvvm.*|ptx_kernel | "nvvm.maxntid"=".*"', "", text)
-        text = re.sub(r"target triple = .*", f'target triple = "{host.llvm_triple()}"', text)
+        text = re.sub(r"target triple = .*", f'target triple = "{host._llvm_triple()}"', text)
         text = text.replace("external addrspace(3) global [0 x i8]", f"internal global [{SHARED_BYTES} x i8] undef")
         text = text.replace("addrspacecast ptr addrspace(3)", "bitcast ptr")
         text = text.replace("llvm.nvvm.barrier.cta.sync.aligned.all", "barrier")

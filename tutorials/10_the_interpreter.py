@@ -38,7 +38,7 @@ emboss[x, y] = hl.u8(hl.clamp((across[x, y] + across[x, y + 1]) * 3 / 2 + 128, 0
 
 # %%
 dot = graphviz.Digraph(graph_attr={"ordering": "out"}, node_attr={"style": "filled", "fontname": "Helvetica"})
-for node in postorder([across.value().node]):
+for node in postorder([across.value()._node]):
     match node:
         case Apply():
             text, colour = node.op.value, "#dbe9f6"
@@ -58,9 +58,9 @@ dot
 # The primitives are few. `clamp` is not one, and the types have been settled already:
 
 # %%
-assert (x + 1).node is (x + 1).node
-assert hl.clamp(x, 0, 9).node is hl.max(hl.min(x, 9), 0).node
-print(emboss.value().node)
+assert (x + 1)._node is (x + 1)._node
+assert hl.clamp(x, 0, 9)._node is hl.max(hl.min(x, 9), 0)._node
+print(emboss.value()._node)
 
 # %% [markdown]
 # ## The meaning of a graph
@@ -97,7 +97,7 @@ def evaluate(node, point):
     return np.asarray(value).astype(node.type.dtype)
 
 
-print(evaluate(emboss[x, y].node, {x.node: 100, y.node: 50}))
+print(evaluate(emboss[x, y]._node, {x._node: 100, y._node: 50}))
 
 # %% [markdown]
 # That is one pixel. For a picture we could call it in two loops, but every rule above works on arrays too. Let `x` be a
@@ -105,11 +105,11 @@ print(evaluate(emboss[x, y].node, {x.node: 100, y.node: 50}))
 
 # %%
 width = height = 199
-ours = evaluate(emboss[x, y].node, {x.node: np.arange(width), y.node: np.arange(height)[:, None]})
+ours = evaluate(emboss[x, y]._node, {x._node: np.arange(width), y._node: np.arange(height)[:, None]})
 
 for row in range(0, height, 40):
     for column in range(0, width, 40):
-        assert ours[row, column] == evaluate(emboss[x, y].node, {x.node: column, y.node: row})
+        assert ours[row, column] == evaluate(emboss[x, y]._node, {x._node: column, y._node: row})
 hl.Buffer(ours)
 
 # %% [markdown]

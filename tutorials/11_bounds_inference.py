@@ -53,7 +53,7 @@ def interval(node, scope):
             return node.type.lowest, node.type.highest
 
 
-assert interval((10 - 2 * x).node, {x.node: (0, 7)}) == (-4, 10)
+assert interval((10 - 2 * x)._node, {x._node: (0, 7)}) == (-4, 10)
 
 # %% [markdown]
 # ## The region of each Func
@@ -66,7 +66,7 @@ assert interval((10 - 2 * x).node, {x.node: (0, 7)}) == (-4, 10)
 def regions(output, box):
     """For the name of each Func and image, a (min, max) for each dimension."""
     boxes = {output.name(): box}
-    for func, record in reversed(producers_first([output.function]).items()):
+    for func, record in reversed(producers_first([output._function]).items()):
         scope = dict(zip(record.vars, boxes[func.name]))
         for call in calls_in(record.stages[0].values):
             needed = [interval(coordinate, scope) for coordinate in call.args]
@@ -118,7 +118,7 @@ assert really_needed(photo, slope, ours["slope"]) == ours["photo"]
 
 # %%
 first, last = Variable("first"), Variable("last")
-low, high = Intervals({x.node: Span(first, last)}, {})((10 - 2 * x).node)
+low, high = Intervals({x._node: Span(first, last)}, {})((10 - 2 * x)._node)
 print(f"10 - 2*x is in [{simplify(low)}, {simplify(high)}]")
 
 # %% [markdown]
@@ -151,7 +151,7 @@ for index, expected in (x * x, (-9, 9)), (hl.clamp(x * x, 0, 9), (0, 9)):
     squares = hl.Func("squares")
     squares[x] = row[index]
     assert regions(squares, [(-3, 3)])["row"] == really_needed(row, squares, [(-3, 3)]) == [expected]
-    print(f"{index.node} is taken to be in {expected}")
+    print(f"{index._node} is taken to be in {expected}")
 
 # %% [markdown]
 # An index that comes from data can be anything that its type holds. For a `u8` that makes a table of 256 entries. For

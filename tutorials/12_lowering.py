@@ -102,7 +102,7 @@ def produce(func, box, levels):
 
 rows, blur = make_blur()
 whole = [Span(ZERO, Variable(size) - 1) for size in ("width", "height")]
-print(produce(blur.function, whole, {"rows": "y"}))
+print(produce(blur._function, whole, {"rows": "y"}))
 
 # %% [markdown]
 # That is `rows.compute_at(blur, y)`. Run it at each level, beside the real compiler with the same schedule. They agree
@@ -127,7 +127,7 @@ for level in None, "root", "y", "x":
     rows, blur = make_blur()
     names = {"Memory": Memory, "width": width, "height": height, "photo": lambda x, y: pixels[y, x]}
     Memory.stores = 0
-    exec(produce(blur.function, whole, {"rows": level} if level else {}), names)
+    exec(produce(blur._function, whole, {"rows": level} if level else {}), names)
     ours = [[names["blur"][column, row] for column in range(width)] for row in range(height)]
     stores_to_rows = Memory.stores - width * height
 

@@ -38,7 +38,7 @@ def vectorized(value):
 
 def around_the_pass(func, target=None):
     """The statements just before the pass "vectorize", and just after it."""
-    states = steps(snapshot((func.function,)), target or hl.get_jit_target_from_environment())
+    states = steps(snapshot((func._function,)), target or hl.get_jit_target_from_environment())
     return next((old.body, new.body) for (_, old), (name, new) in itertools.pairwise(states) if name == "vectorize")
 
 
@@ -110,7 +110,7 @@ for value in row[x] / 2 + row[x + 1] / 2, row[2 * x], row[511 - x], row[row[x]]:
     real = next(each for each in s.walk(after) if isinstance(each, s.Store))
     assert ours.index is real.index and ours.value is real.value
     assert np.array_equal(func.realize([100]), hl.interpret(func, [100]))
-    print(f"{value.node}\n    {real.value}")
+    print(f"{value._node}\n    {real.value}")
 
 # %% [markdown]
 # ## The tail

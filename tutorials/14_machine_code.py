@@ -41,7 +41,7 @@ def instructions(value, lanes):
     def vector(node):
         return f"<{lanes} x i{node.type.bits}>"
 
-    for node in postorder([value], skip={x.node}):
+    for node in postorder([value], skip={x._node}):
         match node:
             case Const():
                 names[node] = f"splat (i{node.type.bits} {node.value})"
@@ -70,7 +70,7 @@ def instructions(value, lanes):
 # %%
 def module(func, lanes):
     """A function of (input, output, size), for a size that is a positive multiple of `lanes`."""
-    body, result = instructions(func.value().node, lanes)
+    body, result = instructions(func.value()._node, lanes)
     return f"""define void @run(ptr noalias %input, ptr noalias %output, i64 %size) {{
 entry:
   br label %loop

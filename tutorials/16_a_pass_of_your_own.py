@@ -71,7 +71,7 @@ def narrow_cast(node):
 
 a, b = hl.i32(photo[x, y]), hl.i32(photo[x + 1, y])
 for value in hl.u8((a + b) / 2), hl.u8((a - b) / 2):
-    print(f"{value.node}\n    {narrow_cast(value.node)}")
+    print(f"{value._node}\n    {narrow_cast(value._node)}")
 
 # %% [markdown]
 # The first is narrowed. In the second, `a - b` may be negative, so the division stays wide.

@@ -53,7 +53,7 @@ class PlanError(HalideError):
     """Which one, counted from 0 in the order in which they were added."""
 
     @staticmethod
-    def of(error: HalideError, step: int) -> PlanError:
+    def _of(error: HalideError, step: int) -> PlanError:
         failure = PlanError(error.cause, error.remedy, error.site)
         failure.step = step
         return failure

@@ -12,6 +12,8 @@ from PIL import Image, ImageOps
 from halidepy.lang.arrays import ArraySource, as_numpy, is_array_like
 from halidepy.lang.pictures import MOST_CHANNELS, from_pillow, to_pillow
 
+__all__ = ["copy_to_interleaved", "copy_to_planar", "imread", "imwrite", "is_interleaved"]
+
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 

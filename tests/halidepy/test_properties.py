@@ -64,7 +64,7 @@ def test_interpreters_and_jit_agree_exactly_under_every_directive():
 @given(programs())
 def test_jit_is_exact_on_older_x86(extensions, program):
     target = hl.Target(hl.get_host_target().os, hl.TargetArch.X86, 64, extensions)
-    if not target.runs_on_host():
+    if not target._runs_on_host():
         pytest.skip(f"this machine cannot run {target}")
     check_compiled(program, reference(program), target)
 

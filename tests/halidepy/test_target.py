@@ -35,7 +35,7 @@ def test_with_feature_leaves_the_original():
 def test_vector_sizes(name, floats, bytes_, register_bytes, registers):
     target = hl.Target(name)
     assert (target.natural_vector_size(hl.Float(32)), target.natural_vector_size(hl.UInt(8))) == (floats, bytes_)
-    assert (target.vector_bytes(), target.vector_registers()) == (register_bytes, registers)
+    assert (target._vector_bytes(), target.vector_registers()) == (register_bytes, registers)
 
 
 @pytest.mark.parametrize(
@@ -44,13 +44,13 @@ def test_vector_sizes(name, floats, bytes_, register_bytes, registers):
 def test_llvm_knows_every_name_that_we_give_it(name, capfd):
     binding.initialize_all_targets()
     target = hl.Target(name)
-    machine = binding.Target.from_triple(target.llvm_triple())
-    machine.create_target_machine(target.llvm_cpu(), target.llvm_features())
+    machine = binding.Target.from_triple(target._llvm_triple())
+    machine.create_target_machine(target._llvm_cpu(), target._llvm_features())
     assert capfd.readouterr().err == ""
 
 
 def test_features_bring_those_that_they_imply():
-    features = hl.Target("x86-64-windows-avx2").llvm_features().split(",")
+    features = hl.Target("x86-64-windows-avx2")._llvm_features().split(",")
     assert {"+avx2", "+fma", "+f16c", "+sse4.1"} <= set(features)
     assert "+avx512f" not in features
 
@@ -58,9 +58,9 @@ def test_features_bring_those_that_they_imply():
 def test_the_host_is_described_by_its_own_cpu():
     host = hl.get_host_target()
     assert hl.Target("host") == hl.Target("") == host
-    assert host.with_feature(F.StrictFloat).llvm_cpu() == binding.get_host_cpu_name()
-    assert hl.Target(host.os, host.arch, 64).runs_on_host()
-    assert not hl.Target("arm-64-linux" if host.arch is hl.TargetArch.X86 else "x86-64-linux").runs_on_host()
+    assert host.with_feature(F.StrictFloat)._llvm_cpu() == binding.get_host_cpu_name()
+    assert hl.Target(host.os, host.arch, 64)._runs_on_host()
+    assert not hl.Target("arm-64-linux" if host.arch is hl.TargetArch.X86 else "x86-64-linux")._runs_on_host()
 
 
 def test_the_environment_names_the_target(monkeypatch):
@@ -77,7 +77,7 @@ def test_the_environment_names_the_target(monkeypatch):
         hl.target_os_is(hl.TargetOS.QuRT),
         hl.target_has_feature(F.AVX2),
     ]
-    assert [query.node.value for query in queries] == [8, 64, True, False, False]
+    assert [query._node.value for query in queries] == [8, 64, True, False, False]
     monkeypatch.setenv("HL_JIT_TARGET", "arm-64-windows")
     with pytest.raises(hl.HalideError, match="cannot run on this machine"):
         hl.get_jit_target_from_environment()
@@ -91,7 +91,7 @@ def test_what_cannot_be_honoured_is_refused(name, part):
     target = hl.Target(name)
     assert not target.supported()
     with pytest.raises(hl.HalideError, match=f"does not support {part}"):
-        target.llvm_features()
+        target._llvm_features()
 
 
 @pytest.mark.parametrize("name", ["avx2", "x86-64-linux-warp", "x86-arm-64-linux", "x86-64", "x86-64-linux-host"])

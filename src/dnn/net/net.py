@@ -87,10 +87,10 @@ class Net:
 
     @staticmethod
     def readFromModelOptimizer(xml: Source | None = None, bin: Source | None = None, **buffers: Source) -> Net:
-        return Net.checked(read_model_optimizer(xml, bin, **buffers))
+        return Net._checked(read_model_optimizer(xml, bin, **buffers))
 
     @staticmethod
-    def checked(graph: Graph) -> Net:
+    def _checked(graph: Graph) -> Net:
         """A Net of this graph, or an error that lists every operator that neither we nor a custom layer supply."""
         check_supported(replace(graph, layers=[layer for layer in graph.layers if layer.type not in custom.registered]))
         return Net(graph)

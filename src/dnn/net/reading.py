@@ -82,4 +82,4 @@ def readTorchBlob(filename: Source, isBinary: bool = True) -> Array:
 
 def _net(graph: Graph, check: bool = True) -> Net:
     """Programs for Caffe often register their own layers after reading, so there the check waits for the first use."""
-    return Net.checked(graph) if check else Net(graph)
+    return Net._checked(graph) if check else Net(graph)

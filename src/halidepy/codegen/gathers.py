@@ -27,7 +27,7 @@ def suits_registers(type_: Type, count: int, target: Target) -> bool:
     """Whether looking up these lanes in a table of so many elements is quicker by permutations than by loads."""
     registers = -(-count * type_.bytes // _REGISTER_BYTES)
     lanes = min(type_.lanes, _REGISTER_BYTES // type_.bytes)
-    can_permute = type_.bits in _PERMUTATIONS and target.permutes_lanes_of(type_.bits)
+    can_permute = type_.bits in _PERMUTATIONS and target._permutes_lanes_of(type_.bits)
     return can_permute and count > 1 and registers <= min(_MOST_REGISTERS, lanes)
 
 

@@ -50,7 +50,7 @@ def stored_type(type_: Type) -> Type:
 class Accesses:
     def __init__(self, values: Expressions, pointers: dict[Memory, Pointer], target: Target) -> None:
         self.values, self.b, self.pointers = values, values.b, pointers
-        self.target, self.has_masks = target, target.vector_bytes() == 64
+        self.target, self.has_masks = target, target._vector_bytes() == 64
         self.windows: dict[Load, tuple[int, int]] = {}
         self.runs: dict[Load, Sequence[Load]] = {}
 

@@ -76,5 +76,5 @@ class Module:
         for number in self.alias_classes.values():
             kind = 2 * number + 1
             metadata += [f'!{kind} = !{{!"buffer {number}", !0, i64 0}}', f"!{kind + 1} = !{{!{kind}, !{kind}, i64 0}}"]
-        header = f'target triple = "{self.target.llvm_triple()}"'
+        header = f'target triple = "{self.target._llvm_triple()}"'
         return "\n\n".join([header, *self.functions, "\n".join(sorted(self.declarations)), "\n".join(metadata)]) + "\n"

@@ -56,11 +56,11 @@ def realize(
         if not isinstance(key, ImageParam | Param):
             raise HalideError(f"{key!r} is not an ImageParam or a Param.", "Write inputs as {image: array}.")
         if isinstance(key, Param):
-            given[key.parameter] = as_element(key.name(), key.type(), value)
+            given[key._parameter] = as_element(key.name(), key.type(), value)
         elif isinstance(value, da.Array):
-            chunked[key.parameter] = _usable(value)
+            chunked[key._parameter] = _usable(value)
         else:
-            given[key.parameter] = binding.as_image(value)
+            given[key._parameter] = binding.as_image(value)
     return lazy_outputs(pipeline._program(), chunked, given, shape, chunks, target)
 
 

@@ -20,11 +20,11 @@ class Argument:
     """Made from a Param, an ImageParam or a Buffer."""
 
     def __init__(self, source: Any) -> None:
-        parameter = getattr(source, "parameter", source)
+        parameter = getattr(source, "_parameter", source)
         if not isinstance(parameter, Parameter):
             raise HalideError(f"{source!r} cannot be a pipeline's argument.", "List its Params and ImageParams.")
-        self.parameter = parameter
-        self.name, self.type, self.dimensions = parameter.name, Type.of(parameter.type), parameter.dimensions or 0
+        self._parameter = parameter
+        self.name, self.type, self.dimensions = parameter.name, Type._of(parameter.type), parameter.dimensions or 0
         self.kind = ArgumentKind.InputScalar if parameter.dimensions is None else ArgumentKind.InputBuffer
 
     def __repr__(self) -> str:

@@ -66,7 +66,7 @@ def machine_for(target: Target, threads: int | None = None) -> Machine:
     """By default it plans for two threads at least, since a schedule outlives the process that chose it."""
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise HalideError(f"There cannot be {threads!r} threads.", "Give a whole number, 1 or more.")
-    return Machine(target.vector_bytes(), target.vector_registers(), threads or max(os.cpu_count() or 1, 2))
+    return Machine(target._vector_bytes(), target.vector_registers(), threads or max(os.cpu_count() or 1, 2))
 
 
 def _output_shapes(program: Program, sizes: Any) -> dict[Variable, Number]:
@@ -107,7 +107,7 @@ def apply_schedule(
         subject = subject.specialize(_as_written(directive.case)) if directive.case else subject
         result = getattr(subject, directive.method)(*map(_as_written, directive.args))
         applied.append(directive)
-        return made.setdefault(directive.result, result.function) if directive.result else None
+        return made.setdefault(directive.result, result._function) if directive.result else None
 
     try:
         decide.schedule(program, estimates, target, machine, apply, shared)
@@ -141,7 +141,7 @@ def _as_written(value: object) -> Any:
 
 def image_param(parameter: Parameter) -> ImageParam:
     image = ImageParam()
-    image._parameter = parameter
+    image._defined_as = parameter
     return image
 
 

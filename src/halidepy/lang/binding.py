@@ -30,7 +30,7 @@ else:
 def as_image(value: object) -> Image:
     if type(value) is np.ndarray:
         return tuple.__new__(Image, (value.T, (0,) * value.ndim))  # half the time of Image(...)
-    return as_buffer(value).image
+    return as_buffer(value)._image
 
 
 def current_argument(parameter: Parameter) -> Argument:
@@ -75,5 +75,5 @@ def outputs_for(program: Program, destination: Any) -> list[Image]:
 
 
 def as_realization(program: Program, images: Sequence[Image]) -> Realization:
-    buffers = tuple(Buffer.of(image, buffer.name) for image, buffer in zip(images, program.output_buffers))
+    buffers = tuple(Buffer._of(image, buffer.name) for image, buffer in zip(images, program.output_buffers))
     return buffers[0] if len(buffers) == 1 else buffers

@@ -30,6 +30,8 @@ from halidepy.lang.names import unique_name
 from halidepy.lang.operators import clamp, likely, min, select
 from halidepy.lang.parameters import Dimension, ImageParam
 
+__all__ = ["constant_exterior", "mirror_image", "mirror_interior", "repeat_edge", "repeat_image"]
+
 Source: TypeAlias = Func | ImageParam | Buffer
 Bounds: TypeAlias = "Sequence[Range | tuple[Value | None, Value | None]] | None"
 
@@ -59,7 +61,7 @@ def _axes(source: Source, bounds: Bounds) -> _Axes:
     if bounds is None:
         if isinstance(source, Func):
             raise HalideError(f"{source.name()} is a Func, which has no edges.", "Pass a list of (min, extent).")
-        bounds = [(span.min(), span.extent()) for span in (Dimension(source.parameter, i) for i in dimensions)]
+        bounds = [(span.min(), span.extent()) for span in (Dimension(source._parameter, i) for i in dimensions)]
     if len(bounds) > len(variables):
         raise HalideError(
             f"{source.name()} has {len(variables)} dimensions, but was given bounds for {len(bounds)}.",

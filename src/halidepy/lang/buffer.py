@@ -73,9 +73,9 @@ class Buffer(Shaped[int], Resident):
     def __init__(self, type: Type, sizes: Sequence[int], storage_order: Sequence[int], name: str = "") -> None: ...
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        self._image: Image | None = None
+        self._held: Image | None = None
         self._name = ""
-        self._parameter: Parameter | None = None
+        self._called_as: Parameter | None = None
         self._bound: weakref.WeakSet[Parameter] | None = None
         if "type" in options or (args and isinstance(args[0], Type)):
             self._allocate(*args, **options)
@@ -97,11 +97,11 @@ class Buffer(Shaped[int], Resident):
         self._name = name
 
     def _hold(self, array: NDArray[Any], mins: Sequence[int]) -> None:
-        self._image = Image(array, tuple(mins))
+        self._held = Image(array, tuple(mins))
         mirrors.of_buffers[id(array)] = array
 
     @staticmethod
-    def of(image: Image, name: str = "") -> Buffer:
+    def _of(image: Image, name: str = "") -> Buffer:
         buffer = Buffer()
         buffer._name = name
         buffer._place(*image)
@@ -118,44 +118,44 @@ class Buffer(Shaped[int], Resident):
     @staticmethod
     def make_with_shape_of(src: arrays.ArraySource, name: str = "") -> Buffer:
         """New memory with the same type, bounds and order of dimensions in memory."""
-        array, mins = as_buffer(src).image
+        array, mins = as_buffer(src)._image
         order = sorted(range(array.ndim), key=lambda dimension: abs(array.strides[dimension]))
-        return Buffer.of(Image(arrays.allocate(TYPE_OF_DTYPE[array.dtype], array.shape, order), mins), name)
+        return Buffer._of(Image(arrays.allocate(TYPE_OF_DTYPE[array.dtype], array.shape, order), mins), name)
 
     def allocate(self) -> None:
         """Swap this Buffer's memory for new, zeroed memory."""
-        self._place(*Buffer.make_with_shape_of(self).image)
+        self._place(*Buffer.make_with_shape_of(self)._image)
 
     # What the compiler sees.
 
     @property
-    def image(self) -> Image:
-        if self._image is None:
+    def _image(self) -> Image:
+        if self._held is None:
             raise HalideError("This Buffer is undefined.", "Make it from an array, or from a type and sizes.")
-        return self._image
+        return self._held
 
     @property
-    def parameter(self) -> Parameter:
+    def _parameter(self) -> Parameter:
         """What Funcs that read this Buffer call. Most Buffers are never called, so it is made on demand."""
-        if self._parameter is None or self._parameter.dimensions != self.dimensions():
-            self._parameter = Parameter(self.name(), self.type().ir, self.dimensions())
-            self.bind(self._parameter)
-        return self._parameter
+        if self._called_as is None or self._called_as.dimensions != self.dimensions():
+            self._called_as = Parameter(self.name(), self.type()._ir, self.dimensions())
+            self._bind(self._called_as)
+        return self._called_as
 
-    def bind(self, parameter: Parameter) -> None:
+    def _bind(self, parameter: Parameter) -> None:
         """Make this the parameter's argument. It sees later crops and moves too."""
-        parameter.argument = self.image
+        parameter.argument = self._image
         self._bound = self._bound or weakref.WeakSet()
         self._bound.add(parameter)
 
     def _place(self, array: NDArray[Any], mins: Sequence[int]) -> None:
         if not all(I32.holds(low, low + extent - 1) for low, extent in zip(mins, array.shape)):
             raise HalideError(f"A Buffer that starts at {list(mins)} has coordinates beyond i32.", "Use smaller mins.")
-        old = self._image
+        old = self._held
         self._hold(array, mins)
         for parameter in self._bound or ():
             if parameter.argument is old and parameter.dimensions == array.ndim:
-                parameter.argument = self._image
+                parameter.argument = self._held
 
     def __getstate__(self) -> tuple[dict[str, Any], list[Parameter]]:
         if self.defined():
@@ -173,35 +173,35 @@ class Buffer(Shaped[int], Resident):
 
     def set_name(self, name: str) -> None:
         self._name = name
-        if self._parameter is not None:
-            self._parameter.name = self.name()
+        if self._called_as is not None:
+            self._called_as.name = self.name()
 
     def defined(self) -> bool:
-        return self._image is not None
+        return self._held is not None
 
     def same_as(self, other: Buffer) -> bool:
         return self is other
 
     def type(self) -> Type:
-        return Type.of(TYPE_OF_DTYPE[self.image.array.dtype])
+        return Type._of(TYPE_OF_DTYPE[self._image.array.dtype])
 
     def dimensions(self) -> int:
-        return self.image.array.ndim
+        return self._image.array.ndim
 
     def dim(self, dimension: int) -> BufferDimension:
-        array, mins = self.image
+        array, mins = self._image
         require_dimension(self.name(), array.ndim, dimension)
         return BufferDimension(mins[dimension], array.shape[dimension], array.strides[dimension] // array.itemsize)
 
     def _extent(self, dimension: int) -> int:
-        return self.image.array.shape[dimension] if dimension < self.dimensions() else 1
+        return self._image.array.shape[dimension] if dimension < self.dimensions() else 1
 
     def number_of_elements(self) -> int:
-        return self.image.array.size
+        return self._image.array.size
 
     def size_in_bytes(self) -> int:
         """From the lowest address to the highest, gaps included."""
-        low, high = np.lib.array_utils.byte_bounds(self.image.array)
+        low, high = np.lib.array_utils.byte_bounds(self._image.array)
         return high - low
 
     def __repr__(self) -> str:
@@ -232,7 +232,7 @@ class Buffer(Shaped[int], Resident):
         return array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.image.array.__dlpack_device__()
+        return self._image.array.__dlpack_device__()
 
     def to_pillow(self) -> PIL.Image.Image:
         """An image with the same values, from a grey, planar or interleaved Buffer of a type that Pillow has."""
@@ -248,7 +248,7 @@ class Buffer(Shaped[int], Resident):
         position = _as_position(index)
         if position is not None:
             return self._current()[self._offsets(position)].item()
-        parameter = self.parameter
+        parameter = self._parameter
         return Expr(Call(parameter.type, parameter, as_coordinates(self.name(), self.dimensions(), index)))
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -270,14 +270,14 @@ class Buffer(Shaped[int], Resident):
 
     def for_each_element(self, f: Callable[[list[int]], object]) -> None:
         """Call `f` with each position, the first dimension changing fastest."""
-        array, mins = self.image
+        array, mins = self._image
         spans = [range(low, low + extent) for low, extent in zip(mins, array.shape)]
         for position in itertools.product(*reversed(spans)):
             f(list(reversed(position)))
 
     def copy(self) -> Buffer:
         result = Buffer.make_with_shape_of(self)
-        result.image.array[...] = self._current()
+        result._image.array[...] = self._current()
         return result
 
     def copy_from(self, src: arrays.ArraySource) -> None:
@@ -295,7 +295,7 @@ class Buffer(Shaped[int], Resident):
         self.cropped(shared)._writable()[...] = src.cropped(shared)._current()
 
     def _offsets(self, position: Sequence[int]) -> tuple[int, ...]:
-        array, mins = self.image
+        array, mins = self._image
         if len(position) != array.ndim:
             raise self._wrong_count(position)
         offsets = tuple(map(operator.sub, position, mins))
@@ -316,14 +316,14 @@ class Buffer(Shaped[int], Resident):
         return as_element(self.name(), self.type(), value)
 
     def _writable(self) -> NDArray[Any]:
-        if not self.image.array.flags.writeable:
+        if not self._image.array.flags.writeable:
             raise HalideError(f"{self.name()} shares a read-only array.", "Write to a copy of it.")
         return self._current(will_write=True)
 
     # Other views of the same memory. Each method that changes this Buffer has a twin that returns a new one.
 
     def set_min(self, mins: Sequence[int]) -> None:
-        array, old = self.image
+        array, old = self._image
         if len(mins) > array.ndim:
             raise self._wrong_count(mins)
         self._place(array, [*arrays.as_integers("A Buffer's mins", mins), *old[len(mins) :]])
@@ -335,7 +335,7 @@ class Buffer(Shaped[int], Resident):
                 self.translate(each, distance)
             return
         (axis,) = arrays.as_integers("The dimension", [dimension])
-        self.set_min([*self.image.mins[:axis], self.dim(axis).min() + dx])
+        self.set_min([*self._image.mins[:axis], self.dim(axis).min() + dx])
 
     def crop(
         self, dimension: int | Sequence[tuple[int, int]], min: int | None = None, extent: int | None = None
@@ -346,7 +346,7 @@ class Buffer(Shaped[int], Resident):
                 self.crop(each, *span)
             return
         low, size = arrays.as_integers("A crop's min and extent", [min, extent])
-        array, mins = self.image
+        array, mins = self._image
         span_now = self.dim(dimension)
         start = low - span_now.min()
         if not 0 <= start <= start + size <= span_now.extent():
@@ -359,12 +359,12 @@ class Buffer(Shaped[int], Resident):
 
     def slice(self, dimension: int, pos: int | None = None) -> None:
         """Drop a dimension, keeping the elements at `pos` in it (by default, its min)."""
-        array, mins = self.cropped(dimension, self.dim(dimension).min() if pos is None else pos, 1).image
+        array, mins = self.cropped(dimension, self.dim(dimension).min() if pos is None else pos, 1)._image
         self._place(array.squeeze(dimension), mins[:dimension] + mins[dimension + 1 :])
 
     def embed(self, dimension: int, pos: int = 0) -> None:
         """Insert a dimension whose only coordinate is `pos`."""
-        array, mins = self.image
+        array, mins = self._image
         require_dimension(self.name(), array.ndim + 1, dimension)
         self._place(np.expand_dims(array, dimension), [*mins[:dimension], pos, *mins[dimension:]])
 
@@ -373,7 +373,7 @@ class Buffer(Shaped[int], Resident):
 
     def transpose(self, d1: int | Sequence[int], d2: int | None = None) -> None:
         """Swap two dimensions, or move each to the place that a list gives for it."""
-        array, mins = self.image
+        array, mins = self._image
         if d2 is None:
             places = arrays.as_integers("The order of dimensions", d1)
             arrays.require_permutation(places, array.ndim)
@@ -386,7 +386,7 @@ class Buffer(Shaped[int], Resident):
         self._place(array.transpose(order), [mins[dimension] for dimension in order])
 
     def _changed(self, change: Callable[..., None], *args: object) -> Buffer:
-        result = Buffer.of(self.image)
+        result = Buffer._of(self._image)
         change(result, *args)
         return result
 
@@ -416,7 +416,7 @@ def as_buffer(value: Any) -> Buffer:
     if isinstance(value, Buffer):
         return value
     buffer = Buffer(value)
-    del mirrors.of_buffers[id(buffer.image.array)]  # its owner has no Buffer with which to say that it has changed
+    del mirrors.of_buffers[id(buffer._image.array)]  # its owner has no Buffer with which to say that it has changed
     return buffer
 
 
@@ -424,8 +424,8 @@ def as_element(name: str, type_: Type, value: object) -> Number:
     """A number to store. It is rounded to a float type, but must fit an integer type exactly."""
     number = as_number(value)
     if number is not None and type_.is_float():
-        return type_.ir.round(number)
-    if number is None or not is_exact(type_.ir, number):
+        return type_._ir.round(number)
+    if number is None or not is_exact(type_._ir, number):
         raise HalideError(f"{name} has the type {type_}, so it cannot hold {value!r}.", "Pass a number of that type.")
     return bool(number) if type_.is_bool() else int(number)
 

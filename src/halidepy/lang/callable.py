@@ -30,7 +30,7 @@ class Callable:
     def __init__(self, compiled: Compiled, inputs: Sequence[Any]) -> None:
         program = compiled.program
         self._compiled = compiled
-        self._parameters = [Argument(each).parameter for each in inputs] + program.output_buffers
+        self._parameters = [Argument(each)._parameter for each in inputs] + program.output_buffers
         position_of = {parameter: position for position, parameter in enumerate(self._parameters)}
         for parameter in program.inputs:
             is_built_in = isinstance(parameter, Routine) or isinstance(parameter.argument, ir.Image)
@@ -67,7 +67,7 @@ class Callable:
         return [
             current_argument(parameter)
             if position is None
-            else as_element(parameter.name, Type.of(parameter.type), values[position])
+            else as_element(parameter.name, Type._of(parameter.type), values[position])
             if parameter.dimensions is None
             else as_image(values[position])
             for parameter, position in self._sources

@@ -72,22 +72,22 @@ def propagate_adjoints(
             f"A value of the Python type {type(output).__name__} cannot be differentiated.",
             "Make it a Func, as in loss[()] = value.",
         )
-    record = defined_record(output.function)
-    _require_floats(output.function)
+    record = defined_record(output._function)
+    _require_floats(output._function)
     if adjoint is not None and not isinstance(adjoint, Func | ImageParam):
         adjoint = as_buffer(adjoint)
     seed = _seed(output, adjoint)
     if output_bounds is None:
         output_bounds = [(0, 1)] * len(record.vars) if adjoint is None else _bounds_of(adjoint)
-    adjoints = propagate(output.function, seed, _as_box(output, output_bounds))
-    given = [func.function for func in (output, adjoint) if isinstance(func, Func)]
+    adjoints = propagate(output._function, seed, _as_box(output, output_bounds))
+    given = [func._function for func in (output, adjoint) if isinstance(func, Func)]
     for function in given:
         function.frozen = True
     return Derivative(adjoints, given)
 
 
 def _source_of(value: Func | Buffer | ImageParam | Param) -> Source:
-    return value.function if isinstance(value, Func) else value.parameter
+    return value._function if isinstance(value, Func) else value._parameter
 
 
 def _types_of(source: Source) -> Sequence[Type]:
@@ -104,7 +104,7 @@ def _require_floats(source: Source) -> None:
 
 
 def _seed(output: Func, adjoint: Func | Buffer | ImageParam | None) -> Callable[[tuple[ir.Expr, ...]], list[ir.Expr]]:
-    types = output.function.record.types
+    types = output._function.record.types
     if adjoint is None:
         return lambda point: [ir.Const(type_, 1) for type_ in types]
     source = _source_of(adjoint)

@@ -50,7 +50,7 @@ def as_number(value: object) -> Number | None:
 
 def as_node(value: object) -> ir.Expr:
     if isinstance(value, ExprLike):
-        return value.node
+        return value._node
     if isinstance(value, ir.Expr):
         return value
     number = as_number(value)
@@ -66,7 +66,7 @@ def as_node(value: object) -> ir.Expr:
 def as_nodes(values: object) -> tuple[ir.Expr, ...]:
     """The elements of a Tuple, a Python sequence or a call to a Func with several values; else the one value."""
     if isinstance(values, ExprLike | Tuple):
-        return values.nodes
+        return values._nodes
     return tuple(map(as_node, values)) if isinstance(values, tuple | list) else (as_node(values),)
 
 
@@ -102,7 +102,7 @@ def _operator(rule: _Rule, *, swapped: bool = False, literals_adapt: bool = Fals
     def method(self: ExprLike, other: Value) -> Expr:
         if not isinstance(other, ExprLike | ir.Expr | int | float | np.generic | np.ndarray):
             return NotImplemented  # type: ignore[no-any-return]
-        a = self.node
+        a = self._node
         number = as_number(other) if literals_adapt else None
         b = ir.Const(a.type, number) if isinstance(number, int) and is_exact(a.type, number) else None
         operand = b or as_operand(other, a.type)
@@ -135,13 +135,13 @@ class ExprLike:
     __array_ufunc__ = None  # makes `numpy_scalar * expr` come to us
 
     @property
-    def node(self) -> ir.Expr:
+    def _node(self) -> ir.Expr:
         raise NotImplementedError
 
     @property
-    def nodes(self) -> tuple[ir.Expr, ...]:
+    def _nodes(self) -> tuple[ir.Expr, ...]:
         """Every element, for those that can stand for a Tuple."""
-        return (self.node,)
+        return (self._node,)
 
     __add__, __radd__ = _both_ways(partial(infix.binary, Op.ADD))
     __sub__, __rsub__ = _both_ways(partial(infix.binary, Op.SUB))
@@ -170,16 +170,16 @@ class ExprLike:
         return _shift(Op.SHR, value, self)
 
     def __pow__(self, exponent: Value) -> Expr:
-        return Expr(infix.power(self.node, as_node(exponent)))
+        return Expr(infix.power(self._node, as_node(exponent)))
 
     def __rpow__(self, base: Value) -> Expr:
-        return Expr(infix.power(as_node(base), self.node))
+        return Expr(infix.power(as_node(base), self._node))
 
     def __neg__(self) -> Expr:
-        return Expr(infix.negate(self.node))
+        return Expr(infix.negate(self._node))
 
     def __invert__(self) -> Expr:
-        return Expr(infix.invert(self.node))
+        return Expr(infix.invert(self._node))
 
     def logical_not(self) -> Expr:
         return ~Expr(as_condition("The operand of logical_not", self))
@@ -188,23 +188,23 @@ class ExprLike:
 class Expr(ExprLike):
     """A value computed when the pipeline runs. `Expr()` is undefined, and stands for "none" in some calls."""
 
-    __slots__ = ("_node",)
+    __slots__ = ("_wrapped",)
 
     def __init__(self, value: Value | None = None) -> None:
         is_undefined = value is None or (type(value) is Expr and not value.defined())
-        self._node = None if is_undefined else as_node(value)
+        self._wrapped = None if is_undefined else as_node(value)
 
     @property
-    def node(self) -> ir.Expr:
-        if self._node is None:
+    def _node(self) -> ir.Expr:
+        if self._wrapped is None:
             raise HalideError("An undefined Expr was used as a value.", "Give Expr() a value, as in Expr(0).")
-        return self._node
+        return self._wrapped
 
     def defined(self) -> bool:
-        return self._node is not None
+        return self._wrapped is not None
 
     def type(self) -> Type:
-        return Type.of(self.node.type)
+        return Type._of(self._node.type)
 
     def __bool__(self) -> bool:
         raise HalideValueError(
@@ -214,10 +214,10 @@ class Expr(ExprLike):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (Records([self._node]), Expr, self._node)
+        return _unpickle, (Records([self._wrapped]), Expr, self._wrapped)
 
     def __repr__(self) -> str:
-        return f"<halide.Expr of type {self.type()}: {self.node}>" if self.defined() else "<undefined halide.Expr>"
+        return f"<halide.Expr of type {self.type()}: {self._node}>" if self.defined() else "<undefined halide.Expr>"
 
 
 def _unpickle(_records: None, wrapper: Callable[[Any], object], nodes: object) -> object:
@@ -232,16 +232,16 @@ def is_given(value: object) -> bool:
 class Var(ExprLike):
     """A dimension of a Func. Vars of one name are the same Var."""
 
-    __slots__ = ("_node",)
+    __slots__ = ("_wrapped",)
 
     def __init__(self, name: str | None = None) -> None:
         if not isinstance(name, str | None):
             raise HalideError(f"A Var's name must be a string, not {name!r}.", "Pass a name, or none at all.")
-        self._node = ir.Variable(name or unique_name("v"))
+        self._wrapped = ir.Variable(name or unique_name("v"))
 
     @property
-    def node(self) -> ir.Variable:
-        return self._node
+    def _node(self) -> ir.Variable:
+        return self._wrapped
 
     @staticmethod
     def implicit(index: int) -> Var:
@@ -254,19 +254,19 @@ class Var(ExprLike):
         return Var("__outermost")
 
     def name(self) -> str:
-        return self._node.name
+        return self._wrapped.name
 
     def same_as(self, other: Var) -> bool:
-        return self._node is other.node
+        return self._wrapped is other._node
 
     def is_placeholder(self) -> bool:
-        return self._node is _.node
+        return self._wrapped is _._node
 
     def is_implicit(self) -> bool:
-        return implicit_index(self._node) >= 0
+        return implicit_index(self._wrapped) >= 0
 
     def implicit_index(self) -> int:
-        return implicit_index(self._node)
+        return implicit_index(self._wrapped)
 
     def __str__(self) -> str:
         return self.name()
@@ -287,11 +287,11 @@ def implicit_index(variable: ir.Variable) -> int:
 def as_coordinates(name: str, dimensions: int, index: object) -> tuple[ir.Expr, ...]:
     """The coordinates in `name[index]`, with `_` replaced by as many implicit Vars as make up the number."""
     nodes = [as_index(value) for value in (index if isinstance(index, tuple | list) else [index])]
-    if nodes.count(_.node) > 1:
+    if nodes.count(_._node) > 1:
         raise HalideError(f"A call to {name} has more than one placeholder `_`.", "Use at most one in each call.")
-    if _.node in nodes:
-        at = nodes.index(_.node)
-        nodes[at : at + 1] = [Var.implicit(i).node for i in range(dimensions - len(nodes) + 1)]
+    if _._node in nodes:
+        at = nodes.index(_._node)
+        nodes[at : at + 1] = [Var.implicit(i)._node for i in range(dimensions - len(nodes) + 1)]
     if len(nodes) != dimensions:
         raise HalideError(
             f"{name} has {dimensions} dimensions, but is called with {len(nodes)} coordinates.",
@@ -303,24 +303,24 @@ def as_coordinates(name: str, dimensions: int, index: object) -> tuple[ir.Expr, 
 class Tuple:
     """Several values, which may differ in type, for one point of a Func."""
 
-    __slots__ = ("nodes",)
+    __slots__ = ("_nodes",)
 
     def __init__(self, values: Values) -> None:
-        self.nodes: tuple[ir.Expr, ...] = as_nodes(values)
-        if not self.nodes:
+        self._nodes: tuple[ir.Expr, ...] = as_nodes(values)
+        if not self._nodes:
             raise HalideError("A Tuple cannot be empty.", "Give it at least one value.")
 
     def __len__(self) -> int:
-        return len(self.nodes)
+        return len(self._nodes)
 
     def __getitem__(self, index: int) -> Expr:
-        return Expr(self.nodes[index])
+        return Expr(self._nodes[index])
 
     def __iter__(self) -> Iterator[Expr]:
-        return map(Expr, self.nodes)
+        return map(Expr, self._nodes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (Records(self.nodes), Tuple, self.nodes)
+        return _unpickle, (Records(self._nodes), Tuple, self._nodes)
 
     def __repr__(self) -> str:
         return f"<halide.Tuple of size {len(self)}>"

@@ -161,8 +161,8 @@ def _shift_rounding(op: Op, value: ir.Expr, distance: ir.Expr) -> ir.Expr:
     if op is Op.SHL or distance is ir.Const(distance.type, 0):
         return shifted
     if isinstance(distance, ir.Const):
-        return (Expr(shifted) + ((Expr(value) >> int(distance.value) - 1) & 1)).node
-    last_bit = Expr(infix.shift_one_way(op, value, (Expr(distance) - 1).node)) & 1
+        return (Expr(shifted) + ((Expr(value) >> int(distance.value) - 1) & 1))._node
+    last_bit = Expr(infix.shift_one_way(op, value, (Expr(distance) - 1)._node)) & 1
     return as_node(Expr(shifted) + select(Expr(distance) == 0, 0, last_bit))
 
 

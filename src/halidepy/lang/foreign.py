@@ -89,9 +89,9 @@ def define_extern(
 
 
 def _source_of(param: Any) -> Source | None:
-    if isinstance(function := getattr(param, "function", None), Function) and hasattr(param, "realize"):
+    if isinstance(function := getattr(param, "_function", None), Function) and hasattr(param, "realize"):
         return function
-    return param.parameter if hasattr(param, "dim") else None
+    return param._parameter if hasattr(param, "dim") else None
 
 
 def _scalar(func: Function, param: Any) -> ir.Expr:

@@ -40,25 +40,25 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
         if typed:
             raise HalideError(f"Func takes no argument named {min(typed)}.", "Remove it.")
         if isinstance(source, Function | Func):
-            self.function = source if isinstance(source, Function) else source.function
+            self._function = source if isinstance(source, Function) else source._function
             return
-        self.function = Function((source if isinstance(source, str) else name) or unique_name("f"))
+        self._function = Function((source if isinstance(source, str) else name) or unique_name("f"))
         if required_dimensions is not None:
             types = source if isinstance(source, Sequence) else [source]
-            declare_outputs(self.function, [as_type(type_) for type_ in types], required_dimensions)
+            declare_outputs(self._function, [as_type(type_) for type_ in types], required_dimensions)
         elif hasattr(source, "dim"):
             self[_] = source[_]
         elif not isinstance(source, str | None):
             self[_] = source
 
     def __getitem__(self, index: Any) -> FuncRef:
-        return FuncRef(self.function, index)
+        return FuncRef(self._function, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        assign(self.function, index, value)
+        assign(self._function, index, value)
 
     def _outputs(self) -> tuple[Function, ...]:
-        return (self.function,)
+        return (self._function,)
 
     def _update(self, idx: int) -> Definition:
         count = self.num_update_definitions()
@@ -67,7 +67,7 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
                 f"{self.name()} has {count} updates, so none is number {idx}.",
                 "Count updates from 0, and schedule the pure definition on the Func itself.",
             )
-        return self.function.record.stages[idx + 1]
+        return self._function.record.stages[idx + 1]
 
     def _only(self, elements: Sequence[Element], plural: str) -> Element:
         if len(elements) != 1:
@@ -75,13 +75,13 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
         return elements[0]
 
     def name(self) -> str:
-        return self.function.name
+        return self._function.name
 
     def defined(self) -> bool:
-        return bool(self.function.record.stages)
+        return bool(self._function.record.stages)
 
     def is_extern(self) -> bool:
-        return self.function.record.is_extern
+        return self._function.record.is_extern
 
     def define_extern(
         self,
@@ -99,23 +99,23 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
         """
         vars_ = [Var(f"_{position}") for position in range(arguments)] if isinstance(arguments, int) else arguments
         elements = [as_type(each) for each in (types if isinstance(types, Sequence) else [types])]
-        define_extern(self.function, function, params, elements, list(map(as_node, vars_)), reads)
+        define_extern(self._function, function, params, elements, list(map(as_node, vars_)), reads)
 
     def extern_function_name(self) -> str:
-        return extern_call(self.function.record)[0].name if self.is_extern() else ""
+        return extern_call(self._function.record)[0].name if self.is_extern() else ""
 
     def args(self) -> list[Var]:
-        return [Var(variable.name) for variable in self.function.record.vars]
+        return [Var(variable.name) for variable in self._function.record.vars]
 
     def values(self) -> tuple[Expr, ...]:
-        return tuple(map(Expr, defined_record(self.function).stages[0].values))
+        return tuple(map(Expr, defined_record(self._function).stages[0].values))
 
     def value(self) -> Expr:
         return self._only(self.values(), "values")
 
     def output_buffers(self) -> list[OutputImageParam]:
         """The buffers that receive this Func when it is a pipeline's output, for constraining their shapes."""
-        return list(map(OutputImageParam, self.function.record.outputs or defined_record(self.function).outputs))
+        return list(map(OutputImageParam, self._function.record.outputs or defined_record(self._function).outputs))
 
     def output_buffer(self) -> OutputImageParam:
         return self._only(self.output_buffers(), "output_buffers")
@@ -133,7 +133,7 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
         return self.output_buffers()[0].dimensions()
 
     def num_update_definitions(self) -> int:
-        return len(self.function.record.stages[1:])
+        return len(self._function.record.stages[1:])
 
     def has_update_definition(self) -> bool:
         return self.num_update_definitions() > 0
@@ -141,7 +141,7 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
     def update(self, idx: int = 0) -> Stage:
         """A handle for scheduling one update."""
         self._update(idx)
-        return Stage(self.function, idx + 1)
+        return Stage(self._function, idx + 1)
 
     def update_args(self, idx: int = 0) -> list[Expr]:
         return list(map(Expr, self._update(idx).args))
@@ -159,19 +159,19 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
         """A Func that copies this one, and that the given consumers (by default, all) read in its place."""
         from halidepy.lang.wrappers import wrap  # it makes Funcs, so it imports this module
 
-        return wrap(self.function, f)
+        return wrap(self._function, f)
 
     def clone_in(self, f: Func | Sequence[Func]) -> Func:
         """A Func that computes the same values afresh, and that the given consumers read in this one's place."""
         from halidepy.lang.wrappers import clone
 
-        return clone(self.function, f)
+        return clone(self._function, f)
 
     def __getstate__(self) -> tuple[Records, Function]:
-        return Records([self.function]), self.function
+        return Records([self._function]), self._function
 
     def __setstate__(self, state: tuple[None, Function]) -> None:
-        self.function = state[1]
+        self._function = state[1]
 
     def __repr__(self) -> str:
         return f"<halide.Func '{self.name()}'>"

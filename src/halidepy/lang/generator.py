@@ -66,9 +66,9 @@ class Generator:
         self._context = _with_autoscheduler(active_generator_context(), self._settings)
         for name, field in {k: v for base in type(self).__mro__[::-1] for k, v in vars(base).items()}.items():
             if isinstance(field, GeneratorParam):
-                self._set_field(name, field.parse(name, self._settings.pop(name, field.default)))
+                self._set_field(name, field._parse(name, self._settings.pop(name, field.default)))
             elif isinstance(field, Port):
-                self._ports[name] = field.completed(name, self._settings)
+                self._ports[name] = field._completed(name, self._settings)
         self._is_configuring = True
         self.configure()
         self._is_configuring = False
@@ -115,7 +115,7 @@ class Generator:
             raise HalideError(f"It is too late to add {name} to {type(self).__name__}.", "Add it in configure().")
         if hasattr(self, name) or name in self._ports or not isinstance(port, kind):
             raise HalideError(f"{name} cannot be added to {type(self).__name__}.", f"Give a new name and {kinds}.")
-        self._ports[name] = port.completed(name, self._settings)
+        self._ports[name] = port._completed(name, self._settings)
 
     def _set_field(self, name: str, value: object) -> None:
         self._fields[name] = vars(self)[name] = value
@@ -132,7 +132,7 @@ class Generator:
         return {name: port for name, port in self._ports.items() if isinstance(port, Input)}
 
     def _build(self, inputs: Mapping[str, object]) -> list[Func]:
-        outputs = {name: port.func(name) for name, port in self._ports.items() if isinstance(port, OutputBuffer)}
+        outputs = {name: port._func(name) for name, port in self._ports.items() if isinstance(port, OutputBuffer)}
         if not outputs:
             raise HalideError(f"{type(self).__name__} has no output.", "Declare an OutputBuffer or an OutputScalar.")
         for name, value in {**inputs, **outputs}.items():
@@ -145,7 +145,7 @@ class Generator:
                 raise HalideError(
                     f"{type(self).__name__} leaves its output {name} undefined.", "Define it in generate()."
                 )
-            self._ports[name].check(f"The output {name}", func.types(), func.dimensions())
+            self._ports[name]._check(f"The output {name}", func.types(), func.dimensions())
         return list(outputs.values())
 
     @classmethod
@@ -163,12 +163,12 @@ class Generator:
                 "Give each input once.",
             )
         values = zip(given, (*args, *kwargs.values()))
-        outputs = generator._build({name: ports[name].bound(name, value) for name, value in values})
+        outputs = generator._build({name: ports[name]._bound(name, value) for name, value in values})
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def compile_to_callable(self) -> Callable[..., None]:
         """A function that takes the inputs and then the outputs, in the order in which they are declared."""
-        inputs = {name: port.unbound(name) for name, port in self._inputs().items()}
+        inputs = {name: port._unbound(name) for name, port in self._inputs().items()}
         pipeline = Pipeline(self._build(inputs))
         for requirement in self._requirements:
             pipeline.add_requirement(*requirement)

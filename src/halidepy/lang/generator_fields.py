@@ -15,7 +15,7 @@ from halidepy.lang.parameters import ImageParam, Param
 from halidepy.lang.types import Bool, Float, Int, Type
 
 _TYPES: dict[object, Type] = {bool: Bool(), int: Int(32), float: Float(32)}
-_TYPES.update({dtype.name: Type.of(type_) for dtype, type_ in TYPE_OF_DTYPE.items()})
+_TYPES.update({dtype.name: Type._of(type_) for dtype, type_ in TYPE_OF_DTYPE.items()})
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -37,7 +37,7 @@ class GeneratorParam:
     def __init__(self, value: Any) -> None:
         self.default = value
 
-    def parse(self, name: str, value: Any) -> Any:
+    def _parse(self, name: str, value: Any) -> Any:
         kind = type(self.default)
         if isinstance(value, kind):
             return value
@@ -61,16 +61,16 @@ class Port:
         self.types = _parse_types(types if type is None else type)
         self.dimensions = None if dimensions == -1 else dimensions
 
-    def completed(self, name: str, settings: dict[str, Any]) -> Port:
+    def _completed(self, name: str, settings: dict[str, Any]) -> Port:
         """A copy with the gaps filled in. It removes from `settings` those that it uses."""
         port = copy.copy(self)
         if not self.types:
             port.types = _parse_types(settings.pop(f"{name}.type", None))
         if self.dimensions is None and f"{name}.dim" in settings:
-            port.dimensions = GeneratorParam(0).parse(f"{name}.dim", settings.pop(f"{name}.dim"))
+            port.dimensions = GeneratorParam(0)._parse(f"{name}.dim", settings.pop(f"{name}.dim"))
         return port
 
-    def check(self, name: str, types: list[Type], dimensions: int) -> None:
+    def _check(self, name: str, types: list[Type], dimensions: int) -> None:
         if self.types not in ([], types) or self.dimensions not in (None, dimensions):
             declared, found = (", ".join(map(str, each)) or "any type" for each in (self.types, types))
             raise HalideError(
@@ -81,7 +81,7 @@ class Port:
 
 
 class Input(Port, ABC):
-    def unbound(self, name: str) -> ImageParam | Param:
+    def _unbound(self, name: str) -> ImageParam | Param:
         """The argument of the compiled pipeline."""
         if len(self.types) != 1 or self.dimensions is None:
             raise HalideError(
@@ -92,18 +92,18 @@ class Input(Port, ABC):
         return Param(self.types[0], name) if is_scalar else ImageParam(self.types[0], self.dimensions, name)
 
     @abstractmethod
-    def bound(self, name: str, value: Any) -> Any:
+    def _bound(self, name: str, value: Any) -> Any:
         """What `generate` sees when a caller gives this value."""
 
 
 class InputBuffer(Input):
-    def bound(self, name: str, value: Any) -> ImageParam | Func:
+    def _bound(self, name: str, value: Any) -> ImageParam | Func:
         image: ImageParam | Func = value
         if not isinstance(value, ImageParam | Func):
             buffer = as_buffer(value)
             image = ImageParam(buffer.type(), buffer.dimensions(), name)
             image.set(buffer)
-        self.check(f"The input {name}", [image.type()], image.dimensions())
+        self._check(f"The input {name}", [image.type()], image.dimensions())
         return image
 
 
@@ -111,15 +111,15 @@ class InputScalar(Input):
     def __init__(self, type: Any = None) -> None:
         super().__init__(type, 0)
 
-    def bound(self, name: str, value: Any) -> ExprLike:
+    def _bound(self, name: str, value: Any) -> ExprLike:
         if not isinstance(value, ExprLike):
             return Param(self.types[0] if self.types else Expr(value).type(), name, value)
-        self.check(f"The input {name}", [Expr(value).type()], 0)
+        self._check(f"The input {name}", [Expr(value).type()], 0)
         return value
 
 
 class OutputBuffer(Port):
-    def func(self, name: str) -> Func:
+    def _func(self, name: str) -> Func:
         return Func(self.types, self.dimensions, name) if self.types and self.dimensions is not None else Func(name)
 
 

@@ -132,7 +132,7 @@ class Jitted:
             raise HalideError(
                 f"{self._function.__name__} returned {result!r}.", "A function under @hl.jit must return a Func."
             )
-        names = {s.parameter: name for name, s in stand_ins.items() if isinstance(s, ImageParam | Param)}
+        names = {s._parameter: name for name, s in stand_ins.items() if isinstance(s, ImageParam | Param)}
         return _Trace(result, names)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -160,7 +160,7 @@ def _is_image(value: object) -> bool:
 
 def _as_image(value: Any) -> Image:
     if isinstance(value, Buffer):
-        return value.image
+        return value._image
     array = arrays.as_numpy(value)
     return binding.as_image(arrays.view(np.require(array, array.dtype.newbyteorder("="), "A")))
 
@@ -193,9 +193,9 @@ def _kind_of(name: str, value: object) -> Hashable:
 
 def _stand_in(name: str, value: object) -> object:
     if type(value) is Image:
-        return ImageParam(Type.of(TYPE_OF_DTYPE[value.array.dtype]), value.array.ndim, name)
-    return Param(Type.of(type_), name) if (type_ := _scalar_type(value)) else value
+        return ImageParam(Type._of(TYPE_OF_DTYPE[value.array.dtype]), value.array.ndim, name)
+    return Param(Type._of(type_), name) if (type_ := _scalar_type(value)) else value
 
 
 def _argument(parameter: Parameter, value: Any) -> Argument:
-    return value if type(value) is Image else as_element(parameter.name, Type.of(parameter.type), value)
+    return value if type(value) is Image else as_element(parameter.name, Type._of(parameter.type), value)

@@ -44,7 +44,7 @@ def _fixed_point(weight: Expr, type_: Type) -> Expr:
     if weight.type().is_float():
         scaled = f64(weight) * type_.max() if type_.bits() >= weight.type().bits() else weight * type_.max()
         return cast(type_, scaled)
-    have, want = weight.node.type.highest, type_.ir.highest  # each is 2**n - 1, so one divides the other
+    have, want = weight._node.type.highest, type_._ir.highest  # each is 2**n - 1, so one divides the other
     if have > want:
         return cast(type_, weight / cast(weight.type(), have // want))
     return cast(type_, weight) * cast(type_, want // have)

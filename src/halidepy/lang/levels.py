@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def function_of(func: object) -> Function:
-    function = getattr(func, "function", None)
+    function = getattr(func, "_function", None)
     if not isinstance(function, Function):
         raise HalideError(f"{func!r} is not a Func.", "Give a Func.")
     return function
@@ -26,13 +26,13 @@ class LoopLevel:
     """A loop of a Func, the root, or inline. It may be used in a schedule first and `set` later."""
 
     def __init__(self, func: Func | None = None, var: LoopName | None = None, stage_index: int = -1) -> None:
-        self.level: Level | None = None
+        self._level: Level | None = None
         """None is inline, which is also what a level means until it is set."""
         self._users: list[Callable[[Level | None], None]] = []
         if func is not None:
             if var is None:
                 raise HalideError(f"No loop of {function_of(func).name} is named.", "Give a Var after the Func.")
-            self.level = Level(function_of(func), as_loop(var), None if stage_index < 0 else stage_index)
+            self._level = Level(function_of(func), as_loop(var), None if stage_index < 0 else stage_index)
 
     @staticmethod
     def inlined() -> LoopLevel:
@@ -41,20 +41,20 @@ class LoopLevel:
     @staticmethod
     def root() -> LoopLevel:
         root = LoopLevel()
-        root.level = ROOT
+        root._level = ROOT
         return root
 
     def stage_index(self) -> int:
-        if self.level is None or self.level.stage is None:
+        if self._level is None or self._level.stage is None:
             raise HalideError(f"{self!r} names no stage.", "Give a stage_index when making it.")
-        return self.level.stage
+        return self._level.stage
 
     def set(self, other: LoopLevel) -> None:
-        self.level = other.level
+        self._level = other._level
         for place in self._users:
             place(self._here())
 
-    def apply(self, function: Function, field: str) -> None:
+    def _apply(self, function: Function, field: str) -> None:
         """Put this level in that field of the Func's schedule, and keep it current until another takes its place."""
         placed = getattr(function.record.schedule, field)
 
@@ -70,9 +70,9 @@ class LoopLevel:
         self._users.append(place)
 
     def _here(self) -> Level | None:
-        return self.level and replace(self.level, site=user_site())
+        return self._level and replace(self._level, site=user_site())
 
     def __repr__(self) -> str:
-        if self.level is None or self.level.func is None:
-            return f"<halide.LoopLevel {'root' if self.level else 'inlined'}>"
-        return f"<halide.LoopLevel {self.level.func.name}.{self.level.var}>"
+        if self._level is None or self._level.func is None:
+            return f"<halide.LoopLevel {'root' if self._level else 'inlined'}>"
+        return f"<halide.LoopLevel {self._level.func.name}.{self._level.var}>"

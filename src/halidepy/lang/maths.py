@@ -67,9 +67,9 @@ def is_nan(value: Value) -> Expr:
 
 def is_inf(value: Value) -> Expr:
     x = _float("is_inf", value)
-    return abs(x) == Const(x.node.type, math.inf)
+    return abs(x) == Const(x._node.type, math.inf)
 
 
 def is_finite(value: Value) -> Expr:
     x = _float("is_finite", value)
-    return abs(x) < Const(x.node.type, math.inf)
+    return abs(x) < Const(x._node.type, math.inf)

@@ -201,7 +201,7 @@ def mux(index: Value, values: Values | Sequence[Values]) -> Any:
 
 
 def _is_tuple(value: object) -> bool:
-    return isinstance(value, Tuple | tuple | list) or (isinstance(value, ExprLike) and len(value.nodes) > 1)
+    return isinstance(value, Tuple | tuple | list) or (isinstance(value, ExprLike) and len(value._nodes) > 1)
 
 
 def _elements(values: object) -> Sequence[object]:

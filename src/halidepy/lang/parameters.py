@@ -41,22 +41,22 @@ class Param(ExprLike):
     def __init__(self, type: Type, name: Any = "", value: Any = None) -> None:
         if not isinstance(name, str):
             name, value = "", name
-        self.parameter = Parameter(name or unique_name("p"), as_type(type), None)
+        self._parameter = Parameter(name or unique_name("p"), as_type(type), None)
         if value is not None:
             self.set(value)
 
     @property
-    def node(self) -> ir.Variable:
-        return self.parameter.variable
+    def _node(self) -> ir.Variable:
+        return self._parameter.variable
 
     def name(self) -> str:
-        return self.parameter.name
+        return self._parameter.name
 
     def type(self) -> Type:
-        return Type.of(self.parameter.type)
+        return Type._of(self._parameter.type)
 
     def set(self, value: SupportsFloat) -> None:
-        self.parameter.argument = as_element(self.name(), self.type(), value)
+        self._parameter.argument = as_element(self.name(), self.type(), value)
 
     def set_range(self, min: Value | None, max: Value | None) -> None:
         """Promise that the value lies in this range, ends included. Each run checks it."""
@@ -64,27 +64,27 @@ class Param(ExprLike):
         self.set_max_value(max)
 
     def set_min_value(self, min: Value | None) -> None:
-        self.parameter.record = replace(self.parameter.record, lowest=self._limit(min))
+        self._parameter.record = replace(self._parameter.record, lowest=self._limit(min))
 
     def set_max_value(self, max: Value | None) -> None:
-        self.parameter.record = replace(self.parameter.record, highest=self._limit(max))
+        self._parameter.record = replace(self._parameter.record, highest=self._limit(max))
 
     def set_estimate(self, value: Any) -> None:
         """A typical value, for choosing a schedule. It promises nothing."""
-        _estimate(self.parameter, self.node, self._limit(value))
+        _estimate(self._parameter, self._node, self._limit(value))
 
     def min_value(self) -> Expr:
-        return Expr(self.parameter.record.lowest)
+        return Expr(self._parameter.record.lowest)
 
     def max_value(self) -> Expr:
-        return Expr(self.parameter.record.highest)
+        return Expr(self._parameter.record.highest)
 
     def _limit(self, value: Value | None) -> ir.Expr | None:
         if not is_given(value):
             return None
         if as_number(value) is not None:
-            return ir.Const(self.parameter.type, as_element(self.name(), self.type(), value))
-        return convert(self.parameter.type, _known_on_entry(f"The range of {self.name()}", as_node(value)))
+            return ir.Const(self._parameter.type, as_element(self.name(), self.type(), value))
+        return convert(self._parameter.type, _known_on_entry(f"The range of {self.name()}", as_node(value)))
 
     def __repr__(self) -> str:
         return f"<halide.Param '{self.name()}' type {self.type()}>"
@@ -109,10 +109,10 @@ class Dimension:
 
     def __init__(self, parameter: Parameter, dimension: int) -> None:
         require_dimension(parameter.name, parameter.dimensions or 0, dimension)
-        self.parameter, self._shape = parameter, parameter.shape(dimension)
+        self._parameter, self._shape = parameter, parameter.shape(dimension)
 
     def dim(self, dimension: int) -> Dimension:
-        return Dimension(self.parameter, dimension)
+        return Dimension(self._parameter, dimension)
 
     def min(self) -> Expr:
         return Expr(self._shape.min)
@@ -141,16 +141,16 @@ class Dimension:
     def set_estimate(self, min: Value | None, extent: Value | None) -> Self:
         """Typical bounds, for choosing a schedule. They promise nothing."""
         for variable, value in ((self._shape.min, min), (self._shape.extent, extent)):
-            _estimate(self.parameter, variable, as_index(value) if is_given(value) else None)
+            _estimate(self._parameter, variable, as_index(value) if is_given(value) else None)
         return self
 
     def _constrain(self, variable: ir.Variable, value: Value | None) -> Self:
-        record = self.parameter.record
+        record = self._parameter.record
         constraints = [constraint for constraint in record.constraints if constraint[0] is not variable]
         if is_given(value):
-            node = _known_on_entry(f"The shape of {self.parameter.name}", as_index(value))
+            node = _known_on_entry(f"The shape of {self._parameter.name}", as_index(value))
             constraints.append((variable, node, user_site()))
-        self.parameter.record = replace(record, constraints=tuple(constraints))
+        self._parameter.record = replace(record, constraints=tuple(constraints))
         return self
 
 
@@ -158,28 +158,28 @@ class OutputImageParam(Shaped[Expr]):
     """The shape of a buffer that is not known until the pipeline runs."""
 
     def __init__(self, parameter: Parameter | None = None) -> None:
-        self._parameter = parameter
+        self._defined_as = parameter
 
     @property
-    def parameter(self) -> Parameter:
-        if self._parameter is None:
+    def _parameter(self) -> Parameter:
+        if self._defined_as is None:
             raise HalideError("This image parameter is undefined.", "Make it with a type and a number of dimensions.")
-        return self._parameter
+        return self._defined_as
 
     def defined(self) -> bool:
-        return self._parameter is not None
+        return self._defined_as is not None
 
     def name(self) -> str:
-        return self.parameter.name
+        return self._parameter.name
 
     def type(self) -> Type:
-        return Type.of(self.parameter.type)
+        return Type._of(self._parameter.type)
 
     def dimensions(self) -> int:
-        return self.parameter.dimensions or 0
+        return self._parameter.dimensions or 0
 
     def dim(self, dimension: int) -> Dimension:
-        return Dimension(self.parameter, dimension)
+        return Dimension(self._parameter, dimension)
 
     def set_estimates(self, estimates: Sequence[Range | tuple[Value, Value]]) -> Self:
         if len(estimates) != self.dimensions():
@@ -192,17 +192,17 @@ class OutputImageParam(Shaped[Expr]):
         return self
 
     def host_alignment(self) -> int:
-        return self.parameter.record.host_alignment or self.parameter.type.bytes
+        return self._parameter.record.host_alignment or self._parameter.type.bytes
 
     def set_host_alignment(self, alignment: int) -> Self:
         """Promise that the first element's address is a multiple of this many bytes."""
         if alignment < 1 or alignment & (alignment - 1):
             raise HalideError(f"An address cannot be aligned to {alignment} bytes.", "Use a power of two.")
-        self.parameter.record = replace(self.parameter.record, host_alignment=alignment)
+        self._parameter.record = replace(self._parameter.record, host_alignment=alignment)
         return self
 
     def __getstate__(self) -> tuple[Records, dict[str, Any]]:
-        return Records([self._parameter]), self.__dict__
+        return Records([self._defined_as]), self.__dict__
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         self.__dict__.update(state[1])
@@ -229,9 +229,9 @@ class ImageParam(OutputImageParam):
         """Bind a Buffer, or an array with its axes reversed."""
         buffer = as_buffer(buffer)
         if not buffer.defined():
-            self.parameter.argument = None
+            self._parameter.argument = None
         elif (buffer.type(), buffer.dimensions()) == (self.type(), self.dimensions()):
-            buffer.bind(self.parameter)
+            buffer._bind(self._parameter)
         else:
             raise HalideError(
                 f"{self.name()} takes {self.dimensions()} dimensions of {self.type()}, "
@@ -241,9 +241,9 @@ class ImageParam(OutputImageParam):
         self._buffer = buffer
 
     def get(self) -> Buffer:
-        image = self.parameter.argument
+        image = self._parameter.argument
         if isinstance(image, Image) and not self._buffer.defined():  # infer_input_bounds has bound it
-            self.set(Buffer.of(image, self.name()))
+            self.set(Buffer._of(image, self.name()))
         return self._buffer
 
     def reset(self) -> None:
@@ -251,13 +251,13 @@ class ImageParam(OutputImageParam):
 
     def __getitem__(self, index: Any) -> Expr:
         coordinates = as_coordinates(self.name(), self.dimensions(), index)
-        return Expr(ir.Call(self.parameter.type, self.parameter, coordinates))
+        return Expr(ir.Call(self._parameter.type, self._parameter, coordinates))
 
     def in_(self, consumers: Func | Sequence[Func] | None = None) -> Func:
         """A Func that copies this image, which those consumers (by default, all) read in its place."""
         from halidepy.lang.wrappers import wrap  # Funcs read images, so that module imports this one
 
-        return wrap(self.parameter, consumers)
+        return wrap(self._parameter, consumers)
 
     def trace_loads(self) -> None:
-        self.parameter.record = replace(self.parameter.record, trace_loads=True)
+        self._parameter.record = replace(self._parameter.record, trace_loads=True)

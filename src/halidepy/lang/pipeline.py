@@ -27,13 +27,13 @@ class Pipeline(Runnable):
     def __init__(self, outputs: Func | Sequence[Func] = ()) -> None:
         self._funcs = [outputs] if isinstance(outputs, Func) else list(outputs)
         self._required: tuple[ir.Expr, ...] = ()
-        if len({func.function for func in self._funcs}) < len(self._funcs):
+        if len({func._function for func in self._funcs}) < len(self._funcs):
             raise HalideError("A Func is listed twice among a Pipeline's outputs.", "List each once.")
 
     def _outputs(self) -> tuple[Function, ...]:
         if not self._funcs:
             raise HalideError("This Pipeline has no outputs.", "Make it from a Func or a list of Funcs.")
-        return tuple(func.function for func in self._funcs)
+        return tuple(func._function for func in self._funcs)
 
     def _requirements(self) -> tuple[ir.Expr, ...]:
         return self._required
@@ -79,7 +79,7 @@ class Pipeline(Runnable):
         self.invalidate_cache()
 
     def __getstate__(self) -> tuple[Records, list[Func], tuple[ir.Expr, ...]]:
-        return Records([*(func.function for func in self._funcs), *self._required]), self._funcs, self._required
+        return Records([*(func._function for func in self._funcs), *self._required]), self._funcs, self._required
 
     def __setstate__(self, state: tuple[None, list[Func], tuple[ir.Expr, ...]]) -> None:
         _, self._funcs, self._required = state

@@ -20,21 +20,21 @@ from halidepy.target import DeviceAPI
 
 
 class PlacementDirectives:
-    function: Function
+    _function: Function
 
     def _schedule(self, **changes: Any) -> Self:
-        record = self.function.record
-        self.function.record = replace(record, schedule=replace(record.schedule, **changes))
+        record = self._function.record
+        self._function.record = replace(record, schedule=replace(record.schedule, **changes))
         return self
 
     def _place(self, field: str, place: Any, var: LoopName | None = None) -> Self:
         level = place if isinstance(place, LoopLevel) else LoopLevel(place, var)
-        if level.level and level.level.func is self.function:
+        if level._level and level._level.func is self._function:
             raise HalideError(
-                f"{self.function.name} cannot be placed inside one of its own loops.",
+                f"{self._function.name} cannot be placed inside one of its own loops.",
                 "Name a loop of a Func that uses it.",
             )
-        level.apply(self.function, field)
+        level._apply(self._function, field)
         return self
 
     def compute_at(self, f: Any, var: LoopName | None = None) -> Self:
@@ -64,7 +64,7 @@ class PlacementDirectives:
         return self._place("hoist", LoopLevel.root())
 
     def _dimension(self, variable: Variable) -> int:
-        name, vars_ = self.function.name, defined_record(self.function).vars
+        name, vars_ = self._function.name, defined_record(self._function).vars
         if variable not in vars_:
             raise HalideError(
                 f"{variable.name} is not one of the Vars that {name} is defined over.",
@@ -73,7 +73,7 @@ class PlacementDirectives:
         return vars_.index(variable)
 
     def _size(self, value: Any, role: str, least: int = 1) -> Expr:
-        role = f"The {role} of {self.function.name}"
+        role = f"The {role} of {self._function.name}"
         size = as_int32(value, role)
         if isinstance(size, Const) and size.value < least:
             raise HalideError(f"{role} is {size.value}.", f"Give {least} or more.")
@@ -81,11 +81,11 @@ class PlacementDirectives:
 
     def _bound(self, var: Var, **parts: Expr | None) -> Self:
         bound = Bound(self._dimension(as_loop(var)), user_site(), **parts)
-        return self._schedule(bounds=(*self.function.record.schedule.bounds, bound))
+        return self._schedule(bounds=(*self._function.record.schedule.bounds, bound))
 
     def bound(self, var: Var, min: Any, extent: Any) -> Self:
         """Compute exactly this range. It is an error at run time if more is needed."""
-        low = as_int32(min, f"The bounded min of {self.function.name}") if is_given(min) else None
+        low = as_int32(min, f"The bounded min of {self._function.name}") if is_given(min) else None
         return self._bound(var, min=low, extent=self._size(extent, "bounded extent", least=0))
 
     def bound_extent(self, var: Var, extent: Any) -> Self:
@@ -93,7 +93,7 @@ class PlacementDirectives:
 
     def align_bounds(self, var: Var, modulus: Any, remainder: Any = 0) -> Self:
         """Widen the computed range to start at `remainder` modulo `modulus`, and span a multiple of `modulus`."""
-        offset = as_int32(remainder, f"The alignment remainder of {self.function.name}")
+        offset = as_int32(remainder, f"The alignment remainder of {self._function.name}")
         return self._bound(var, modulus=self._size(modulus, "alignment"), remainder=offset)
 
     def align_extent(self, var: Var, modulus: Any) -> Self:
@@ -103,13 +103,13 @@ class PlacementDirectives:
         """Note the range that is likely to be asked for. It changes no code."""
         dimension = self._dimension(as_loop(var))
         estimate = Bound(
-            dimension, user_site(), *as_fixed_range((min, extent), f"the estimate of {self.function.name}")
+            dimension, user_site(), *as_fixed_range((min, extent), f"the estimate of {self._function.name}")
         )
-        others = (known for known in self.function.record.schedule.estimates if known.dimension != dimension)
+        others = (known for known in self._function.record.schedule.estimates if known.dimension != dimension)
         return self._schedule(estimates=(*others, estimate))
 
     def set_estimates(self, estimates: Sequence[Any]) -> Self:
-        name, dimensions = self.function.name, len(self.function.record.vars)
+        name, dimensions = self._function.name, len(self._function.record.vars)
         if len(estimates) != dimensions:
             raise HalideError(
                 f"{name} has {dimensions} dimensions, but is given {len(estimates)} estimates.",
@@ -122,13 +122,13 @@ class PlacementDirectives:
         """Lay these dimensions out in memory in the given order, innermost first."""
         dimensions = list(map(self._dimension, as_loops(vars_ or dims)))
         if len(set(dimensions)) != len(dimensions):
-            raise HalideError(f"The storage order of {self.function.name} names a Var twice.", "Name each Var once.")
-        storage = {layout.dimension: layout for layout in self.function.record.schedule.storage}
+            raise HalideError(f"The storage order of {self._function.name} names a Var twice.", "Name each Var once.")
+        storage = {layout.dimension: layout for layout in self._function.record.schedule.storage}
         moved = iter(dimensions)
         return self._schedule(storage=tuple(storage[next(moved) if d in dimensions else d] for d in storage))
 
     def _lay_out(self, var: Var, **changes: Any) -> Self:
-        dimension, storage = self._dimension(as_loop(var)), self.function.record.schedule.storage
+        dimension, storage = self._dimension(as_loop(var)), self._function.record.schedule.storage
         return self._schedule(storage=tuple(replace(s, **changes) if s.dimension == dimension else s for s in storage))
 
     def align_storage(self, dim: Var, alignment: Any) -> Self:
@@ -178,4 +178,4 @@ class PlacementDirectives:
         return self._schedule(trace_realizations=True)
 
     def add_trace_tag(self, trace_tag: str) -> Self:
-        return self._schedule(trace_tags=(*self.function.record.schedule.trace_tags, trace_tag))
+        return self._schedule(trace_tags=(*self._function.record.schedule.trace_tags, trace_tag))

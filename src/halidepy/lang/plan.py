@@ -83,7 +83,7 @@ class Plan:
                 if code := job.executables[0].code.gpu:
                     code.device.wait()
             except HalideError as error:
-                raise PlanError.of(error, step) from None
+                raise PlanError._of(error, step) from None
             self._table[step, 2] = time.perf_counter_ns() - start
 
     def step_seconds(self) -> list[float]:

@@ -56,4 +56,4 @@ def bind_randomness(node: ir.Expr, variables: Iterable[ir.Expr]) -> ir.Expr:
     position = u32(0)
     for variable in reversed(list(variables)):  # outer rounds are then invariant in inner loops
         position = _absorb(position, variable)
-    return substitute(node, {_POSITION: position.node})
+    return substitute(node, {_POSITION: position._node})

@@ -76,13 +76,13 @@ class RVar(ExprLike):
 
     def __init__(self, name: str | RDom | ir.Variable | None = None) -> None:
         if isinstance(name, RDom):
-            name = name.node
+            name = name._node
         if not isinstance(name, ir.Variable):
             name = ir.Variable(name or unique_name("r"), _Owner.NO_DOMAIN)
         self._variable = name
 
     @property
-    def node(self) -> ir.Variable:
+    def _node(self) -> ir.Variable:
         return self._variable
 
     def name(self) -> str:
@@ -165,13 +165,13 @@ class RDom(ExprLike):
         return self[3]
 
     @property
-    def node(self) -> ir.Variable:
+    def _node(self) -> ir.Variable:
         if len(self) != 1:
             raise HalideError(
                 f"RDom {self._domain.name} has {len(self)} dimensions, so it cannot stand for a single RVar.",
                 "Name one of them, such as r.x.",
             )
-        return self.x.node
+        return self.x._node
 
     def where(self, predicate: Any) -> None:
         """Keep only the points at which `predicate` holds. It may use pure Vars and call Funcs."""
@@ -193,7 +193,7 @@ LoopName: TypeAlias = Var | RVar | RDom
 
 
 def as_loop(name: LoopName) -> ir.Variable:
-    node = name.node if isinstance(name, Var | RVar | RDom) else None
+    node = name._node if isinstance(name, Var | RVar | RDom) else None
     if not isinstance(node, ir.Variable):
         raise HalideError(f"{name!r} does not name a loop.", "Give a Var or an RVar.")
-    return OUTERMOST if node is Var.outermost().node else node
+    return OUTERMOST if node is Var.outermost()._node else node

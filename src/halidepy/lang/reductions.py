@@ -36,7 +36,7 @@ class _Reduction:
             raise HalideError(f"The expression in {name} uses no RDom.", "Use one, or pass it as the first argument.")
         self.domain, self.function = domain, Function(name)
         outer = {
-            variable: variable if is_pure_var(variable) else Var().node
+            variable: variable if is_pure_var(variable) else Var()._node
             for variable in variables_in([term, *domain.predicates])
             if is_pure_var(variable) or domain_of(variable) not in (None, domain)
         }

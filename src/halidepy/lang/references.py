@@ -30,50 +30,50 @@ class FuncRef(ExprLike):
     """`f[x, y]`. For a Func with several values, it is a sequence of them."""
 
     def __init__(self, function: Function, index: Any) -> None:
-        self.function, self._index = function, index
+        self._function, self._index = function, index
         self._args = self._coordinates() if function.record.stages else None
 
     def _coordinates(self) -> tuple[ir.Expr, ...]:
-        return as_coordinates(self.function.name, len(defined_record(self.function).vars), self._index)
+        return as_coordinates(self._function.name, len(defined_record(self._function).vars), self._index)
 
     @property
-    def nodes(self) -> tuple[ir.Expr, ...]:
-        args, function = self._args or self._coordinates(), self.function
+    def _nodes(self) -> tuple[ir.Expr, ...]:
+        args, function = self._args or self._coordinates(), self._function
         return tuple(ir.Call(type_, function, args, element) for element, type_ in enumerate(function.record.types))
 
     @property
-    def node(self) -> ir.Expr:
-        first, *others = self.nodes
+    def _node(self) -> ir.Expr:
+        first, *others = self._nodes
         if others:
             raise HalideError(
-                f"{self.function.name} has {len(self)} values, so a call to it is not one expression.",
-                f"Pick one, as in {self.function.name}[x][0].",
+                f"{self._function.name} has {len(self)} values, so a call to it is not one expression.",
+                f"Pick one, as in {self._function.name}[x][0].",
             )
         return first
 
     def size(self) -> int:
-        return len(self.nodes)
+        return len(self._nodes)
 
     def __len__(self) -> int:
         return self.size()
 
     def __bool__(self) -> bool:
-        return bool(Expr(self.node))
+        return bool(Expr(self._node))
 
     def __iter__(self) -> Iterator[FuncTupleElementRef]:
-        return map(FuncTupleElementRef, self.nodes)
+        return map(FuncTupleElementRef, self._nodes)
 
     def __getitem__(self, element: int) -> FuncTupleElementRef:
-        return FuncTupleElementRef(self.nodes[self._checked(element)])
+        return FuncTupleElementRef(self._nodes[self._checked(element)])
 
     def __setitem__(self, element: int, value: Value) -> None:
         """An update that leaves the other elements as they are."""
-        values = list(self.nodes)
+        values = list(self._nodes)
         values[self._checked(element)] = as_node(value)
-        define_update(self.function, self._coordinates(), values)
+        define_update(self._function, self._coordinates(), values)
 
     def _checked(self, element: int) -> int:
-        name, size = self.function.name, len(self)
+        name, size = self._function.name, len(self)
         if size == 1:
             raise HalideError(f"{name} has a single value, not a Tuple.", "Remove the second index.")
         if not -size <= element < size:
@@ -94,18 +94,18 @@ class FuncRef(ExprLike):
         return self._accumulate(Op.DIV, ExprLike.__truediv__, other)
 
     def _accumulate(self, op: Op, operator: Callable[[ExprLike, Value], Expr], other: Value) -> Expr:
-        return operator(self, other) if self.function.record.stages else cast(Expr, _FirstUpdate(self, op, other))
+        return operator(self, other) if self._function.record.stages else cast(Expr, _FirstUpdate(self, op, other))
 
     def __repr__(self) -> str:
-        return f"<halide.FuncRef to '{self.function.name}'>"
+        return f"<halide.FuncRef to '{self._function.name}'>"
 
 
 class FuncTupleElementRef(Expr):
     """`f[x, y][1]`."""
 
     def index(self) -> int:
-        assert isinstance(self.node, ir.Call)
-        return self.node.element
+        assert isinstance(self._node, ir.Call)
+        return self._node.element
 
 
 class _FirstUpdate(ExprLike):
@@ -115,22 +115,22 @@ class _FirstUpdate(ExprLike):
         self.reference, self.op, self.operand = reference, op, operand
 
     @property
-    def node(self) -> ir.Expr:
-        return infix.binary(self.op, self.reference.node, as_operand(self.operand, self.reference.node.type))
+    def _node(self) -> ir.Expr:
+        return infix.binary(self.op, self.reference._node, as_operand(self.operand, self.reference._node.type))
 
     def define(self, index: Any) -> None:
         """Start the Func at the operator's identity, then update it."""
-        function = self.reference.function
+        function = self.reference._function
         record = function.record
         operand = as_operand(self.operand, record.outputs[0].type) if record.outputs else as_node(self.operand)
         args = _left_hand_side(function, index, [operand])
         vars_: list[ir.Expr] = []
         for arg in args:
-            vars_.append(arg if is_pure_var(arg) and arg not in vars_ else Var().node)
+            vars_.append(arg if is_pure_var(arg) and arg not in vars_ else Var()._node)
         identity = ir.Const((record.outputs[0] if record.outputs else operand).type, self.op in (Op.MUL, Op.DIV))
         define_pure(function, vars_, [identity])
         try:
-            define_update(function, args, [infix.binary(self.op, self.reference.node, operand)])
+            define_update(function, args, [infix.binary(self.op, self.reference._node, operand)])
         except HalideError:
             function.record = record
             raise
@@ -141,7 +141,7 @@ def _left_hand_side(function: Function, index: Any, values: Sequence[ir.Expr]) -
     indices = list(map(as_index, index if isinstance(index, tuple | list) else [index]))
     if function.record.outputs:
         dimensions = function.record.outputs[0].dimensions or 0
-    elif _.node in indices:
+    elif _._node in indices:
         dimensions = len(indices) + max(map(implicit_index, variables_in(values)), default=-1)
     else:
         dimensions = len(indices)
@@ -151,7 +151,7 @@ def _left_hand_side(function: Function, index: Any, values: Sequence[ir.Expr]) -
 def assign(function: Function, index: Any, value: Any) -> None:
     """`function[index] = value`: the pure definition the first time, and an update after that."""
     is_defined = bool(function.record.stages)
-    if isinstance(value, _FirstUpdate) and value.reference.function is function and not is_defined:
+    if isinstance(value, _FirstUpdate) and value.reference._function is function and not is_defined:
         value.define(index)
         return
     values = as_nodes(value)

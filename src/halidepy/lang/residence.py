@@ -25,16 +25,16 @@ class Resident:
     """What it was told while it had no copy on a device."""
 
     @property
-    def image(self) -> Image:
+    def _image(self) -> Image:
         raise NotImplementedError
 
     def _current(self, will_write: bool = False) -> NDArray[Any]:
         """The array, once the host has its latest elements."""
-        mirrors.bring_home(self.image.array, will_write)
-        return self.image.array
+        mirrors.bring_home(self._image.array, will_write)
+        return self._image.array
 
     def _mirrors(self) -> list[Mirror]:
-        return mirrors.overlapping(self.image.array)
+        return mirrors.overlapping(self._image.array)
 
     def has_device_allocation(self) -> bool:
         return bool(self._mirrors())
@@ -73,7 +73,7 @@ class Resident:
         return 0
 
     def _mirror_on(self, device: Device) -> Mirror:
-        array = self.image.array
+        array = self._image.array
         mirror = mirrors.find(array) or Mirror.of(array)
         mirror.allocate(device)
         if not mirror.watcher and array.size:
@@ -81,7 +81,7 @@ class Resident:
         return mirror
 
     def copy_to_host(self) -> int:
-        mirrors.bring_home(self.image.array)
+        mirrors.bring_home(self._image.array)
         return 0
 
     def device_sync(self) -> int:
@@ -107,7 +107,7 @@ def _device(api: DeviceAPI | Target, target: Target | None) -> Device:
         return _device(DeviceAPI.Default_GPU, api)
     if api is DeviceAPI.Default_GPU:
         target = get_jit_target_from_environment() if target is None or target == Target() else target
-        api = target.gpu_api() or api
+        api = target._gpu_api() or api
     if api not in (DeviceAPI.OpenCL, DeviceAPI.CUDA):
         raise HalideError("No OpenCL or CUDA device is named.", 'Pass a target such as hl.Target("host-opencl").')
     return devices.device_for(api)

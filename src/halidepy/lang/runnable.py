@@ -69,7 +69,7 @@ class Runnable:
         program = compiled.program
         inputs = [each.argument or binding.current_argument(each) for each in program.inputs]
         if type(destination) is Buffer and len(program.output_buffers) == 1:
-            compiled.run_again([*inputs, destination.image])
+            compiled.run_again([*inputs, destination._image])
             return None
         if not binding.is_sizes(destination):
             compiled.run([*inputs, *binding.given_outputs(program, destination)])
@@ -186,7 +186,7 @@ def target_or_default(target: Target | None, default: Any) -> Target:
         target = default()
     if not isinstance(target, Target):
         raise HalideError(f"{target!r} is not a Target.", 'Pass one such as hl.Target("host").')
-    target.require_supported()
+    target._require_supported()
     return copy.deepcopy(target)
 
 

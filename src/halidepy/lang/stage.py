@@ -50,14 +50,14 @@ def as_loops(names: Sequence[Any]) -> list[Variable]:
 class LoopDirectives(GpuDirectives):
     """What Func and Stage share."""
 
-    function: Function
+    _function: Function
     _index = 0
     """0 for the pure definition, and counting up through the updates."""
     _path: tuple[int, ...] = ()
     """Which specialization, of which specialization, and so on."""
 
     def _editor(self) -> LoopEditor:
-        return LoopEditor(self.function, self._index, self._path)
+        return LoopEditor(self._function, self._index, self._path)
 
     def split(
         self, old: LoopName, outer: LoopName, inner: LoopName, factor: Any, tail: TailStrategy = TailStrategy.Auto
@@ -99,7 +99,7 @@ class LoopDirectives(GpuDirectives):
         groups = list(args) if are_lists else [args[start : start + 2] for start in range(0, len(args), 2)]
         if named or len(groups) not in (3, 4) or len(set(map(len, groups))) != 1:
             raise HalideError(
-                f"The arguments of tile() on {stage_name(self.function, self._index)} do not match up.",
+                f"The arguments of tile() on {stage_name(self._function, self._index)} do not match up.",
                 "Give (x, y, xo, yo, xi, yi, xfactor, yfactor), or the same without xo and yo, or lists of equal"
                 " length for the loops, the outer names, the inner names and the factors.",
             )
@@ -180,7 +180,7 @@ class LoopDirectives(GpuDirectives):
     ) -> Self:
         """In each iteration of `at`, prefetch what is read of a Func or an input `offset` iterations of `from_` on."""
         check_choice(strategy, PrefetchBoundStrategy)
-        parameter = getattr(func, "parameter", None)
+        parameter = getattr(func, "_parameter", None)
         source = parameter if isinstance(parameter, Parameter) else function_of(func)
         with self._editor() as editor:
             prefetch = Prefetch(source, as_loop(at), as_loop(from_), as_int32(offset, "The offset of a prefetch"))
@@ -200,11 +200,11 @@ class LoopDirectives(GpuDirectives):
         `align` is a LoopAlignStrategy for all those loops, or a list of (loop, strategy).
         """
         if isinstance(stage, LoopLevel):
-            level, align = stage.level, align if var is None else var
+            level, align = stage._level, align if var is None else var
         else:
             level = Level(function_of(stage), as_loop(var), stage._index)
-        with LoopEditor(self.function, self._index) as editor:
-            if level is None or level.func is None or level.var is None or level.func is self.function:
+        with LoopEditor(self._function, self._index) as editor:
+            if level is None or level.func is None or level.var is None or level.func is self._function:
                 raise HalideError(
                     f"{editor.name} can only be computed with a loop of another Func.", "Name that Func and its loop."
                 )
@@ -233,7 +233,7 @@ class LoopDirectives(GpuDirectives):
                 _check_open(editor)
                 copy = replace(editor.schedule, specializations=())
                 editor.update(specializations=(*cases, Specialization(node, copy)))
-        return Stage(self.function, self._index, (*self._path, case))
+        return Stage(self._function, self._index, (*self._path, case))
 
     def specialize_fail(self, message: str) -> None:
         """Raise this message at run time when none of the specializations applies."""
@@ -253,11 +253,11 @@ class Stage(LoopDirectives):
     """A handle for scheduling one definition of a Func, or one specialization of it."""
 
     def __init__(self, function: Function | Func, index: int = 0, path: tuple[int, ...] = ()) -> None:
-        self.function = function if isinstance(function, Function) else function_of(function)
+        self._function = function if isinstance(function, Function) else function_of(function)
         self._index, self._path = index, path
 
     def name(self) -> str:
-        return stage_name(self.function, self._index)
+        return stage_name(self._function, self._index)
 
     def dump_argument_list(self) -> str:
         return " ".join(["Vars:", *(loop.var.name for loop in self._editor().schedule.loops), OUTERMOST.name])
@@ -266,7 +266,7 @@ class Stage(LoopDirectives):
         """Assert that this stage keeps its default schedule on purpose."""
         editor = self._editor()
         definition = editor.definition
-        if editor.schedule != default_schedule(dict(definition.domain), pure_vars(self.function, definition.args)):
+        if editor.schedule != default_schedule(dict(definition.domain), pure_vars(self._function, definition.args)):
             raise HalideError(f"{editor.name} has been scheduled.", "Remove its directives, or unscheduled().")
 
     def rfactor(self, preserved: LoopName | Sequence[tuple[LoopName, Var]], v: Var | None = None) -> Func:

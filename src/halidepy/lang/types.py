@@ -33,11 +33,11 @@ class Type:
         self._code, self._bits, self._lanes = TypeCode(code), operator.index(bits), operator.index(lanes)
 
     @staticmethod
-    def of(type_: ir.Type) -> Type:
+    def _of(type_: ir.Type) -> Type:
         return Type(_CODE_OF_KIND[type_.kind], type_.bits, type_.lanes)
 
     @property
-    def ir(self) -> ir.Type:
+    def _ir(self) -> ir.Type:
         if known := _VALUE_TYPES.get(self._key()):
             return known
         if self.is_vector():
@@ -100,24 +100,24 @@ class Type:
 
     def can_represent(self, other: Type) -> bool:
         """Whether every value of the other type is exactly a value of this one."""
-        return self._lanes == other._lanes and represents(self.element_of().ir, other.element_of().ir)
+        return self._lanes == other._lanes and represents(self.element_of()._ir, other.element_of()._ir)
 
     def is_max(self, value: int) -> bool:
-        return not self.is_float() and value == self.ir.highest
+        return not self.is_float() and value == self._ir.highest
 
     def is_min(self, value: int) -> bool:
-        return not self.is_float() and value == self.ir.lowest
+        return not self.is_float() and value == self._ir.lowest
 
     def max(self) -> Expr:
-        return self._constant(self.ir.highest)
+        return self._constant(self._ir.highest)
 
     def min(self) -> Expr:
-        return self._constant(self.ir.lowest)
+        return self._constant(self._ir.lowest)
 
     def _constant(self, value: float) -> Expr:
         from halidepy.lang.expr import Expr  # an Expr has a Type, so that module imports this one
 
-        return Expr(Const(self.ir, value))
+        return Expr(Const(self._ir, value))
 
     def _key(self) -> tuple[TypeCode, int, int]:
         return self._code, self._bits, self._lanes
@@ -163,7 +163,7 @@ def Handle(lanes: int = 1) -> Type:
 def as_type(value: object) -> ir.Type:
     if not isinstance(value, Type):
         raise HalideError(f"{value!r} is not a Halide type.", "Pass a type such as UInt(8), Int(32) or Float(32).")
-    return value.ir
+    return value._ir
 
 
 def represents(wide: ir.Type, narrow: ir.Type) -> bool:

@@ -20,7 +20,7 @@ def _high_half(a: Expr, b: Expr) -> Expr:
 
 
 def _shift(op: Op, value: Expr, distance: Expr) -> Expr:
-    return Expr(shift_one_way(op, value.node, distance.node))
+    return Expr(shift_one_way(op, value._node, distance._node))
 
 
 def _bits_from(high: Expr, low: Expr, start: Expr) -> Expr:

@@ -86,7 +86,7 @@ def _vectorized(loop: s.For, target: Target | None) -> s.Block:
 
 
 def has_masked_access(target: Target, memories: set[s.Memory]) -> bool:
-    if target.vector_bytes() == 64:
+    if target._vector_bytes() == 64:
         return True
     return target.has_feature(TargetFeature.AVX2) and all(memory.type.bytes >= 4 for memory in memories)
 

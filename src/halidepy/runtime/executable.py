@@ -67,12 +67,12 @@ if hasattr(os, "register_at_fork"):  # the threads that held those locks do not 
 
 
 def executable_for(program: Program, fingerprint: Fingerprint, target: Target, layouts: Layouts) -> Executable:
-    if not target.runs_on_host():
+    if not target._runs_on_host():
         raise HalideError(f"This machine cannot run code for {target}.", "Use compile_to_assembly to see that code.")
     positions = fingerprint.sources
     strides = [(positions[var.owner], var.name, stride) for var, stride in layouts.strides]  # type: ignore[index]
     in_place = sorted(positions[buffer] for buffer in layouts.in_place)
-    key = cache.key_of(fingerprint.tokens, str(target), target.llvm_cpu(), target.llvm_features(), strides, in_place)
+    key = cache.key_of(fingerprint.tokens, str(target), target._llvm_cpu(), target._llvm_features(), strides, in_place)
     with _recent_lock:
         turn = _compiling.setdefault(key, threading.Lock())
     with turn:

@@ -31,7 +31,7 @@ class Optimised:
     def __init__(self, text: str, target: Target | tuple[str, str, str]) -> None:
         """For a GPU, the target is LLVM's triple, processor and features."""
         if isinstance(target, Target):
-            target = target.llvm_triple(), target.llvm_cpu(), target.llvm_features()
+            target = target._llvm_triple(), target._llvm_cpu(), target._llvm_features()
         self._machine = _machine(*target)
         self._module = binding.parse_assembly(text, binding.create_context())
         self._module.data_layout = str(self._machine.target_data)

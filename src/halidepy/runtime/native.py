@@ -22,13 +22,13 @@ def source(target: Target) -> str:
     text = "".join((Path(__file__).parent / name).read_text("utf-8") for name in ("runtime.ll", "half.ll"))
     declaration, hint = _SPIN_HINTS[target.arch]
     relax = f"{declaration}\ndefine internal void @relax() {{\n  {hint}\n  ret void\n}}"
-    return f'target triple = "{target.llvm_triple()}"\n' + text.replace("declare void @relax()", relax)
+    return f'target triple = "{target._llvm_triple()}"\n' + text.replace("declare void @relax()", relax)
 
 
 @once
 def library() -> llvm.Library:
     target = get_host_target()
-    key = cache.key_of("runtime", target.llvm_triple(), target.llvm_cpu(), target.llvm_features())
+    key = cache.key_of("runtime", target._llvm_triple(), target._llvm_cpu(), target._llvm_features())
     if (object_code := cache.read(key)) is None:
         object_code = llvm.Optimised(source(target), target).object_code()
         cache.write(key, object_code)

@@ -79,7 +79,7 @@ class Job:
         try:
             team.run(team.run_table, table, len(arguments), self, arguments)
         except HalideError as error:
-            raise PlanError.of(error, team.shared.step) from None
+            raise PlanError._of(error, team.shared.step) from None
         finally:
             _idle.append(team)
 

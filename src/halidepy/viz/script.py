@@ -117,7 +117,7 @@ def _bind(f: Runnable, arguments: Mapping[str, Any]) -> None:
             raise HalideError(f"The pipeline has no input called {name!r}.", f"It has {', '.join(inputs) or 'none'}.")
         parameter = inputs[name]
         if parameter.dimensions is None:
-            parameter.argument = as_element(name, Type.of(parameter.type), value)
+            parameter.argument = as_element(name, Type._of(parameter.type), value)
         elif isinstance(value, np.ndarray) and (value.dtype, value.ndim) == (
             parameter.type.dtype,
             parameter.dimensions,

@@ -45,7 +45,7 @@ def test_only_the_input_and_the_output_are_copied(gpu, net, monkeypatch):
     assert target_of(gpu) in dnn.getAvailableTargets(dnn.DNN_BACKEND_HALIDE)
     assert_like_the_cpu(net, gpu, net.getUnconnectedOutLayersNames())
     assert "gpu_thread" in net.getLoopNest("Conv0")
-    device, sizes = devices.device_for(gpu.gpu_api()), []
+    device, sizes = devices.device_for(gpu._gpu_api()), []
     for direction in "upload", "download":
         monkeypatch.setattr(device, direction, lambda allocation, address, size: sizes.append(size))
     net.forward(net.getUnconnectedOutLayersNames())

@@ -55,8 +55,8 @@ NOT_FOLDS = {
 
 
 def analyse(f):
-    update = f.function.record.stages[1]
-    return folds_of(f.function, update), is_commutative(f.function, update)
+    update = f._function.record.stages[1]
+    return folds_of(f._function, update), is_commutative(f._function, update)
 
 
 def result(f):
@@ -73,7 +73,7 @@ def test_merging_two_runs_equals_one_run(name):
     for data in itertools.permutations([(2, 5), (-3, 1), (2, -6)]):
         earlier, later = fold_func(update, start, data[:1]), fold_func(update, identity, data[1:])
         merged = hl.Func()
-        merged[()] = [hl.Expr(fold.merge(earlier[()].nodes, later[()].nodes)) for fold in folds]
+        merged[()] = [hl.Expr(fold.merge(earlier[()]._nodes, later[()]._nodes)) for fold in folds]
         assert result(merged) == result(fold_func(update, start, data))
 
 

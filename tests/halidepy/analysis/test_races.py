@@ -15,7 +15,7 @@ def race_free(store, load, region):
     f, r = hl.Func(), hl.RDom(region, "r")
     f[x, y] = 0
     f[store(r.x, r.y)] = f[load(r.x, r.y)] + r.x
-    return {rvar.name for rvar in race_free_rvars(f.function, f.function.record.stages[1])}
+    return {rvar.name for rvar in race_free_rvars(f._function, f._function.record.stages[1])}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_site_that_depends_on_the_func_itself_is_not_fixed():
     f, r = hl.Func(), hl.RDom([(0, 4)])
     f[x, y] = 0
     f[r.x + hl.clamp(f[0, 0], 0, 3), 1] = 1
-    assert not race_free_rvars(f.function, f.function.record.stages[1])
+    assert not race_free_rvars(f._function, f._function.record.stages[1])
 
 
 coordinates = st.tuples(*[st.integers(-4, 4)] * 3)

@@ -154,7 +154,7 @@ def test_only_the_edges_of_a_boundary_condition_are_scattered():
     a = image(100, 100)
     extended = hl.BoundaryConditions.mirror_image(a, [(0, 100), (0, 100)])
     gradient = hl.propagate_adjoints(func("f", (x, y), extended[x - 2, y] + extended[x, y + 2]), image(100, 100))[a]
-    domains = [stage.domain for stage in gradient.function.record.stages[1:]]
+    domains = [stage.domain for stage in gradient._function.record.stages[1:]]
     assert sum(np.prod([extent.value for _, (_, extent) in domain]) for domain in domains) <= 2 * 2 * 102
 
 
@@ -181,7 +181,7 @@ def test_a_long_chain_grows_in_proportion():
             for _ in range(10):  # as a tree, this would have a thousand leaves
                 value = hl.sin(value) * hl.cos(value)
             f = func("f", x, value)
-        made = [each.function.record for each in hl.propagate_adjoints(f, image(8)).funcs()]
+        made = [each._function.record for each in hl.propagate_adjoints(f, image(8)).funcs()]
         assert all(record.schedule.compute for record in made)
         return len(postorder(e for record in made for stage in record.stages for e in stage.expressions()))
 

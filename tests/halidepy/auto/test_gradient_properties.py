@@ -18,7 +18,7 @@ def one_in(count):
 
 
 def used(output, inputs):
-    return [each for each in inputs if each.parameter in output._program().inputs]
+    return [each for each in inputs if each._parameter in output._program().inputs]
 
 
 @one_in(5)

@@ -37,7 +37,7 @@ def test_vectorize_means_vector_instructions(target, instruction):
 
 def test_float16_on_a_processor_with_no_instructions_for_it():
     target = hl.Target(hl.get_host_target().os, hl.TargetArch.X86, 64, [])
-    if not target.runs_on_host():
+    if not target._runs_on_host():
         pytest.skip("not an x86 machine")
     halves = np.arange(1 << 16).astype(np.uint16).view(np.float16)
     with np.errstate(all="ignore"):

@@ -27,12 +27,12 @@ indices = st.recursive(
 
 @given(indices, numbers, st.integers(0, 60))
 def test_the_pieces_hold_every_value_and_end_on_values_that_are_taken(index, first, length):
-    nodes = moving_parts([index.node], x.node)
-    assert all(is_straight(node, x.node) for node in nodes)
-    values = Values({x.node: np.arange(first, first + length + 1)})
+    nodes = moving_parts([index._node], x._node)
+    assert all(is_straight(node, x._node) for node in nodes)
+    values = Values({x._node: np.arange(first, first + length + 1)})
     still = {arg: int(values(arg)) for node in nodes for arg in node.args if not arg.variables}
-    ranges = values_taken([index.node], x.node, first, first + length, still)
-    taken = set(values(index.node).tolist())
+    ranges = values_taken([index._node], x._node, first, first + length, still)
+    taken = set(values(index._node).tolist())
     assert all(any(low <= value <= high for low, high in ranges) for value in taken)
     assert {end for span in ranges for end in span} <= taken
 

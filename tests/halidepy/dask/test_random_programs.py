@@ -19,7 +19,7 @@ def realize_in_chunks(pipeline, buffers):
     """Dask's arrays start at 0. So other inputs stay in memory, and an output that starts elsewhere is moved."""
     assume(isinstance(pipeline, hl.Func))
     buffers = buffers if isinstance(buffers, list) else [buffers]
-    mins, shape = buffers[0].image.mins, np.shape(buffers[0])
+    mins, shape = buffers[0]._image.mins, np.shape(buffers[0])
     if any(mins):
         moved = pipeline.compute_root()[tuple(var + low for var, low in zip(pipeline.args(), mins))]
         pipeline = hl.lambda_func(*pipeline.args(), moved)

@@ -22,7 +22,7 @@ x, y, xi, yi = hl.vars("x y xi yi")
 @pytest.fixture
 def copies(gpu, monkeypatch):
     """Gives the copies that have been made since it was last called."""
-    made, device = [], devices.device_for(gpu.gpu_api())
+    made, device = [], devices.device_for(gpu._gpu_api())
 
     def noted(copy):
         return lambda *arguments: (made.append(copy.__name__), copy(*arguments))

@@ -90,7 +90,7 @@ def test_jit_keeps_a_schedule_that_the_function_gives():
 def test_jit_does_not_touch_funcs_from_elsewhere():
     weights = hl.Buffer(np.ones((600, 600), np.float32))
     shared, k = blur(hl.Buffer(PIXELS)), hl.RDom([(0, 600)])
-    records = shared.function.record, weights.parameter.record
+    records = shared._function.record, weights._parameter.record
 
     @hl.jit
     def use(image):
@@ -100,8 +100,8 @@ def test_jit_does_not_touch_funcs_from_elsewhere():
 
     expected = hl.interpret(use.trace(PIXELS), [70, 21])
     np.testing.assert_array_equal(use(PIXELS), expected)
-    assert shared.function.record is records[0]
-    assert weights.parameter.record is records[1]
+    assert shared._function.record is records[0]
+    assert weights._parameter.record is records[1]
 
 
 def test_jit_traces_once_and_takes_any_number_of_channels():

@@ -26,7 +26,7 @@ def nest(schedule):
 
 
 def schedule_of(func):
-    return func.function.record.stages[0].schedule
+    return func._function.record.stages[0].schedule
 
 
 @pytest.mark.parametrize(
@@ -54,14 +54,14 @@ def test_a_factor_leaves_the_name_on_the_outer_loop(f):
 def test_unnamed_loops_keep_their_places(f):
     assert nest(schedule_of(f.reorder(c, x))) == ["for x", "for y", "for c"]
     assert nest(schedule_of(f.fuse(c, x, xo))) == ["for y", "for xo"]
-    assert [layout.dimension for layout in f.reorder_storage(c, x).function.record.schedule.storage] == [2, 1, 0]
+    assert [layout.dimension for layout in f.reorder_storage(c, x)._function.record.schedule.storage] == [2, 1, 0]
 
 
 def test_a_refused_directive_changes_nothing(f):
-    before = f.function.record
+    before = f._function.record
     with pytest.raises(hl.HalideError):
         f.tile(x, y, xi, yi, 4, 0)
-    assert f.function.record is before
+    assert f._function.record is before
 
 
 def test_a_specialization_starts_from_the_schedule_so_far(f):
@@ -81,8 +81,8 @@ def test_a_level_can_be_set_after_it_is_used(f):
     g, level = consumer_of(f), hl.LoopLevel()
     f.compute_at(level).store_at(level).store_root()
     level.set(hl.LoopLevel(g, y))
-    schedule = f.function.record.schedule
-    assert (schedule.compute, schedule.store) == (Level(g.function, y.node), ROOT)
+    schedule = f._function.record.schedule
+    assert (schedule.compute, schedule.store) == (Level(g._function, y._node), ROOT)
 
 
 def test_partition_policies(f):
@@ -92,7 +92,7 @@ def test_partition_policies(f):
 
 def test_storage_directives_follow_their_var(f):
     f.reorder_storage([c, x, y]).align_storage(x, 8).fold_storage(y, 4).bound_storage(c, 3)
-    channels, columns, rows = f.function.record.schedule.storage
+    channels, columns, rows = f._function.record.schedule.storage
     assert (channels.extent.value, columns.alignment.value, rows.fold.value) == (3, 8, 4)
 
 
@@ -102,8 +102,8 @@ def test_compute_with_names_a_stage(f):
     f.compute_with(g.update(), y, [(y, hl.LoopAlignStrategy.AlignEnd)])
     fusion = schedule_of(f).compute_with
     assert (fusion.level, fusion.alignments) == (
-        Level(g.function, y.node, 1),
-        ((y.node, hl.LoopAlignStrategy.AlignEnd),),
+        Level(g._function, y._node, 1),
+        ((y._node, hl.LoopAlignStrategy.AlignEnd),),
     )
 
 
@@ -111,15 +111,15 @@ def test_a_wrapper_is_for_the_funcs_that_make_the_calls(f):
     left, right = consumer_of(f, "left"), consumer_of(f, "right")
     out = hl.lambda_func(x, y, left[x, y] + right[x, y])
     wrapper = f.in_(out)
-    assert dict(f.function.record.wrappers) == dict.fromkeys([left.function, right.function], wrapper.function)
-    assert f.in_([left, right]).function is wrapper.function
+    assert dict(f._function.record.wrappers) == dict.fromkeys([left._function, right._function], wrapper._function)
+    assert f.in_([left, right])._function is wrapper._function
     second = wrapper.in_(out)
-    assert dict(wrapper.function.record.wrappers) == dict.fromkeys([left.function, right.function], second.function)
+    assert dict(wrapper._function.record.wrappers) == dict.fromkeys([left._function, right._function], second._function)
 
 
 def test_a_clone_updates_itself_and_is_scheduled_apart(f):
     f[x, y, c] += 1
     clone = f.vectorize(x, 4).clone_in(consumer_of(f)).parallel(y)
-    assert clone.update_value().node is (clone[x, y, c] + 1).node
+    assert clone.update_value()._node is (clone[x, y, c] + 1)._node
     assert nest(schedule_of(clone))[1:] == ["parallel y", "for x", "vectorized x.i"]
     assert nest(schedule_of(f))[1] == "for y"

@@ -39,8 +39,8 @@ def test_bools_are_one_bit_integers():
 
 @pytest.mark.parametrize("number", [np.float32(0.5), np.float64(0.5), np.int64(3), np.uint8(3), np.array(2.5)])
 def test_a_numpy_scalar_is_the_same_literal_as_a_python_one(number):
-    assert (hl.u8(x) * number).node is (hl.u8(x) * number.item()).node
-    assert (number - x).node is (number.item() - x).node
+    assert (hl.u8(x) * number)._node is (hl.u8(x) * number.item())._node
+    assert (number - x)._node is (number.item() - x)._node
 
 
 def test_a_mask_takes_its_operands_type_however_large():
@@ -84,17 +84,17 @@ def test_select_chooses_between_tuples():
 
 
 def test_a_likely_branch_marks_the_condition_that_leads_to_it():
-    assert hl.select(x < 3, hl.likely(x), 0).node is hl.select(hl.likely(x < 3), x, 0).node
-    assert hl.select(x < 3, 0, hl.likely(x)).node is hl.select(hl.likely(~(x < 3)), x, 0).node
+    assert hl.select(x < 3, hl.likely(x), 0)._node is hl.select(hl.likely(x < 3), x, 0)._node
+    assert hl.select(x < 3, 0, hl.likely(x))._node is hl.select(hl.likely(~(x < 3)), x, 0)._node
     assert values(hl.select(x < 1, 7, x < 2, hl.likely(8), 9), 3) == [7, 8, 9]
-    assert (hl.likely(x) + 1).node is (x + 1).node
+    assert (hl.likely(x) + 1)._node is (x + 1)._node
 
 
 def test_strict_float_reaches_every_float_operation_and_no_integer_one():
-    total = hl.strict_float(hl.f32(x + 1) * 3 + 1).node
+    total = hl.strict_float(hl.f32(x + 1) * 3 + 1)._node
     product = total.args[0]
     assert (total.op, product.op) == (Op.STRICT_ADD, Op.STRICT_MUL)
-    assert product.args[0] is hl.f32(x + 1).node
+    assert product.args[0] is hl.f32(x + 1)._node
 
 
 def test_vars():
@@ -106,8 +106,8 @@ def test_vars():
 
 def test_the_placeholder_stands_for_the_missing_coordinates():
     image = hl.ImageParam(hl.UInt(8), 4)
-    assert image[x, hl._, y].node is image[x, hl._0, hl._1, y].node
-    assert image[x, x, x, x, hl._].node is image[x, x, x, x].node
+    assert image[x, hl._, y]._node is image[x, hl._0, hl._1, y]._node
+    assert image[x, x, x, x, hl._]._node is image[x, x, x, x]._node
 
 
 def test_a_deep_expression_pickles_with_the_funcs_that_it_calls():

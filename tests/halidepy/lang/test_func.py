@@ -83,7 +83,7 @@ def test_where_clauses_are_stored_apart():
     r.where((r > 1) & (r < x))
     r.where(r != 3)
     f[x] += r
-    assert len(f.function.record.stages[1].predicates) == 3
+    assert len(f._function.record.stages[1].predicates) == 3
     assert computed(f, [6]) == [0, 0, 0, 2, 2, 6]
 
 
@@ -91,10 +91,10 @@ def test_a_definition_can_be_read_back():
     f, r = hl.Func("f"), hl.RDom([(2, 5)], "r")
     f[x] = x + 1
     f[r] = r * 2
-    assert f.value().node is (x + 1).node
-    assert f.update_value().node is (r * 2).node
-    assert [arg.node for arg in f.update_args()] == [rvar.node for rvar in f.rvars()] == [r.node]
-    assert (f.rvars()[0].min().node.value, f.rvars()[0].extent().node.value) == (2, 5)
+    assert f.value()._node is (x + 1)._node
+    assert f.update_value()._node is (r * 2)._node
+    assert [arg._node for arg in f.update_args()] == [rvar._node for rvar in f.rvars()] == [r._node]
+    assert (f.rvars()[0].min()._node.value, f.rvars()[0].extent()._node.value) == (2, 5)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_pickling_keeps_schedules_and_shared_identities():
     scale.set(10)
     producer.compute_root()
     f.update().unroll(ri)
-    assert producer.in_(f).function.record.schedule.compute.func is f.function
+    assert producer.in_(f)._function.record.schedule.compute.func is f._function
     assert computed(f, [2]) == [30, 60]
 
 

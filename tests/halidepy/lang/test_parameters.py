@@ -42,7 +42,7 @@ def test_an_image_describes_what_is_bound_to_it():
 def test_a_constraint_can_be_replaced_and_removed():
     image = hl.ImageParam(hl.UInt(8), 2)
     image.dim(0).set_stride(3).set_bounds(0, 8).set_stride(hl.Expr()).set_extent(4).dim(1).set_min(1)
-    constraints = [(variable.name, value.value) for variable, value, _ in image.parameter.record.constraints]
+    constraints = [(variable.name, value.value) for variable, value, _ in image._parameter.record.constraints]
     assert constraints == [("min.0", 0), ("extent.0", 4), ("min.1", 1)]
 
 
@@ -50,7 +50,7 @@ def test_estimates_are_recorded():
     image, p = hl.ImageParam(hl.UInt(8), 1), hl.Param(hl.Float(32))
     image.set_estimates([(0, 10)]).dim(0).set_estimate(2, 20)
     p.set_estimate(0.5)
-    estimates = image.parameter.record.estimates + p.parameter.record.estimates
+    estimates = image._parameter.record.estimates + p._parameter.record.estimates
     assert [value.value for _, value in estimates] == [2, 20, 0.5]
 
 

@@ -95,10 +95,10 @@ def test_a_pipeline_and_a_func_of_no_dimensions():
 
 
 def on_a_gpu(func, **kinds):
-    record = func.function.record
+    record = func._function.record
     (stage,) = record.stages
     loops = tuple(replace(loop, kind=kinds.get(loop.var.name, loop.kind)) for loop in stage.schedule.loops)
-    func.function.record = replace(record, stages=(replace(stage, schedule=replace(stage.schedule, loops=loops)),))
+    func._function.record = replace(record, stages=(replace(stage, schedule=replace(stage.schedule, loops=loops)),))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def footprint(value):
     f = hl.Func()
     f[x, y] = 0
     f[x, y] += value
-    found = footprints(f.function, f.function.record)[image.parameter]
+    found = footprints(f._function, f._function.record)[image._parameter]
     return ", ".join(found.indices).replace("\N{MINUS SIGN}", "-"), found.taps
 
 

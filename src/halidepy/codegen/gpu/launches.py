@@ -71,7 +71,7 @@ class Launches:
 
 
 def _api_for(lowering: Lowering) -> DeviceAPI | None:
-    api = lowering.target.gpu_api()
+    api = lowering.target._gpu_api()
     for loop in loops_of(lowering.program):
         if loop.kind.is_gpu and (api is None or loop.device not in (DeviceAPI.Default_GPU, api)):
             wanted = DeviceAPI.OpenCL if loop.device is DeviceAPI.Default_GPU else loop.device

@@ -156,7 +156,7 @@ def _example(found: Findings, func: Function) -> str:
     record, region = found.records[func], found.regions[func]
     if len(record.stages) > 1 or not region:
         return ""
-    lanes = found.observed.target.vector_bytes() // max(type_.bytes for type_ in record.types)
+    lanes = found.observed.target._vector_bytes() // max(type_.bytes for type_ in record.types)
     innermost = record.schedule.storage[0].dimension
     return f" Try vectorize({record.vars[innermost].name}, {lanes})." if size_of([region[innermost]]) >= lanes else ""
 

@@ -40,7 +40,7 @@ class Instrumented(Compiled):
 
     def __init__(self, lowering: Lowering, notes: Memory) -> None:
         assert notes.parameter
-        if not lowering.target.runs_on_host():
+        if not lowering.target._runs_on_host():
             raise HalideError(f"This machine cannot run code for {lowering.target}.", "Leave the target out.")
         parameters = {notes.parameter: notes.parameter.record, **lowering.program.parameters}
         super().__init__(replace(lowering.program, parameters=parameters), lowering.target)

@@ -37,8 +37,8 @@ def device_for(api: DeviceAPI) -> Device:
 def host_supports_target_device(target: Target) -> bool:
     """Whether this machine has the GPU that the target asks for, if it asks for one."""
     try:
-        target.require_supported()
-        if api := target.gpu_api():
+        target._require_supported()
+        if api := target._gpu_api():
             device_for(api)
     except HalideError:
         return False

@@ -94,9 +94,9 @@ def test_what_the_user_scheduled_is_left_alone():
     stages = [pipeline.get_func(number) for number in range(1, 7)]
     stages[1].compute_at(stages[3], y)  # so stage 2 must stay inside that loop too
     stages[3].compute_root().vectorize(x, 4)
-    before = [stage.function.record for stage in stages]
+    before = [stage._function.record for stage in stages]
     hl.autoschedule(out, [2000, 2000])
-    assert [stage.function.record is record for stage, record in zip(stages, before)] == [0, 1, 1, 1, 0, 0]
+    assert [stage._function.record is record for stage, record in zip(stages, before)] == [0, 1, 1, 1, 0, 0]
     assert "parallel" in out.loop_nest()
 
 

@@ -20,7 +20,7 @@ def test_a_schedule_for_a_large_image_is_right_for_others(example):
     for sizes in ([1, 1, 1], [2, 5, 3], [3, 131, 83], [5, 37, 170]):
         sizes = sizes[-out.dimensions() :]
         for ours, theirs in zip(inputs, plain_inputs):
-            array = rng.integers(0, 100, sizes[::-1]).astype(ours.type().ir.dtype)
+            array = rng.integers(0, 100, sizes[::-1]).astype(ours.type()._ir.dtype)
             ours.set(array)
             theirs.set(array)
         np.testing.assert_allclose(out.realize(sizes), hl.interpret(plain, sizes), rtol=1e-5 * out.type().is_float())
@@ -104,9 +104,9 @@ def test_an_extern_stage_is_left_alone_and_its_neighbours_are_scheduled():
     before[x, y] = x + 10 * y
     negated.define_extern(np.negative, [before], hl.Int(32), 2)
     out[x, y] = negated[x, y] + negated[x + 1, y]
-    record = negated.function.record
+    record = negated._function.record
     source = hl.autoschedule(out, [2000, 2000])
-    assert negated.function.record is record
+    assert negated._function.record is record
     assert "before.compute_root()" in source
     expected = -2 * (np.arange(37) + 10 * np.arange(5)[:, None]) - 1
     np.testing.assert_array_equal(out.realize([37, 5]), expected)
