@@ -31,7 +31,7 @@ def _compiler_identity() -> str:
     """Any change to the compiler's source, or to LLVM, makes every old entry a miss."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for part in ("ir", "analysis", "lower", "codegen", "runtime"):
+    for part in ("target", "ir", "interpreters", "analysis", "lower", "codegen", "runtime"):
         for folder_name, _, names in sorted(os.walk(package / part)):
             for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
                 digest.update(Path(folder_name, name).read_bytes())
@@ -51,7 +51,7 @@ def read(key: str) -> bytes | None:
     if stored[:_CHECKSUM_BYTES] != _checksum(key, stored[_CHECKSUM_BYTES:]):
         return None
     with contextlib.suppress(OSError):
-        path.touch()  # the least recently used go first
+        os.utime(path)  # the least recently used go first
     return stored[_CHECKSUM_BYTES:]
 
 
@@ -67,9 +67,13 @@ def write(key: str, contents: bytes) -> None:
 
 
 def trim() -> None:
-    entries = [(entry.stat(), entry.path) for entry in os.scandir(folder()) if entry.name.endswith(_SUFFIX)]
-    total = 0
+    """Other processes may be renaming and removing entries meanwhile, or on Windows holding them open."""
+    entries, total = [], 0
+    for path in folder().glob("*" + _SUFFIX):
+        with contextlib.suppress(OSError):
+            entries.append((path.stat(), path))
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         total += status.st_size
         if total > MOST_BYTES:
-            os.remove(path)
+            with contextlib.suppress(OSError):
+                path.unlink()

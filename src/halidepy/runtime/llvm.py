@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import llvmlite.binding as binding
-
+from halidepy.interrupts import uninterrupted
 from halidepy.target import Target
 
-binding.initialize_all_targets()
-binding.initialize_all_asmprinters()
+with uninterrupted():
+    import llvmlite.binding as binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
 
 if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock that another thread held
     _lock = binding.ffi.lib._lock._lock
@@ -32,35 +35,52 @@ class Optimised:
         """For a GPU, the target is LLVM's triple, processor and features."""
         if isinstance(target, Target):
             target = target._llvm_triple(), target._llvm_cpu(), target._llvm_features()
-        self._machine = _machine(*target)
-        self._module = binding.parse_assembly(text, binding.create_context())
-        self._module.data_layout = str(self._machine.target_data)
-        self._module.verify()  # LLVM may crash on a module that would fail this
+        self._text, self._target = text, target
 
-        # The schedule decides what is vectorized and unrolled, so LLVM must not.
-        options = binding.create_pipeline_tuning_options(speed_level=1)
-        options.loop_vectorization = options.slp_vectorization = False
-        options.loop_unrolling = options.loop_interleaving = False
-        with binding.create_pass_builder(self._machine, options) as builder:
-            passes = builder.getModulePassManager()
-            passes.run(self._module, builder)
-            # Its own `close` reaches the wrong `_dispose`, and leaks 55 KB.
-            binding.newpassmanagers.NewPassManager._dispose(passes)
-            passes.detach()
+    @contextmanager
+    def _module(self) -> Iterator[tuple[Any, Any]]:
+        """The machine and the module. Left to the garbage collector, the context might be freed before its module."""
+        with (
+            uninterrupted(),
+            binding.create_context() as context,
+            binding.parse_assembly(self._text, context) as module,
+        ):
+            machine = _machine(*self._target)
+            module.data_layout = str(machine.target_data)
+            module.verify()  # LLVM may crash on a module that would fail this
+            _optimise(module, machine)
+            yield machine, module
 
     def ir(self) -> str:
-        return str(self._module)
+        with self._module() as (_, module):
+            return str(module)
 
     def assembly(self) -> str:
-        return str(self._machine.emit_assembly(self._module))
+        with self._module() as (machine, module):
+            return str(machine.emit_assembly(module))
 
     def object_code(self) -> bytes:
-        return bytes(self._machine.emit_object(self._module))
+        with self._module() as (machine, module):
+            return bytes(machine.emit_object(module))
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    # The schedule decides what is vectorized and unrolled, so LLVM must not.
+    options = binding.create_pipeline_tuning_options(speed_level=1)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    with binding.create_pass_builder(machine, options) as builder:
+        passes = builder.getModulePassManager()
+        passes.run(module, builder)
+        # Its own `close` reaches the wrong `_dispose`, and leaks 55 KB.
+        binding.newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
 
 
 class Library:
     """Object code in memory, which is returned when this is collected."""
 
+    @uninterrupted()
     def __init__(self, object_code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
         builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()
         for name, address in imports.items():

@@ -9,7 +9,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,10 +23,11 @@ from halidepy.runtime.gpu.visit import Visit
 from halidepy.runtime.scratch import Scratch
 
 _Word, _Address = ctypes.c_int64, ctypes.c_void_p
-_SEND = ctypes.CFUNCTYPE(ctypes.c_int32, _Word, _Address)
-_GROW = ctypes.CFUNCTYPE(None, _Word, _Word, _Word)
+_SEND = ctypes.CFUNCTYPE(None, _Word, _Address, ctypes.POINTER(ctypes.c_int32))
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int32, _Address, _Address, _Address, _Word)
 _WORDS_IN_A_WORKER, _TEAM, _INDEX, _SLOTS = 16, 8, 9, 10
+_GROW = -1
+"""The runtime's own message, whose values are a worker, one of its slots and the bytes needed there."""
 HAS_FAILED, _HAD_WORK_TO_SHARE = 1, 2
 _Arguments: TypeAlias = Sequence[Sequence[Argument]]
 
@@ -34,7 +35,7 @@ _Arguments: TypeAlias = Sequence[Sequence[Argument]]
 class _Shared(ctypes.Structure):
     _fields_ = (
         ("send", _SEND),
-        ("grow", _GROW),
+        ("was_interrupted", _Word),
         *((name, _Word) for name in ("launch", "get_num_threads", "yield_", "workers", "steps", "step_count", "step")),
         ("native_only", _Word * 23),
     )
@@ -86,7 +87,7 @@ class Job:
 
 class Team:
     def __init__(self) -> None:
-        self.shared = _Shared(_SEND(self._receive), _GROW(self._grow), yield_=_address_of_yield())
+        self.shared = _Shared(_SEND(self._receive), yield_=_address_of_yield())
         self.address = ctypes.addressof(self.shared)
         self.run_one, self.run_table = (_RUN(native.library().addresses[f"halidepy_{e}"]) for e in ("run_one", "run"))
         self.running: tuple[Job, _Arguments] | None = None
@@ -117,7 +118,8 @@ class Team:
         """Call `halidepy_run_one` with an entry and its words, or `halidepy_run` with a table and its length."""
         if job.slots > self.slot_count:
             self.resize(self.worker_count, 2 * job.slots)
-        self.running, pool = (job, arguments), job.wants_pool and threads.enter()
+        self.running, self.error = (job, arguments), None  # Ctrl-C may have left the last run's unclaimed
+        pool = job.wants_pool and threads.enter()
         try:
             if pool and pool.size != self.worker_count:
                 self._join(pool)
@@ -134,21 +136,26 @@ class Team:
 
     def failure(self) -> BaseException:
         error, self.error = self.error, None
+        if error is None or self.shared.was_interrupted:
+            self.shared.was_interrupted = 0
+            return KeyboardInterrupt()  # the one thing that can stop a callback before it starts
         if isinstance(error, HalideError) and error.site.file.startswith(os.path.dirname(__file__)):
             return type(error)(error.cause, error.remedy)  # a worker thread could not see the caller's line
-        return error or KeyboardInterrupt()  # the one thing that can stop a callback before it starts
+        return error
 
-    def _grow(self, worker: int, slot: int, size: int) -> None:
-        self.scratch.grow(worker, slot, size)
+    def _receive(self, number: int, address: int, answer: Any) -> None:
+        try:
+            answer[0] = self._answer(number, address)
+        except BaseException as error:  # it cannot pass through machine code, so `run` raises it again
+            self.error, answer[0] = self.error or error, FAILED
 
-    def _receive(self, number: int, address: int) -> int:
+    def _answer(self, number: int, address: int) -> int:
+        if number == _GROW:
+            self.scratch.grow(*(_Word * 3).from_address(address))
+            return messages.GO_ON
         assert self.running
         (job, arguments), step = self.running, self.shared.step
-        try:
-            return messages.receive(job.executables[step], arguments[step], self.visit, number, address)
-        except BaseException as error:  # it cannot pass through machine code, so `run` raises it again
-            self.error = self.error or error
-            return FAILED
+        return messages.receive(job.executables[step], arguments[step], self.visit, number, address)
 
 
 _idle: list[Team] = []

@@ -8,6 +8,7 @@ import threading
 import warnings
 from typing import NamedTuple
 
+from halidepy.interrupts import uninterrupted
 from halidepy.locks import once
 
 
@@ -21,6 +22,7 @@ class Pool(NamedTuple):
 
 
 @once
+@uninterrupted()
 def pool() -> Pool:
     import numba  # it takes half a second, so not before a parallel loop needs it
 

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from halidepy.interrupts import uninterrupted
 from halidepy.target.names import TargetArch, TargetFeature, TargetOS
 
 _F = TargetFeature
@@ -44,6 +45,7 @@ class Cpu(NamedTuple):
 
 
 @functools.cache
+@uninterrupted()
 def host_cpu() -> Cpu:
     from llvmlite import binding  # slow to import, and not needed by the interpreters
 
