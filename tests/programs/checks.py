@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 
 import halidepy as hl
+from tests.programs.guard_pages import realize_between_guard_pages
 from tests.programs.program import realize
 
 
@@ -18,6 +19,13 @@ def check_loops(program, expected, target=None):
 
 def check_compiled(program, expected, target=None):
     program.assert_same(program.run(hl, functools.partial(realize, target=target)), expected)
+
+
+def check_guarded(program, expected, target=None):
+    """A stray access ends the process."""
+    for at_end in (True, False):
+        execute = functools.partial(realize_between_guard_pages, target=target, at_end=at_end)
+        program.assert_same(program.run(hl, execute), expected)
 
 
 def assemble(pipeline, *_):

@@ -2,48 +2,20 @@
 
 import os
 import pickle
-import subprocess
 import sys
-import textwrap
 
 import numpy as np
 import pytest
 
 import halidepy as hl
 from halidepy.runtime import cache
-
-PRELUDE = """
-import os, sys, warnings
-from concurrent.futures import ThreadPoolExecutor
-import numpy as np
-import halidepy as hl
-
-def blur(name="blur", gain=1):
-    x, y, f, g = hl.Var(name + "x"), hl.Var(), hl.Func(), hl.Func(name)
-    f[x, y] = x * gain + y
-    g[x, y] = f[x, y] + f[x, y + 1]
-    f.compute_at(g, y).vectorize(x, 8)
-    return g.vectorize(x, 8).parallel(y)
-
-def is_right(g, width=203, gain=1):
-    y, x = np.ogrid[:97, :width]
-    return np.array_equal(g.realize([width, 97]), 2 * (x * gain + y) + 1)
-"""
-
-
-def run(script, **environment):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
-    if "No threading layer could be loaded" in done.stderr:
-        pytest.skip("numba lacks this threading layer here")
-    assert done.returncode == 0, done.stderr
-    return done
+from tests.processes import run
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
 def test_eight_threads_and_then_a_fork(layer):
-    done = run(
+    _, errors = run(
         """
         shared = blur()
         def work(index):
@@ -58,7 +30,7 @@ def test_eight_threads_and_then_a_fork(layer):
         NUMBA_THREADING_LAYER=layer,
         NUMBA_NUM_THREADS="3",
     )
-    assert layer != "omp" or done.stderr.count("RuntimeWarning") == 1
+    assert layer != "omp" or errors.count("RuntimeWarning") == 1
 
 
 def test_the_cache_skips_lowering_ignores_names_and_survives_damage(tmp_path):
