@@ -1,6 +1,7 @@
 """Pictures to network inputs and back, with the same pixels as OpenCV gives."""
 
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -109,6 +110,8 @@ def blobFromImages(
     ddepth: int = CV_32F,
 ) -> Array:
     """`blobFromImage` for a batch. Without a size, all pictures take the first one's."""
+    if np.ndim(scalefactor):
+        raise error(f"scalefactor, which comes before the size, is one number, not {scalefactor!r}")
     mode = DNN_PMODE_CROP_CENTER if crop else DNN_PMODE_NULL
     param = Image2BlobParams((scalefactor,) * 4, size, mean, swapRB, ddepth, DNN_LAYOUT_NCHW, mode)
     return blobFromImagesWithParams(images, param)
@@ -122,7 +125,7 @@ def blobFromImageWithParams(image: ArrayLike, param: Image2BlobParams | None = N
 def blobFromImagesWithParams(images: Sequence[ArrayLike] | Array, param: Image2BlobParams | None = None) -> Array:
     """`blobFromImageWithParams` for a batch."""
     param = param or Image2BlobParams()
-    pictures = [_picture(image) for image in images]
+    pictures = [_picture(image) for image in ([None] if images is None else images)]
     if not pictures:
         raise error("a blob needs at least one picture")
     channels = pictures[0].shape[2]
@@ -162,7 +165,10 @@ def imagesFromBlob(blob_: ArrayLike, images_: object = None) -> tuple[Array, ...
 
 
 def _four_channels(value: Scalar) -> tuple[float, ...]:
-    numbers = np.ravel(np.asarray(() if value is None else value, np.float64)).tolist()
+    try:
+        numbers = np.ravel(np.asarray(() if value is None else value, np.float64)).tolist()
+    except (TypeError, ValueError):
+        raise error(f"expected a number for each channel, but got {value!r}") from None
     if len(numbers) > 4:
         raise error(f"expected at most four values, one for each channel, but got {len(numbers)}")
     return (*numbers, 0.0, 0.0, 0.0, 0.0)[:4]
@@ -187,7 +193,12 @@ def _padding_mode(param: Image2BlobParams) -> int:
 def _picture(image: ArrayLike | None) -> Array:
     if image is None:
         raise error("the picture is None: was its file found and read?")
-    picture = np.asarray(image)
+    if isinstance(image, str | os.PathLike):
+        raise error(f"a picture is an array, not the name of a file: read '{image}' first, as cv2.imread does")
+    try:
+        picture = np.asarray(image)
+    except ValueError:
+        raise error("a picture is one array, but this has parts of different shapes") from None
     if picture.ndim == 2:
         picture = picture[:, :, None]
     if picture.ndim != 3 or not picture.size or picture.shape[2] > 4 or picture.dtype.kind not in "uif":

@@ -67,7 +67,7 @@ def forward(
         expect(
             isinstance(batch_size, int | np.integer) and batch_size > 0, f"a batch cannot hold {batch_size!r} samples"
         )
-        job = _Job(net, shared, list(batched), [net._meaning(name)[0] for name in names], int(batch_size))
+        job = _Job(net, shared, list(batched), [net._names.outputs(name)[0] for name in names], int(batch_size))
         types = _output_types(job, batched)
 
     pickled = cloudpickle.dumps(job)

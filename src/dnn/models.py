@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from dnn.blob import DNN_PMODE_CROP_CENTER, DNN_PMODE_NULL, Image2BlobParams, Scalar, Size, blobFromImageWithParams
 from dnn.errors import error, expect
 from dnn.graph import Array
+from dnn.net.names import as_list
 from dnn.net.net import Net
 from dnn.net.reading import readNet
 from dnn.nms import NMSBoxes, NMSBoxesBatched
@@ -63,7 +64,7 @@ class Model:
         return self
 
     def setOutputNames(self, outNames: Sequence[str]) -> Self:
-        self._output_names = list(outNames)
+        self._output_names = as_list(outNames)
         return self
 
     def setPreferableBackend(self, backendId: int) -> Self:

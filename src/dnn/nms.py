@@ -129,7 +129,10 @@ def _boxes(bboxes: ArrayLike) -> Array:
 
 
 def _scores(scores: ArrayLike, count: int) -> Array:
-    values = np.asarray(scores, np.float32).ravel()
+    try:
+        values = np.asarray(scores, np.float32).ravel()
+    except (TypeError, ValueError):
+        raise error("each score must be one number") from None
     if len(values) != count:
         raise error(f"there are {count} boxes but {len(values)} scores")
     return values

@@ -50,13 +50,19 @@ class Runner:
             self._interpreted_seconds = {}
             return reference.run(self._tracer(tuple(wanted)), inputs, self._interpreted_seconds)
 
-        values, chain = dict(inputs), list[_Plan]()
+        values, chain, asked = dict(inputs), list[_Plan](), tuple(wanted)
+        following: dict[_Plan | None, list[_Plan]] = {}
+        for plan in self.plans:
+            if plan.wanted == asked:
+                following.setdefault(plan.after, []).append(plan)
         with located(self.graph.source):
             while not chain or not chain[-1].compiled.trace.complete:
-                chain.append(self._plan(tuple(wanted), chain[-1] if chain else None, values, progress))
+                after = chain[-1] if chain else None
+                kept = (plan for plan in following.get(after, ()) if plan.compiled.trace.matches(values))
+                chain.append(next(kept, None) or self._compile(asked, after, values, progress))
                 values.update(chain[-1].compiled.run(values, self._run_body))
             self._last_chain = chain
-            self.plans = [*chain, *(plan for plan in self.plans if plan not in chain)][: MAX_PLANS * len(chain)]
+            self.plans = list(dict.fromkeys([*chain, *self.plans]))[: MAX_PLANS * len(chain)]
             constants = chain[-1].compiled.trace.constants
             for name in wanted:
                 if name not in constants and name not in values:
@@ -71,16 +77,13 @@ class Runner:
                 seconds[layer] = seconds.get(layer, 0.0) + taken
         return seconds
 
-    def _plan(
+    def _compile(
         self,
         wanted: tuple[str, ...],
         after: _Plan | None,
         values: Mapping[str, Array],
         progress: Callable[[int, int], None] | None,
     ) -> _Plan:
-        for plan in self.plans:
-            if plan.wanted == wanted and plan.after is after and plan.compiled.trace.matches(values):
-                return plan
         trace = self._tracer(wanted).trace(values, after.compiled.trace if after else None)
         return _Plan(wanted, after, CompiledTrace(trace, self.options, self._packings, progress))
 

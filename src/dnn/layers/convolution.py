@@ -28,7 +28,7 @@ Ints = Sequence[int] | None
 
 def check_operands(x: Tensor, weights: Tensor, bias: Tensor | None, kernel_shape: Ints, group: int) -> None:
     expect_image(x)
-    expect_rank(weights, x.rank)
+    expect(x.rank == weights.rank, f"it takes {weights.rank} dimensions, but its input's shape is {x.shape}")
     common_dtype(x, weights, bias)
     expect(group > 0 and weights.shape[0] % group == 0, f"the weights {weights.shape} do not make {group} groups")
     matches = not kernel_shape or tuple(kernel_shape) == weights.shape[2:]

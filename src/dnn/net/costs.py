@@ -8,7 +8,7 @@ import numpy as np
 
 from dnn import limits
 from dnn.backends.tracing import Tracer
-from dnn.errors import error, expect, located
+from dnn.errors import error, expect
 from dnn.graph import Graph
 from dnn.layers import TensorType
 from dnn.net import names
@@ -28,11 +28,9 @@ class LayerCost(NamedTuple):
         return sum(tensor.nbytes for tensor in self.outputs if tensor)
 
 
-def measure(graph: Graph, shapes: Shapes) -> list[LayerCost]:
-    """The layers by id. `shapes` is one shape, or one for each input; inputs left over take their declared shapes."""
+def measure(graph: Graph, inputs: dict[str, TensorType]) -> list[LayerCost]:
+    """The layers by id."""
     layers = names.all_layers(graph)
-    with located(graph.source):
-        inputs = _input_types(graph, shapes)
     trace = Tracer(graph, [name for layer in layers for name in layer.outputs]).trace(inputs)
     types = trace.types | inputs
     flops: Counter[str] = Counter()
@@ -54,7 +52,15 @@ def as_arrays(tensors: Sequence[TensorType | None]) -> tuple[np.ndarray[Any, Any
     return tuple(np.array(tensor.shape if tensor else [-1], np.int32) for tensor in tensors)
 
 
-def _input_types(graph: Graph, shapes: Shapes) -> dict[str, TensorType]:
+def checked_shape(shape: Any, name: str) -> tuple[int, ...]:
+    """An input's shape, as the user gave it."""
+    is_shape = np.iterable(shape) and all(isinstance(size, int | np.integer) for size in shape)
+    expect(is_shape, f"the shape of the input '{name}' must be a list of integers, such as (1, 3, 224, 224)")
+    return limits.check_shape(shape, f"the input '{name}'")
+
+
+def input_types(graph: Graph, shapes: Shapes) -> dict[str, TensorType]:
+    """`shapes` is one shape, or one for each input; inputs left over take their declared shapes."""
     listed: list[Any] = [shapes] if len(shapes) and np.ndim(shapes[0]) == 0 else list(shapes)
     expect(len(listed) <= len(graph.inputs), f"{len(listed)} shapes were given for {len(graph.inputs)} inputs")
     for given in graph.inputs[len(listed) :]:
@@ -62,6 +68,6 @@ def _input_types(graph: Graph, shapes: Shapes) -> dict[str, TensorType]:
             raise error(f"the input '{given.name}' has no fixed shape, so give one")
         listed.append(given.shape)
     return {
-        given.name: TensorType(limits.check_shape(shape, f"the input '{given.name}'"), given.dtype)
+        given.name: TensorType(checked_shape(shape, given.name), given.dtype)
         for given, shape in zip(graph.inputs, listed)
     }

@@ -1,17 +1,19 @@
-"""What `setInput` does to a blob."""
+"""What `setInput` does to a blob, and what to say when it does not fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dnn import limits
 from dnn.errors import error, expect
-from dnn.graph import Array, Graph, Input
+from dnn.graph import Array, DeclaredShape, Graph, Input
 
 
 def find_input(graph: Graph, name: str) -> Input:
     """No name means the first input."""
+    expect(isinstance(name, str), f"an input's name is a string, not of the type {type(name).__name__}")
     for given in graph.inputs:
         if name in ("", given.name):
             return given
@@ -19,12 +21,23 @@ def find_input(graph: Graph, name: str) -> Input:
     raise error(f"there is no input '{name}'; the net has {known}", graph.source)
 
 
-def prepare(blob: ArrayLike, given: Input, scale: float, mean: float | Sequence[float] | Array) -> Array:
+def numbers(values: ArrayLike | None, what: str) -> Array:
+    """The values as an array, which need not be a copy."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise error(f"{what} must be an array of numbers, but its parts differ in shape") from None
+    found = "None" if values is None else f"of {array.dtype}"
+    expect(array.dtype.kind in "biuf", f"{what} must be an array of numbers, not {found}")
+    return array
+
+
+def prepare(blob: ArrayLike, given: Input, scale: float, mean: ArrayLike | None) -> Array:
     """A private copy of `(blob - mean) * scale`, in the type that the network declares."""
-    source = np.asarray(blob)
-    expect(source.dtype.kind in "biuf", f"the input '{given.name}' must be an array of numbers, not of {source.dtype}")
+    source = numbers(blob, f"the input '{given.name}'")
+    expect(np.ndim(scale) == 0 and not isinstance(scale, str), f"scalefactor is one number, not {scale!r}")
     limits.check_shape(source.shape, f"the input '{given.name}'")
-    means = np.ravel(mean)
+    means = numbers(0 if mean is None else mean, "the mean").ravel()
     if scale != 1 or means.any():
         source = (source.astype(np.result_type(given.dtype, np.float32)) - _by_channel(means, source)) * float(scale)
     with np.errstate(invalid="ignore"):
@@ -34,12 +47,38 @@ def prepare(blob: ArrayLike, given: Input, scale: float, mean: float | Sequence[
     return array
 
 
-def stand_in(given: Input) -> Array:
-    """Ones in the declared shape, with an open batch size taken to be 1."""
+def usual_shape(given: Input) -> tuple[int, ...] | None:
+    """The declared shape, with an open batch size taken to be 1. None if more than that is open."""
     if given.shape is None or not all(isinstance(size, int) for size in given.shape[1:]):
+        return None
+    return tuple(size if isinstance(size, int) else 1 for size in given.shape)
+
+
+def stand_in(given: Input) -> Array:
+    if (shape := usual_shape(given)) is None:
         raise error(f"the input '{given.name}' has no fixed shape, so call setInput or setInputShape first")
-    shape = limits.check_shape((size if isinstance(size, int) else 1 for size in given.shape), "the input")
     return np.ones(shape, given.dtype)
+
+
+@contextmanager
+def blamed(graph: Graph, values: Mapping[str, Array]) -> Iterator[None]:
+    """An input may have any shape, and a wrong one shows only in some later layer. So that error names it too."""
+    try:
+        yield
+    except error as problem:
+        for given in graph.inputs:
+            if given.name in values and given.shape is not None:
+                problem.cause += _difference(given.name, given.shape, values[given.name].shape)
+        raise
+
+
+def _difference(name: str, declared: DeclaredShape, shape: tuple[int, ...]) -> str:
+    if len(shape) == len(declared) and all(a == b or not isinstance(a, int) for a, b in zip(declared, shape)):
+        return ""
+    expected = ", ".join(str(size) if isinstance(size, int) else "?" for size in declared)
+    is_picture = len(declared) == 4 and len(shape) in (3, 4) and shape[-1] == declared[1]
+    remedy = "; blobFromImage makes that of a picture" if is_picture else ""
+    return f". The input '{name}' has the shape {shape}, and the model declares ({expected}){remedy}"
 
 
 def _by_channel(means: Array, blob: Array) -> Array:

@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import halidepy as hl
-from dnn import limits
 from dnn.backends import halide, halide_scheduled
 from dnn.backends.runner import Options, Runner
 from dnn.backends.tracing import Trace
+from dnn.blob import CV_32F
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Input
 from dnn.importers.files import Source
@@ -29,8 +29,6 @@ from dnn.net.formats import read_model_optimizer
 from dnn.net.pending import AsyncArray
 from dnn.schedules import scheduler_file
 
-CV_32F = 5
-
 Arrays = tuple[Array, ...]
 
 
@@ -39,22 +37,26 @@ class Layer:
 
     def __init__(self, net: Net, key: int | str) -> None:
         self._net = net
-        self._layer = names.find_layer(net._graph, key)
+        self._layer = net._names.layer(key)
         self.name = self._layer.name
         self.type = "" if self.name == names.INPUT_LAYER else self._layer.type
         self.preferableTarget = devices.DNN_TARGET_CPU
 
     @property
     def blobs(self) -> Arrays:
+        """Copies of the layer's weights."""
         return tuple(self._net._graph.constants[name].copy() for name in self._layer.blobs)
 
     @blobs.setter
     def blobs(self, blobs: Sequence[ArrayLike]) -> None:
-        with self._net._editing() as graph:
-            wiring.set_blobs(graph, self._layer, blobs)
+        with self._net._editing():
+            wiring.set_blobs(self._net._names, self._layer, blobs)
 
     def outputNameToIndex(self, outputName: str) -> int:
-        return self._layer.outputs.index(outputName) if outputName in self._layer.outputs else 0
+        """The port of this name. For any other name, layer 0 gives -1 and the rest give 0, as in OpenCV."""
+        if outputName in self._layer.outputs:
+            return self._layer.outputs.index(outputName)
+        return -1 if self.name == names.INPUT_LAYER else 0
 
     def __repr__(self) -> str:
         return f"<dnn.Layer {self.name!r} of type {self.type!r}>"
@@ -63,20 +65,26 @@ class Layer:
 class Net:
     """A network: read one with `readNet`, or start from `Net()` and add layers. It may be shared between threads."""
 
-    def __init__(self, graph: Graph | None = None) -> None:
-        self._graph = graph or Graph()
+    def __init__(self, _graph: Graph | None = None, /) -> None:
+        expect(isinstance(_graph, Graph | None), "Net() makes an empty net and takes no arguments; readNet reads one")
+        self._graph = _graph or Graph()
         self._inputs: dict[str, Array] = {}
         self._options = Options()
         self._classes: dict[str, type] = {}
-        self._adopt_registered_classes()
         self._start_afresh()
+        self._adopt_registered_classes()
 
     def _start_afresh(self) -> None:
-        """Set up all that is not pickled. `_runner` and `_meanings` are derived from the graph and go with any edit."""
+        """Set up all that is not pickled."""
         self._lock = threading.RLock()
-        self._runner: Runner | None = None
-        self._meanings: dict[str, list[str]] = {}
+        self._names = names.Directory(self._graph)
         self._progress: Callable[[int, int], None] | None = None
+        self._forget_results()
+
+    def _forget_results(self) -> None:
+        """Drop what was worked out from the graph, which is about to change."""
+        self._runner: Runner | None = None
+        self._measured: tuple[dict[str, TensorType], list[LayerCost]] | None = None
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._graph, self._inputs, self._options, self._classes
@@ -87,6 +95,7 @@ class Net:
 
     @staticmethod
     def readFromModelOptimizer(xml: Source | None = None, bin: Source | None = None, **buffers: Source) -> Net:
+        """`readNetFromModelOptimizer`."""
         return Net._checked(read_model_optimizer(xml, bin, **buffers))
 
     @staticmethod
@@ -97,9 +106,7 @@ class Net:
 
     # Running
 
-    def setInput(
-        self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: float | Sequence[float] | Array = 0
-    ) -> None:
+    def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
         """Set an input, the first by default, to a copy of `(blob - mean) * scalefactor`."""
         with self._lock, located(self._graph.source):
             given = inputs.find_input(self._graph, name)
@@ -123,23 +130,23 @@ class Net:
         first = args[0] if args else kwargs.get("outBlobNames")
         name = next((arg for arg in args if isinstance(arg, str)), kwargs.get("outputName") or "")
         with self._lock:
-            if first is not None and not name and len(first) and all(isinstance(each, str) for each in first):
-                return tuple(self._compute([self._meaning(each)[0] for each in first], self._inputs))
+            if listed := names.asked_for(first):
+                return tuple(self._compute([self._names.outputs(each)[0] for each in listed], self._inputs))
             if isinstance(first, str) or not (args or kwargs.keys() - {"outputName"}):
-                return self._compute(self._meaning(name)[:1], self._inputs)[0]
-            return tuple(self._compute(self._meaning(name), self._inputs))
+                return self._compute(self._names.outputs(name)[:1], self._inputs)[0]
+            return tuple(self._compute(self._names.outputs(name), self._inputs))
 
     def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[Arrays, ...]:
         """All the outputs of each of these layers."""
         with self._lock:
-            wanted = [self._meaning(name) for name in outBlobNames]
+            wanted = [self._names.outputs(name) for name in names.as_list(outBlobNames)]
             results = iter(self._compute([tensor for tensors in wanted for tensor in tensors], self._inputs))
         return tuple(tuple(next(results) for _ in tensors) for tensors in wanted)
 
     def forwardAsync(self, outputName: str = "") -> AsyncArray:
         """Start `forward` on another thread, with the inputs as they are now."""
         with self._lock:
-            wanted, values = self._meaning(outputName)[:1], dict(self._inputs)
+            wanted, values = self._names.outputs(outputName)[:1], dict(self._inputs)
         return AsyncArray(lambda: self._compute(wanted, values)[0])
 
     def getPerfProfile(self) -> tuple[int, NDArray[np.float64]]:
@@ -149,29 +156,21 @@ class Net:
         ticks = np.array([round(seconds.get(layer.name, 0.0) * 1e9) for layer in self._graph.layers], np.float64)
         return int(ticks.sum()), ticks
 
-    def _meaning(self, name: str) -> list[str]:
-        if name not in self._meanings:
-            self._meanings[name] = names.find_tensors(self._graph, name)
-        return self._meanings[name]
-
     def _compute(self, wanted: Sequence[str], values: Mapping[str, Array]) -> list[Array]:
-        with self._lock:
-            if self._adopt_registered_classes() or self._runner is None:
-                self._runner = Runner(self._complete_graph(), self._options)
+        with self._lock, inputs.blamed(self._graph, values):
+            self._adopt_registered_classes()
+            self._runner = self._runner or Runner(self._complete_graph(), self._options)
             return self._runner.run(wanted, values, self._progress)
 
-    def _adopt_registered_classes(self) -> bool:
-        """Keep the custom classes for this net's layers, so that it outlives their registration. True if any is new."""
-        if not custom.registered:
-            return False
-        types = {layer.type for layer in self._graph.layers} & custom.registered.keys() - self._classes.keys()
-        self._classes.update((type_, custom.registered[type_]) for type_ in types)
-        return bool(types)
+    def _adopt_registered_classes(self) -> None:
+        """Keep the custom classes for this net's layers, so that it outlives their registration."""
+        for type_ in (self._names.types & custom.registered.keys()) - self._classes.keys():
+            self._forget_results()
+            self._classes[type_] = custom.registered[type_]
 
     def _complete_graph(self) -> Graph:
         """The graph as it is run, with the layers that were added by hand or are the user's own."""
-        if self._adopt_registered_classes():
-            self._runner = None
+        self._adopt_registered_classes()
         return custom.substitute(wiring.expand(self._graph), self._classes)
 
     # Settings
@@ -186,9 +185,11 @@ class Net:
         self._set_options(gpu=devices.gpu_for(targetId))
 
     def enableFusion(self, fusion: bool) -> None:
+        """Without fusion no layer is folded into another, so each has its own time in `getPerfProfile`."""
         self._set_options(fusion=bool(fusion))
 
     def enableWinograd(self, useWinograd: bool) -> None:
+        """Without Winograd's algorithm every 3x3 convolution is computed directly, which rounds less."""
         self._set_options(winograd=bool(useWinograd))
 
     def setHalideScheduler(self, scheduler: str | os.PathLike[str]) -> None:
@@ -200,6 +201,7 @@ class Net:
 
     def setProgressCallback(self, callback: Callable[[int, int], None] | None) -> None:
         """Have `callback(done, total)` called as each kernel is compiled. OpenCV has no such method."""
+        expect(callback is None or callable(callback), f"the callback must be a function or None, not {callback!r}")
         self._progress = callback
 
     def _set_options(self, **changes: Any) -> None:
@@ -211,56 +213,59 @@ class Net:
     # Building and changing
 
     @contextmanager
-    def _editing(self) -> Iterator[Graph]:
+    def _editing(self) -> Iterator[None]:
         with self._lock, located(self._graph.source):
-            self._runner, self._meanings = None, {}
-            yield self._graph
+            self._forget_results()
+            yield
 
     def addLayer(self, name: str, type: str, dtype: int = CV_32F, params: Mapping[str, Any] | None = None) -> int:
         """Add a layer of one of OpenCV's types, or of a registered one, and return its id. Nothing feeds it yet."""
         expect(dtype == CV_32F, f"a layer's dtype must be CV_32F ({CV_32F}), not {dtype!r}")
-        with self._editing() as graph:
-            wiring.add(graph, name, type, params or {})
+        with self._editing():
+            wiring.add(self._names, name, type, params or {})
             self._adopt_registered_classes()
-            return len(graph.layers)
+            return self._names.ids[name]
 
     def addLayerToPrev(self, name: str, type: str, dtype: int = CV_32F, params: Mapping[str, Any] | None = None) -> int:
+        """`addLayer`, fed by the last layer or, in an empty net, by the input."""
         with self._lock:
-            previous = names.all_layers(self._graph)[-1].name
+            previous = self._names.layer(len(self._graph.layers)).name
             number = self.addLayer(name, type, dtype, params)
             self.connect(previous, name)
         return number
 
     def connect(self, outPin: str, inpPin: str) -> None:
         """Feed an output to an input. Each is "layer" or "layer.port"; the first may also be the name of an input."""
-        with self._editing() as graph:
-            wiring.connect(graph, outPin, inpPin)
+        with self._editing():
+            wiring.connect(self._names, outPin, inpPin)
 
     def setInputsNames(self, inputBlobNames: Sequence[str]) -> None:
-        with self._editing() as graph:
-            renamed = wiring.name_inputs(graph, list(inputBlobNames))
+        """Name the inputs in order, adding any that the net lacks."""
+        with self._editing():
+            renamed = wiring.name_inputs(self._names, names.as_list(inputBlobNames))
             self._inputs = {renamed.get(name, name): array for name, array in self._inputs.items()}
 
     def setInputShape(self, inputName: str, shape: Sequence[int]) -> None:
         """Declare an input's shape, for the methods that measure a net. `setInput` still takes any."""
         with self._lock, located(self._graph.source):
-            inputs.find_input(self._graph, inputName).shape = limits.check_shape(shape, f"the input '{inputName}'")
+            inputs.find_input(self._graph, inputName).shape = costs.checked_shape(shape, inputName)
 
     def getParam(self, layer: int | str = 0, numParam: int = 0, *, layerName: str | None = None) -> Array:
         """A copy of one of a layer's blobs."""
-        owner = names.find_layer(self._graph, layerName or layer)
+        owner = self._names.layer(layerName or layer)
         return self._graph.constants[wiring.blob_name(self._graph, owner, numParam)].copy()
 
     def setParam(
         self, layer: int | str = 0, numParam: int = 0, blob: ArrayLike = (), *, layerName: str | None = None
     ) -> None:
         """Replace one of a layer's blobs, before or after the first forward."""
-        with self._editing() as graph:
-            wiring.set_blob(graph, names.find_layer(graph, layerName or layer), numParam, blob)
+        with self._editing():
+            wiring.set_blob(self._graph, self._names.layer(layerName or layer), numParam, blob)
 
     # Looking
 
     def empty(self) -> bool:
+        """Whether the net has no layers."""
         return not self._graph.layers
 
     def getInputs(self) -> tuple[Input, ...]:
@@ -268,26 +273,32 @@ class Net:
         return tuple(replace(given) for given in self._graph.inputs)
 
     def getLayerId(self, layer: str) -> int:
-        return names.layer_id(self._graph, layer)
+        """-1 if there is no such layer."""
+        return self._names.ids.get(layer, -1)
 
     def getLayerNames(self) -> tuple[str, ...]:
+        """Those of the layers from id 1 on. Layer 0 stands for the inputs."""
         return tuple(layer.name for layer in self._graph.layers)
 
     def getLayer(self, layerId: int | str = 0, *, layerName: str | None = None) -> Layer:
+        """The layer with this id or name."""
         return Layer(self, layerName or layerId)
 
     def getLayerTypes(self) -> tuple[str, ...]:
+        """The types that the layers have, sorted."""
         return tuple(sorted({layer.type for layer in names.all_layers(self._graph)}))
 
     def getLayersCount(self, layerType: str) -> int:
+        """How many layers have this type."""
         return sum(layer.type == layerType for layer in names.all_layers(self._graph))
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
+        """The ids of the layers that give the net's outputs."""
         return np.array(names.output_layer_ids(self._graph), np.int32)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
-        layers = names.all_layers(self._graph)
-        return tuple(layers[number].name for number in names.output_layer_ids(self._graph))
+        """The names of the layers that give the net's outputs."""
+        return tuple(self._names.layer(number).name for number in names.output_layer_ids(self._graph))
 
     def dump(self) -> str:
         """The network in Graphviz's language, with the shapes that follow from the inputs if all are set."""
@@ -300,6 +311,7 @@ class Net:
             return dump.to_dot(graph, types)
 
     def dumpToFile(self, path: str | os.PathLike[str]) -> None:
+        """Write `dump` to a file, in UTF-8."""
         try:
             Path(path).write_text(self.dump(), encoding="utf-8")
         except OSError as problem:
@@ -315,7 +327,7 @@ class Net:
 
     def drawLoopNest(self, layer: int | str) -> graphviz.Digraph:
         """`getLoopNest` as nested boxes."""
-        return loops.draw(self.getPipeline(layer), names.find_layer(self._graph, layer).name)
+        return loops.draw(self.getPipeline(layer), self._names.layer(layer).name)
 
     def _repr_html_(self) -> str:
         """For Jupyter."""
@@ -327,12 +339,13 @@ class Net:
             return dump.to_html(self._graph, dot)
 
     def _pipelines(self, layer: int | str) -> list[hl.Pipeline]:
+        name = self._names.layer(layer).name
         with self._lock, located(self._graph.source):
-            return loops.pipelines(self._traces(), self._options, names.find_layer(self._graph, layer).name)
+            return loops.pipelines(self._traces(), self._options, name)
 
     def _traces(self) -> Iterator[Trace]:
         """Those of a forward to all of the outputs."""
-        wanted = [tensor for name in self.getUnconnectedOutLayersNames() for tensor in self._meaning(name)]
+        wanted = [tensor for name in self.getUnconnectedOutLayersNames() for tensor in self._names.outputs(name)]
         values = {given.name: inputs.stand_in(given) for given in self._graph.inputs if given.name not in self._inputs}
         return halide.traces(self._complete_graph(), wanted, values | self._inputs)
 
@@ -352,6 +365,7 @@ class Net:
     def getLayerShapes(
         self, netInputShapes: Shapes = (), layerId: int = 0, *, netInputShape: Shapes | None = None
     ) -> tuple[Arrays, Arrays]:
+        """The shapes of one layer's inputs and of its outputs."""
         (cost,) = self._measure_some(layerId, netInputShapes, netInputShape)
         return costs.as_arrays(cost.inputs), costs.as_arrays(cost.outputs)
 
@@ -369,12 +383,17 @@ class Net:
         return sum(cost.weight_bytes for cost in measured), sum(cost.blob_bytes for cost in measured)
 
     def _measure(self, shapes: Shapes, shape: Shapes | None = None) -> list[LayerCost]:
-        with self._lock:
-            return costs.measure(self._complete_graph(), shapes if shape is None else shape)
+        """The last answer is kept, since programs ask about one layer after another."""
+        with self._lock, located(self._graph.source):
+            self._adopt_registered_classes()
+            types = costs.input_types(self._graph, shapes if shape is None else shape)
+            if self._measured is None or self._measured[0] != types:
+                self._measured = types, costs.measure(self._complete_graph(), types)
+            return self._measured[1]
 
     def _measure_some(self, first: int | Shapes | None, shapes: Shapes, shape: Shapes | None) -> list[LayerCost]:
         """OpenCV's overloads put a layer's id, where there is one, in the place of the shapes."""
         if isinstance(first, int | np.integer):
-            names.find_layer(self._graph, int(first))
+            self._names.layer(first)
             return [self._measure(shapes, shape)[first]]
         return self._measure(shapes if first is None else first, shape)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,10 +57,16 @@ class Slot:
 
     def locate(self) -> tuple[Storage, int]:
         """The outermost Storage, and the offset in it."""
-        storage, offset = self.storage, self.offset
-        while place := storage.within:
-            storage, offset = place.storage, offset + place.offset
-        return storage, offset
+        parts, whole = [], self.storage
+        while whole.within:
+            parts.append((whole, whole.within))
+            whole = whole.within.storage
+        # Each part is pointed straight at the whole, so that concatenations of concatenations are climbed only once.
+        offset = 0
+        for part, place in reversed(parts):
+            offset += place.offset
+            part.within = Slot(whole, place.shape, place.dtype, offset)
+        return whole, offset + self.offset
 
 
 @dataclass(frozen=True)
@@ -79,16 +87,58 @@ def plan_memory(moments: Sequence[Iterable[Slot]]) -> Arena:
             storage, _ = slot.locate()
             lives[storage] = lives.get(storage, (moment, moment))[0], moment
 
-    starts: dict[Storage, int] = {}
-    taken: list[list[tuple[int, int]]] = [[] for _ in moments]
+    timetable, starts, end = _Timetable(len(moments)), dict[Storage, int](), 0
     for storage in sorted(lives, key=lambda storage: -storage.nbytes):
-        first, last = lives[storage]
-        size, start = storage.nbytes + -storage.nbytes % CACHE_LINE, 0
-        for low, high in sorted({span for spans in taken[first : last + 1] for span in spans}):
+        size = storage.nbytes + -storage.nbytes % CACHE_LINE
+        starts[storage] = timetable.reserve(size, *lives[storage])
+        end = max(end, starts[storage] + size)
+    return Arena(end, starts)
+
+
+class _Timetable:
+    """Which bytes are taken when, in a form that costs no more for a long life than for a short one.
+
+    The moments are the leaves of a binary tree, in which node k has the children 2k and 2k + 1. A few nodes cover any
+    run of moments, and two runs meet only if a node of one is at or above a node of the other. A set of bytes is kept
+    as the sorted edges of its spans.
+    """
+
+    def __init__(self, moments: int) -> None:
+        self._first_leaf = 1 << moments.bit_length()
+        self._throughout: defaultdict[int, list[int]] = defaultdict(list)
+        self._at_some_time: defaultdict[int, list[int]] = defaultdict(list)
+
+    def reserve(self, size: int, first: int, last: int) -> int:
+        """Take the lowest bytes that are free from the moment `first` to `last`, and return where they start."""
+        if not size:
+            return 0
+        covering, above = self._nodes(first, last)
+        taken = [*(self._at_some_time[node] for node in covering), *(self._throughout[node] for node in above)]
+        start = 0
+        for low, high in sorted(span for edges in taken if edges for span in zip(edges[::2], edges[1::2])):
             if start + size <= low:
                 break
             start = max(start, high)
-        starts[storage] = start
-        for spans in taken[first : last + 1]:
-            spans.append((start, start + size))
-    return Arena(max((high for spans in taken for _, high in spans), default=0), starts)
+        for node in covering:
+            _add_span(self._throughout[node], start, start + size)
+        for node in (*covering, *above):
+            _add_span(self._at_some_time[node], start, start + size)
+        return start
+
+    def _nodes(self, first: int, last: int) -> tuple[list[int], set[int]]:
+        """The nodes that cover exactly these moments, and those above them."""
+        covering, above = [], set[int]()
+        low, high = self._first_leaf + first, self._first_leaf + last + 1
+        while low < high:
+            covering += [low] * (low % 2) + [high - 1] * (high % 2)
+            low, high = (low + 1) // 2, high // 2
+        for node in covering:
+            while (node := node // 2) and node not in above:
+                above.add(node)
+        return covering, above
+
+
+def _add_span(edges: list[int], low: int, high: int) -> None:
+    """An edge that falls in or against another span is not needed. Those are the ones at odd positions."""
+    left, right = bisect.bisect_left(edges, low), bisect.bisect_right(edges, high)
+    edges[left:right] = [low] * (1 - left % 2) + [high] * (1 - right % 2)
