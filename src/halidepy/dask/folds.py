@@ -11,19 +11,19 @@ after it, and holds there what is at the other end.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 
 from halidepy.dask.pieces import is_straight, moving_parts
 from halidepy.dask.windows import with_scalars
 from halidepy.ir.build import all_of, as_int, clamp, is_op, le, likely, select
-from halidepy.ir.expr import Apply, Call, Expr, Sum, Variable
+from halidepy.ir.expr import Apply, Call, Expr, Variable
 from halidepy.ir.function import FuncRecord, Function, Parameter, Source
 from halidepy.ir.ops import Op
 from halidepy.ir.program import Program, sources_of
 from halidepy.ir.schedule import ROOT, Level
+from halidepy.ir.sums import without_sum
 from halidepy.ir.traverse import calls_in, rebuild, rewriter
 from halidepy.ir.types import I32
 from halidepy.lower.passes import lower
@@ -151,16 +151,9 @@ def _computed(record: FuncRecord, level: Level | None) -> FuncRecord:
 def _inlined(program: Program, target: Target) -> Program:
     """Then a fold reads the image itself, even if there was a cast between them. Wrappers are now in their places."""
     program = lower(program, target, until="inline").program
-    plain = rewriter(_without_sum)
+    plain = rewriter(without_sum)
     return replace(
         program,
         funcs={func: replace(record.map(plain), wrappers=()) for func, record in program.funcs.items()},
         parameters={each: replace(record, wrappers=()) for each, record in program.parameters.items()},
     )
-
-
-def _without_sum(node: Expr) -> Expr:
-    """Inlining simplifies indices, but a program that is yet to be compiled holds only nodes that a user can make."""
-    if not isinstance(node, Sum):
-        return node
-    return reduce(operator.add, map(operator.mul, node.args, node.coefficients), node.like(node.constant))

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from halidepy.analysis.simplify import simplify
 from halidepy.errors import Site
 from halidepy.ir.build import all_of, clamp, conjuncts, le, maximum, select
-from halidepy.ir.expr import ONE, TRUE, ZERO, Call, Expr, Sum, Variable, fresh_variable
+from halidepy.ir.expr import ONE, TRUE, ZERO, Call, Expr, Variable, fresh_variable
 from halidepy.ir.function import Definition, Domain, FuncRecord, Function, Parameter, Range
 from halidepy.ir.schedule import ROOT, FuncSchedule, Loop, StageSchedule, StorageDimension
 from halidepy.ir.stmt import Span
+from halidepy.ir.sums import without_sum
 from halidepy.ir.traverse import fold, rebuild, rewriter, substituter
 
 
@@ -69,7 +69,7 @@ def new_func(name: str, vars_: Sequence[Variable], values: Sequence[Expr], site:
     outputs = tuple(Parameter(each, value.type, len(vars_)) for each, value in zip(names, values))
     stage = Definition(tuple(vars_), tuple(values), StageSchedule(tuple(map(Loop, vars_))), site)
     schedule = FuncSchedule(tuple(map(StorageDimension, range(len(vars_)))), compute=ROOT)
-    func.record = FuncRecord(tuple(vars_), (stage.map(rewriter(_without_sum)),), schedule, outputs=outputs)
+    func.record = FuncRecord(tuple(vars_), (stage.map(rewriter(without_sum)),), schedule, outputs=outputs)
     func.frozen = True
     return func
 
@@ -82,7 +82,7 @@ def inlined(func: Function) -> Function:
 def add_update(func: Function, args: Sequence[Expr], values: Sequence[Expr], steps: Steps, site: Site) -> None:
     """`func(args) = values` over a new RDom, whose RVars take the place of the variables of `steps`."""
     record, domain = func.record, Domain("r")
-    plain = rewriter(_without_sum)
+    plain = rewriter(without_sum)
     if steps.condition is not TRUE and any(each.reads_data for each in steps.predicates):
         # A loop of at most one step, as a guard for what the predicates read.
         once = Span(ZERO, simplify(select(steps.condition, ZERO, -1)))
@@ -100,23 +100,3 @@ def add_update(func: Function, args: Sequence[Expr], values: Sequence[Expr], ste
     loops = [Loop(rvar, is_reduction=True) for rvar in domain.ranges]
     loops += (Loop(var) for var, arg in zip(record.vars, stage.args) if arg is var)
     func.record = replace(record, stages=(*record.stages, replace(stage, schedule=StageSchedule(tuple(loops)))))
-
-
-def _without_sum(node: Expr) -> Expr:
-    """The simplifier's normal form is not part of the language that definitions are written in."""
-    if not isinstance(node, Sum):
-        return node
-    terms = sorted(zip(node.args, node.coefficients), key=lambda term: term[1] < 0)
-    if terms[0][1] < 0:
-        return reduce(_plus, terms, node.like(node.constant))
-    total = reduce(_plus, terms[1:], _scaled(*terms[0]))
-    return _plus(total, (node.like(abs(node.constant)), 1 if node.constant > 0 else -1)) if node.constant else total
-
-
-def _scaled(atom: Expr, coefficient: int) -> Expr:
-    return atom if coefficient == 1 else atom * coefficient
-
-
-def _plus(total: Expr, term: tuple[Expr, int]) -> Expr:
-    atom, coefficient = term
-    return total + _scaled(atom, coefficient) if coefficient > 0 else total - _scaled(atom, -coefficient)
