@@ -21,11 +21,12 @@ from halidepy.analysis.simplify import simplify
 from halidepy.analysis.solve import limits_from
 from halidepy.errors import HalideError, user_site
 from halidepy.ir.build import all_of, clamp, conjuncts, le, maximum, minimum, select
-from halidepy.ir.expr import FALSE, ONE, TRUE, ZERO, Apply, Call, Const, Expr, Sum, Variable
+from halidepy.ir.expr import FALSE, ONE, TRUE, ZERO, Apply, Call, Const, Expr, Variable
 from halidepy.ir.function import Definition, Function, Parameter, Range
 from halidepy.ir.ops import Op
 from halidepy.ir.program import sources_of
 from halidepy.ir.schedule import Fuse, Loop, Rename, Reshape, Split, StageSchedule
+from halidepy.ir.sums import without_sum
 from halidepy.ir.traverse import rewriter, substituter
 from halidepy.ir.types import I32
 from halidepy.lang.definition import add_wrappers, define_pure, pure_vars, redirecter
@@ -179,15 +180,8 @@ def _clamped(rvar: Variable, update: Definition) -> Expr:
     )
     value: Expr = rvar
     for limit, is_upper in limits:
-        value = (minimum if is_upper else maximum)(value, rewriter(_without_sum)(limit))
+        value = (minimum if is_upper else maximum)(value, rewriter(without_sum)(limit))
     return clamp(value, low, low + extent - 1)
-
-
-def _without_sum(node: Expr) -> Expr:
-    """Definitions hold only what users can write."""
-    if isinstance(node, Sum):
-        return sum((arg * weight for arg, weight in zip(node.args, node.coefficients)), node.like(node.constant))
-    return node
 
 
 def _accumulation(
