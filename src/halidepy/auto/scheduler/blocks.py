@@ -160,12 +160,8 @@ class Blocks:
 
     def _waiting(self, stage: Stage, together: int) -> float:
         """Each step of a reduction waits for the one before, and a scan's comes back by way of memory."""
-        return (
-            self.machine.latency
-            * (1 + stage.is_scan)
-            * sum(stage.steps(part.rvars) for part in stage.parts if part.rvars)
-            / together
-        )
+        steps = sum(stage.steps(part.rvars) for part in stage.parts if part.rvars)
+        return self.machine.latency * (1 + stage.is_scan) * steps / together
 
     def _channels(self, stage: Stage, lane: Variable, work: Work, nodes: int) -> dict[Variable, int]:
         """One short dimension to unroll: to share work, to decide selects, or to access whole interleaved pixels."""
@@ -267,9 +263,8 @@ class Blocks:
     def _access(self, dense: float, stride: float, size: int, lanes: int) -> float:
         if stride > MOST_CHANNELS:
             return self.machine.gather * dense / self.machine.load
-        return (dense if stride == 1 else (dense + self.machine.shuffle) * max(stride / 2, 1)) * self._registers(
-            size, lanes
-        )
+        cycles = dense if stride == 1 else (dense + self.machine.shuffle) * max(stride / 2, 1)
+        return cycles * self._registers(size, lanes)
 
 
 def _is_power_of_two(node: Expr) -> bool:

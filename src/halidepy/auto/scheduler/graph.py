@@ -221,12 +221,9 @@ class Graph:
             stride *= extent_of(self.regions[source][dimension])
         return tuple(strides[dimension] for dimension in range(len(order)))
 
-    def is_pure_in(self, func: Function, dimension: int) -> bool:
-        return self.records[func].is_pure_in(dimension)
-
     def is_pointwise(self, func: Function) -> bool:
         """Whether each of its points can be computed without the others."""
-        return all(self.is_pure_in(func, dimension) for dimension in range(len(self.records[func].vars)))
+        return all(map(self.records[func].is_pure_in, range(len(self.records[func].vars))))
 
 
 def _with_loops(program: Program, funcs: set[Function]) -> Program:

@@ -7,6 +7,7 @@ whichever the model finds quicker. Tiles are found by walking downhill from a fe
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from functools import cache
 
@@ -21,10 +22,12 @@ _FIRST_STRIP = 32
 
 def group_funcs(blocks: Blocks, panels: Container[Function]) -> list[Group]:
     """A group for each stage of each Func that is computed at the root. `panels` exist only to join their consumers."""
-    graph, readers = blocks.graph, blocks.graph.readers()
+    graph, machine, readers = blocks.graph, blocks.machine, blocks.graph.readers()
+    position = {source: number for number, source in enumerate(graph.stages)}
     groups: dict[Stage, Group] = {}
     head_of: dict[Stage, Stage] = {}
-    least_gain = blocks.machine.least_gain * sum(map(blocks.cycles, graph.stages)) / blocks.machine.threads
+    tries: Counter[Stage] = Counter()
+    least_gain = machine.least_gain * sum(map(blocks.cycles, graph.stages)) / machine.threads
 
     @cache
     def alone(func: Function) -> list[Group]:
@@ -35,16 +38,17 @@ def group_funcs(blocks: Blocks, panels: Container[Function]) -> list[Group]:
 
     def joined(before: Group, func: Function) -> Group | None:
         """The group with this Func in it, if that is better than leaving it out."""
-        if func not in panels and (
-            len(before.members) >= blocks.machine.largest_group or cycles_alone(func) < least_gain
-        ):
+        is_full = len(before.members) >= machine.largest_group or tries[before.head] >= machine.most_candidates
+        if func not in panels and (is_full or cycles_alone(func) < least_gain):
             return None
+        tries[before.head] += 1
         after = _Search(blocks, before.head, (*before.members, func)).best(before.tiling)
         apart, together = before.cycles + cycles_alone(func), after.cycles
         # Look ahead to the scans that only this Func reads, which may fit its own tiles but not the head's.
         first, *updates = graph.stages[func]
-        scans = [f for f in graph.stages if f in first.sources and f in graph.undecided and not graph.is_pointwise(f)]
-        if (scans := [f for f in scans if readers[f] == [first] and f not in graph.outputs]) and not updates:
+        ours = sorted(graph.undecided.intersection(first.sources), key=position.__getitem__)
+        scans = [f for f in ours if not graph.is_pointwise(f) and readers[f] == [first] and f not in graph.outputs]
+        if scans and not updates:
             apart = min(apart + cycles_alone(*scans), before.cycles + _Search(blocks, first, scans).best().cycles)
             with_scans = _Search(blocks, before.head, (*after.members, *scans)).best(after.tiling)
             together = min(together + cycles_alone(*scans), with_scans.cycles)

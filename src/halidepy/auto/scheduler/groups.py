@@ -13,7 +13,7 @@ and stream through memory in longer runs. The cost adds up arithmetic, traffic a
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -63,6 +63,28 @@ class _Need(NamedTuple):
     loaded: float
     """The most that the tile can read of it, in bytes."""
 
+    def plus(self, other: _Need) -> _Need:
+        return _Need(
+            hull(self.tile, other.tile),
+            hull(self.rows, other.rows),
+            self.moving | other.moving,
+            self.is_steady and other.is_steady,
+            self.is_early or other.is_early,
+            self.loaded + other.loaded,
+        )
+
+
+class _Sweep(NamedTuple):
+    """How a stage's loops run within one tile."""
+
+    tile: Mapping[Variable, Span]
+    rows: Mapping[Variable, Span]
+    """For one step."""
+    moving: set[Variable]
+    """The loops that advance from step to step."""
+    is_steady: bool = True
+    is_early: bool = False
+
 
 class _Tally:
     """Adds up one tile, from the head back through the members."""
@@ -75,22 +97,21 @@ class _Tally:
         """Besides the cycles, the bytes of the members that pass through the cache, and that are in it at once."""
         tile = {var: _typical(head.spans[var], size) for var, size in zip(head.free, tiling.sizes)}
         rows = dict(tile)
-        self.steps, self.step = 1, tiling.step
+        self.steps = 1
         if tiling.row is not None:
             rows[tiling.row] = _typical(tile[tiling.row], tiling.step)
             self.steps = math.ceil(extent_of(tile[tiling.row]) / tiling.step)
         moving = {tiling.row} if tiling.row is not None and self.steps > 1 else set()
-        self._add_stage(head, tile, rows, moving, is_steady=True, is_early=False)
+        sweep = _Sweep({**head.spans, **tile}, {**head.spans, **rows}, moving)
+        self._add_reads(head, head.reads, sweep)
         self._add_arithmetic(head, tile, 1)
-        written = Read(
-            head.func, tuple(map(head.index, head.args)), self.graph.point_bytes(head.func) * head.steps(head.ordered)
-        )
-        self._add_read(head, written, {**head.spans, **tile}, {**head.spans, **rows}, moving, True, False)
+        stored = self.graph.point_bytes(head.func) * head.steps(head.ordered)
+        self._add_reads(head, [Read(head.func, tuple(map(head.index, head.args)), stored)], sweep)
 
     def add_member(self, func: Function) -> Place:
         need, graph = self.needs.pop(func), self.graph
         # An update that is not pure in a dimension runs through all of it, however little is needed.
-        whole = {d: span for d, span in enumerate(graph.regions[func]) if not graph.is_pure_in(func, d)}
+        whole = {d: span for d, span in enumerate(graph.regions[func]) if not graph.records[func].is_pure_in(d)}
         tile, rows = (tuple(whole.get(d, span) for d, span in enumerate(box)) for box in (need.tile, need.rows))
         moving = need.moving - whole.keys()
         if need.is_early or not moving:
@@ -103,11 +124,12 @@ class _Tally:
         else:
             place, computed, times = Place.ROWS, rows, self.steps
         vars_ = graph.records[func].vars
+        is_early = place is Place.TILE
+        moved = set() if is_early else {vars_[d] for d in moving}
         for stage in graph.stages[func]:
             pure = [d for d, var in enumerate(vars_) if stage.args[d] is var]
-            spans = [{vars_[d]: box[d] for d in pure} for box in (tile, rows, computed)]
-            moved = set() if place is Place.TILE else {vars_[d] for d in moving}
-            self._add_stage(stage, spans[0], spans[1], moved, need.is_steady, place is Place.TILE)
+            spans = [{**stage.spans, **{vars_[d]: box[d] for d in pure}} for box in (tile, rows, computed)]
+            self._add_reads(stage, stage.reads, _Sweep(spans[0], spans[1], moved, need.is_steady, is_early))
             self._add_arithmetic(stage, spans[2], times)
         self.needs.pop(func, None)
         self.cycles += times * self.machine.production
@@ -130,10 +152,9 @@ class _Tally:
         for source, need in self.needs.items():
             size, far = graph.point_bytes(source), max(machine.per_byte(graph.bytes(source)), machine.memory[1][1])
             far *= 2 if source is self.written else 1  # each line is fetched, and later written back
-            once = min(points_in(need.tile) * size, 2 * need.loaded)
-            cycles += (
-                once + machine.run_bytes * self._runs(source, need.tile) * once / (points_in(need.tile) * size)
-            ) * far
+            whole = points_in(need.tile) * size
+            once = min(whole, 2 * need.loaded)
+            cycles += (once + machine.run_bytes * self._runs(source, need.tile) * once / whole) * far
             if not need.is_early:  # what one step reads again of the step before
                 cycles += max(min(points_in(need.rows) * size * self.steps, need.loaded) - once, 0) * min(near, far)
         return cycles
@@ -151,7 +172,7 @@ class _Tally:
     def _add_arithmetic(self, stage: Stage, spans: Mapping[Variable, Span], times: int) -> None:
         block, points, rows = self.blocks(stage), 1.0, 1.0
         for var in stage.free:
-            extent, size = extent_of(spans.get(var) or stage.spans[var]), block.size(var)
+            extent, size = extent_of(spans[var]), block.size(var)
             # The block's own price already allows for the part-filled blocks at the end of the whole region.
             count = extent if size == 1 else padded(extent, size) * stage.extent(var) / padded(stage.extent(var), size)
             points *= count
@@ -159,47 +180,18 @@ class _Tally:
         rows *= stage.steps(stage.ordered) if stage.is_scan and block.lanes > 1 else 1
         self.cycles += times * (points * block.cycles + rows * self.machine.row)
 
-    def _add_stage(
-        self,
-        stage: Stage,
-        tile: Mapping[Variable, Span],
-        rows: Mapping[Variable, Span],
-        moving: set[Variable],
-        is_steady: bool,
-        is_early: bool,
-    ) -> None:
-        tile, rows = {**stage.spans, **tile}, {**stage.spans, **rows}
-        for read in stage.reads:
-            self._add_read(stage, read, tile, rows, moving, is_steady, is_early)
-
-    def _add_read(
-        self,
-        stage: Stage,
-        read: Read,
-        tile: Mapping[Variable, Span],
-        rows: Mapping[Variable, Span],
-        moving: set[Variable],
-        is_steady: bool,
-        is_early: bool,
-    ) -> None:
-        moved = frozenset(
-            d for d, index in enumerate(read.indices) if not (moving.isdisjoint(index.slopes) or index.roams)
-        )
+    def _add_reads(self, stage: Stage, reads: Iterable[Read], sweep: _Sweep) -> None:
+        points = math.prod([extent_of(sweep.tile[var]) for var in stage.free])
         # Over two rows or more, the bounds of `y/2 + y%2` no longer step back and forth.
-        wobbles = any(var in index.wobbly and extent_of(rows[var]) < 2 for index in read.indices for var in moving)
-        loaded = read.bytes * math.prod([extent_of(tile[var]) for var in stage.free])
-        boxes = [self._within(read.source, box_read(read, spans)) for spans in (tile, rows)]
-        need = _Need(boxes[0], boxes[1], moved, is_steady and not wobbles, is_early, loaded)
-        if known := self.needs.get(read.source):
-            need = _Need(
-                hull(known.tile, need.tile),
-                hull(known.rows, need.rows),
-                known.moving | need.moving,
-                known.is_steady and need.is_steady,
-                known.is_early or need.is_early,
-                known.loaded + need.loaded,
+        single = [var for var in sweep.moving if var in sweep.rows and extent_of(sweep.rows[var]) < 2]
+        for read in reads:
+            tile, rows = (self._within(read.source, box_read(read, spans)) for spans in (sweep.tile, sweep.rows))
+            moving = frozenset(
+                d for d, index in enumerate(read.indices) if not (sweep.moving.isdisjoint(index.slopes) or index.roams)
             )
-        self.needs[read.source] = need
+            is_steady = sweep.is_steady and all(index.wobbly.isdisjoint(single) for index in read.indices)
+            need = _Need(tile, rows, moving, is_steady, sweep.is_early, read.bytes * points)
+            self.needs[read.source] = self.needs[read.source].plus(need) if read.source in self.needs else need
 
     def _within(self, source: Source, box: Box) -> Box:
         if all(math.isfinite(high - low) for low, high in box):

@@ -62,13 +62,14 @@ class Index(NamedTuple):
     def times(self, factor: float) -> Index:
         if not factor:
             return Index({}, irregular=self.irregular)
-        offset, limits = (sorted(end * factor for end in ends) for ends in (self[1:3], self[3:5]))
+        low, high = sorted((self.low * factor, self.high * factor))
+        least, most = sorted((self.least * factor, self.most * factor))
         slopes = {var: slope * factor for var, slope in self.slopes.items()}
-        return Index(slopes, offset[0], offset[1], limits[0], limits[1], *self[5:])
+        return self._replace(slopes=slopes, low=low, high=high, least=least, most=most)
 
     def plus(self, other: Index) -> Index:
         slopes = {var: self.slopes.get(var, 0) + other.slopes.get(var, 0) for var in (*self.slopes, *other.slopes)}
-        limits = [each[3:5] if each.slopes else each.span({}) for each in (self, other)]
+        limits = [(each.least, each.most) if each.slopes else each.span({}) for each in (self, other)]
         return Index(
             {var: slope for var, slope in slopes.items() if slope},
             self.low + other.low,

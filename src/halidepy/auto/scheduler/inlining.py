@@ -44,14 +44,16 @@ class Inliner:
 
     def _round(self, far: Container[Function], only_free: bool) -> bool:
         graph, before = self.graph, len(self.graph.stages)
-        readers = graph.readers()
+        readers = graph.readers()  # producers come first, so inlining one gives the rest no new readers
         for func in list(graph.stages):
-            if func not in graph.undecided or func in graph.outputs or func in self.keep or not readers[func]:
+            if func not in graph.undecided or func in graph.outputs or func in self.keep:
                 continue
-            trial = (*graph.stages[func], *readers[func], func in far, only_free)
-            if trial in self._refused:
+            rewritten = (graph.stages[reader.func][reader.number] for reader in readers[func])
+            current = [stage for stage in rewritten if func in stage.sources]
+            trial = (*graph.stages[func], *current, func in far, only_free)
+            if not current or trial in self._refused:
                 continue
-            if (merged := self._if_worthwhile(func, readers[func], func in far, only_free)) is None:
+            if (merged := self._if_worthwhile(func, current, func in far, only_free)) is None:
                 self._refused.add(trial)
                 continue
             stages = graph.stages.pop(func)
@@ -59,7 +61,6 @@ class Inliner:
                 self.absorbed[func] = stages
             for stage in merged:
                 graph.stages[stage.func][stage.number] = stage
-            readers = graph.readers()
         return len(graph.stages) < before
 
     def _if_worthwhile(self, func: Function, readers: list[Stage], is_far: bool, only_free: bool) -> list[Stage] | None:
@@ -68,30 +69,31 @@ class Inliner:
         if any(graph.records[reader.func].is_extern for reader in readers):
             return None
         first, *updates = graph.stages[func]
+        is_reduction = bool(updates or first.sums)
+        if not is_reduction and any(map(self._is_too_large, readers)):
+            return None
         sites = [(stage, call, steps) for stage in readers for call, steps in stage.calls if call.source is func]
         places = {(stage, call.args): stage.points * steps for stage, call, steps in sites}
         adds_work = sum(places.values()) > _MARGIN * first.points
-        if updates or first.sums:
-            if (
-                adds_work
-                or len(places) > 1
-                or not graph.is_pointwise(func)
-                or not self._is_own(readers[0], sites[0][1])
-            ):
-                return None
-            return [self._with_sum(readers[0], sites[0][1])]
+        if is_reduction:
+            is_single = not adds_work and len(places) == 1 and graph.is_pointwise(func)
+            reader, call, _ = sites[0]
+            return [self._with_sum(reader, call)] if is_single and self._is_own(reader, call) else None
         if self._would_part_a_scan(first, readers):
             return None
         is_copy = all(isinstance(value, Call) for value in first.parts[0].values) and len(first.calls) == 1
         if only_free and adds_work and not is_copy:
             return None
         merged = [self._with_body(stage, first) for stage in readers]
-        if any(blocks(stage).nodes > machine.largest_expression for stage in merged):
+        if any(map(self._is_too_large, merged)):
             return None
         saved = blocks.cycles(func) + sum(blocks(stage).cycles * stage.points for stage in readers)
         traffic = machine.per_byte(graph.bytes(func)) if is_far else machine.near
         saved += graph.bytes(func) * (1 + len(readers)) * traffic + machine.production
         return merged if sum(blocks(stage).cycles * stage.points for stage in merged) <= saved else None
+
+    def _is_too_large(self, stage: Stage) -> bool:
+        return self.blocks(stage).nodes > self.blocks.machine.largest_expression
 
     def _is_own(self, reader: Stage, call: Call) -> bool:
         """Whether the reader is ours, and makes the call once for each point rather than in an inner loop."""

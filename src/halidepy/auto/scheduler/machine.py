@@ -58,8 +58,11 @@ class Machine:
     least_gain: float = 0.002
     """A Func joins a group only to save this share of the whole pipeline's time."""
     largest_group: int = 12
+    """In Funcs. This and the next keep compilation quick."""
     largest_expression: int = 600
-    """These three keep compilation quick. The last two count Funcs, and nodes."""
+    """In nodes."""
+    most_candidates: int = 32
+    """How many Funcs are tried in one group. Each try prices all that the group reads, which may be hundreds more."""
     price_of_a_copy: float = 0.005
     """Of two blocks that are about as quick, the smaller compiles sooner and wastes less at an edge."""
     least_shared: float = 0.1

@@ -9,10 +9,10 @@ c[x, y] += a[k, y] * b[x, k]          in_ or rfactor: a consumer, in whose regis
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from halidepy.analysis.associativity import folds_of
+from halidepy.analysis.associativity import Fold, folds_of
 from halidepy.auto.scheduler.blocks import Blocks
 from halidepy.auto.scheduler.directives import Directive, Made, Names
 from halidepy.auto.scheduler.graph import Stage
@@ -90,6 +90,10 @@ def _operands_to_reuse(blocks: Blocks, stage: Stage) -> list[tuple[Call, Variabl
     ]
 
 
+def _folds(stage: Stage) -> Sequence[Fold] | None:
+    return folds_of(stage.func, stage.func.record.stages[stage.number])
+
+
 def _float_steps(stage: Stage) -> set[Op]:
     """The operators that it applies to its running value, if that is a float."""
     nodes = postorder(stage.func.record.stages[stage.number].values)
@@ -99,14 +103,12 @@ def _float_steps(stage: Stage) -> set[Op]:
 
 def _is_exact(stage: Stage) -> bool:
     """Whether its steps can be regrouped, as those of a float sum or product cannot be without rounding otherwise."""
-    is_fold = folds_of(stage.func, stage.func.record.stages[stage.number]) is not None
-    return is_fold and _float_steps(stage) <= {Op.MIN, Op.MAX, Op.SELECT}
+    return _folds(stage) is not None and _float_steps(stage) <= {Op.MIN, Op.MAX, Op.SELECT}
 
 
 def _can_move_whole(stage: Stage) -> bool:
     """Its steps keep their order in the new Func. Only the value that it starts from comes last instead of first."""
-    is_fold = folds_of(stage.func, stage.func.record.stages[stage.number]) is not None
-    return is_fold and _float_steps(stage).isdisjoint(STRICT_FORM.values())
+    return _folds(stage) is not None and _float_steps(stage).isdisjoint(STRICT_FORM.values())
 
 
 def _cut_up(blocks: Blocks, stage: Stage, rewrites: Rewrites) -> None:
@@ -144,7 +146,7 @@ def _cut_up(blocks: Blocks, stage: Stage, rewrites: Rewrites) -> None:
 
 
 def _is_commutative(stage: Stage) -> bool:
-    return all(fold.is_commutative for fold in folds_of(stage.func, stage.func.record.stages[stage.number]) or ())
+    return all(fold.is_commutative for fold in _folds(stage) or ())
 
 
 def _lanes_along(blocks: Blocks, stage: Stage, rvar: Variable) -> int:
