@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import re
+import sys
 import timeit
 from collections.abc import Sequence
 from enum import StrEnum
@@ -18,7 +20,7 @@ from PIL.Image import DecompressionBombError
 import halidepy as hl
 from halidepy import imageio, viz
 from halidepy.demo import blur, test_card
-from halidepy.drawing.labels import INSTALL_GRAPHVIZ
+from halidepy.drawing.digraph import INSTALL_GRAPHVIZ
 from halidepy.lang.runnable import Runnable
 from halidepy.viz import script
 
@@ -28,6 +30,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 @app.callback()
 def main() -> None:
     """The Halide language in Python."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have characters that the locale's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @app.command()
@@ -40,7 +44,7 @@ def demo(
         pixels = test_card() if image is None else imageio.imread(image)
         imageio.imwrite(output, _blur_and_report(pixels.reshape(-1, *pixels.shape[-2:])), "png")
     except (OSError, DecompressionBombError, hl.HalideError) as error:
-        typer.echo(f"halidepy: {error.cause if isinstance(error, hl.HalideError) else error}", err=True)
+        _complain("halidepy", error)
         raise typer.Exit(1) from None
     typer.echo(f"Wrote {output}")
 
@@ -108,13 +112,12 @@ def show(
     sizes, animated, folder = _sizes(size), _sizes(animation_size), output or Path(f"{name}_pictures")
     try:
         arguments = dict(map(script.parse_argument, arg or ()))
-        f = script.build(script.find(Path(file), name), arguments, typer.echo)
-        small = script.small_sizes(f)
+        f = script.build(script.find(Path(file), name), arguments, sizes, typer.echo)
+        animated = animated or script.small_sizes(f, sizes)
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, DecompressionBombError, hl.HalideError) as error:
         _complain("halidepy", error, file)
         raise typer.Exit(1) from None
-    animated = animated or list(map(min, small, sizes or small))
     failed = False
     for each in dict.fromkeys(view or View):  # a view that fails does not keep the others from being made
         try:
@@ -156,7 +159,7 @@ def _make(view: View, f: Runnable, sizes: Sequence[int] | None, folder: Path, fo
     typer.echo(f"Wrote {path}")
 
 
-def _complain(prefix: str, error: Exception, file: str) -> None:
+def _complain(prefix: str, error: Exception, file: str | None = None) -> None:
     """The line at fault is given only if it is one of the script's."""
     if isinstance(error, hl.HalideError) and error.site.file != file:
         typer.echo(f"{prefix}: {error.cause} {error.remedy}", err=True)

@@ -104,11 +104,20 @@ def _describe(runs: Sequence[Sequence[Expr]]) -> str:
 def _brief(index: Expr) -> str:
     text = re.sub(r" ([-+*/%]) ", r"\1", format_expr(index)).replace("-", "\N{MINUS SIGN}")
     is_clamp = is_op(index, Op.MAX) and any(is_op(arg, Op.MIN) for arg in index.args)
-    return _by_variables([index]) if is_clamp or len(text) > _LONGEST_INDEX else text
+    return _by_variables([index]) if is_clamp or _is_wrapped(index) or len(text) > _LONGEST_INDEX else text
 
 
 def _by_variables(indices: Sequence[Expr]) -> str:
     nodes = postorder(indices)
     names = [node.name for node in nodes if isinstance(node, Variable) and node.owner is None]
+    if not names:
+        return "…"
+    if all(map(_is_wrapped, indices)):
+        return f"{', '.join(names)} wrapped"
     is_clamp = all(is_op(index, Op.MAX) or is_op(index, Op.MIN) for index in indices)
-    return "…" if not names else f"{', '.join(names)} clamped" if is_clamp else f"by {' and '.join(names)}"
+    return f"{', '.join(names)} clamped" if is_clamp else f"by {' and '.join(names)}"
+
+
+def _is_wrapped(index: Expr) -> bool:
+    """As by a boundary condition that mirrors or repeats an image."""
+    return is_op(index, Op.SELECT) and is_op(index.args[0], Op.LIKELY)

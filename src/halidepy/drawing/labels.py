@@ -1,21 +1,14 @@
-"""What the Graphviz drawings share: their look, and labels in Graphviz's dialect of HTML in which names stay text."""
+"""What the pictures share: their look, their wording, and labels in Graphviz's HTML in which names stay text."""
 
 from __future__ import annotations
 
 import html
+import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import graphviz
 
 INK, GREY, LINE, SLATE = "#1f2933", "#616e7c", "#9aa5b1", "#3e4c59"
 FONT = "Arial,Helvetica,sans-serif"
 TIMES = " \N{MULTIPLICATION SIGN} "
-INSTALL_GRAPHVIZ = (
-    "Graphviz's dot program is needed to draw graphs. "
-    "Install it with 'apt install graphviz', 'brew install graphviz' or 'winget install graphviz'."
-)
 _LONGEST_TEXT = 80
 
 
@@ -24,7 +17,7 @@ class Markup(str):
 
 
 def printable(text: str) -> str:
-    """With Python's escapes in place of the characters that XML forbids or that would break the line."""
+    """With escapes in place of the characters that XML forbids, or that would break a line or steer a terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
@@ -62,22 +55,15 @@ def table(rows: Iterable[Markup], **attributes: object) -> Markup:
     return tag("table", *rows, **{"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0, **attributes})
 
 
-def new_graph(name: str, **attributes: Any) -> graphviz.Digraph:
-    """Its nodes are to be named by number, so that a user's names appear only in labels."""
-    import graphviz
-
-    font = {"fontname": FONT, "fontsize": "12", "fontcolor": INK}
-    return graphviz.Digraph(
-        name,
-        graph_attr={"bgcolor": "white", "pad": "0.15", **font, **attributes},
-        node_attr={"shape": "plain", "tooltip": " ", **font},
-        edge_attr={"color": GREY, "arrowsize": "0.7", "tooltip": " ", **font},
-    )
+def in_units(size: int) -> str:
+    """A number of bytes."""
+    power = min(int(math.log(max(size, 1), 1024)), 3)
+    return f"{size / 1024**power:.{3 if size < 1000 * 1024**power else 4}g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
 def listed(names: Iterable[str], most: int = 4) -> str:
     """The first few, and a count of the rest."""
     every = list(names)
-    return (
-        ", ".join(every) if len(every) <= most else f"{', '.join(every[: most - 1])} and {len(every) - most + 1} more"
-    )
+    if len(every) <= most:
+        return ", ".join(every)
+    return f"{', '.join(every[: most - 1])} and {len(every) - most + 1} more"

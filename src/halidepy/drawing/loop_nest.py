@@ -9,8 +9,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from halidepy.drawing.digraph import Digraph, new_graph
 from halidepy.drawing.labels import (
     GREY,
     INK,
@@ -19,18 +19,15 @@ from halidepy.drawing.labels import (
     TIMES,
     Markup,
     cell,
+    in_units,
     join,
     listed,
-    new_graph,
     row,
     table,
     text,
 )
 from halidepy.drawing.outline import Case, Item, Loop, Outline, Production, Statement, Storage
 from halidepy.ir.schedule import LoopKind
-
-if TYPE_CHECKING:
-    import graphviz
 
 COLOURS = {
     LoopKind.SERIAL: ("#f1f3f5", "#52606d"),
@@ -56,7 +53,7 @@ _ROOMY_LINES = 32
 """A nest with more lines than this is drawn compactly: directly nested loops share a box, and columns are used."""
 
 
-def draw(nest: Outline) -> graphviz.Digraph:
+def draw(nest: Outline) -> Digraph:
     is_compact = _lines(nest, is_compact=False) > _ROOMY_LINES
     whole, nest = nest, _without_single_iterations(nest) if is_compact else nest
     columns = _columns(nest) if is_compact else [nest]
@@ -129,18 +126,12 @@ def _times(loop: Loop) -> str:
 def _storage(storage: Storage) -> Markup:
     sides = [each.text.removeprefix("up to ") or "…" for each in storage.extents]
     shape = TIMES.join(f"({side})" if " " in side and len(sides) > 1 else side for side in sides)
-    facts = [shape] if any(each.text for each in storage.extents) else []
-    facts += [] if storage.bytes is None else [_size(storage.bytes)]
-    if any(each.text.startswith("up to ") for each in storage.extents):
-        facts[0] = f"up to {facts[0]}"
+    hedge = "up to " if any(each.text.startswith("up to ") for each in storage.extents) else ""
+    facts = [hedge + shape] if any(each.text for each in storage.extents) else []
+    facts += [] if storage.bytes is None else [in_units(storage.bytes)]
     name = cell(text("store ", _STORAGE_INK, bold=True), text(storage.func.name, bold=True), **_BAR)
     details = cell(text("   " + ", ".join([*facts, *storage.notes]), GREY, 11), align="right", **_BAR)
     return table([row(name, details)], border=1, color="#d9b72b", bgcolor=_STORAGE_FILL)
-
-
-def _size(count: int) -> str:
-    power = min(int(math.log(max(count, 1), 1024)), 3)
-    return f"{count / 1024**power:.{3 if count < 1000 * 1024**power else 4}g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
 def _statement(statement: Statement) -> Markup:

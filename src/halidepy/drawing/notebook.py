@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import base64
 import html
-from typing import TYPE_CHECKING
+
+import graphviz
 
 from halidepy.drawing import loop_nest, pipeline
-from halidepy.drawing.labels import INSTALL_GRAPHVIZ, printable
+from halidepy.drawing.digraph import INSTALL_GRAPHVIZ
+from halidepy.drawing.labels import printable
+from halidepy.drawing.limits import within_limits
 from halidepy.drawing.listing import definitions
 from halidepy.drawing.outline import outline
 from halidepy.errors import HalideError
 from halidepy.ir.program import Program
 from halidepy.target import Target
 
-if TYPE_CHECKING:
-    import graphviz
-
 _MOST_LINES_UNFOLDED = 12
 
 
 def as_html(program: Program, target: Target) -> str:
     """A cell shows a Func after each directive, so a schedule that is not yet whole is remarked on, not an error."""
-    import graphviz
-
     lines = [printable(line) for line in definitions(program).splitlines()]
     text = html.escape("\n".join(lines))
     is_open = " open" * (len(lines) <= _MOST_LINES_UNFOLDED)
@@ -45,7 +43,8 @@ def _loops(program: Program, target: Target) -> str:
                 f"{func.name} is computed inside {level.func.name}, so its loops are in that Func's picture."
             )
     try:
-        return _picture(loop_nest.draw(outline(program, target, {})), "The loop nest")
+        with within_limits(program):
+            return _picture(loop_nest.draw(outline(program, target, {})), "The loop nest")
     except HalideError as error:
         return _remark(f"No loop nest yet. {error.cause} {error.remedy}")
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
+from halidepy.drawing.digraph import Digraph, new_graph
 from halidepy.drawing.footprints import Footprint, footprints
-from halidepy.drawing.labels import GREY, INK, LINE, SLATE, TIMES, Markup, cell, join, new_graph, row, table, text
+from halidepy.drawing.labels import GREY, INK, LINE, SLATE, TIMES, Markup, cell, join, row, table, text
 from halidepy.ir.build import as_int
 from halidepy.ir.function import FuncRecord, Function, Parameter, ParameterRecord, Source
 from halidepy.ir.program import Program
@@ -14,17 +18,21 @@ from halidepy.lower.state import Layouts, Lowering
 from halidepy.lower.wrappers import call_wrappers
 from halidepy.target import Target
 
-if TYPE_CHECKING:
-    import graphviz
-
 _LONGEST_ROW = 4
 """A pipeline of more steps than this runs down the page instead of across it."""
 _TALLEST_COLUMN = 12
+_LONGEST_ARROW = 16
+"""In steps. Longer ones make a tangle, which Graphviz takes minutes to lay out, so they start from a tag instead."""
 _WIDEST_GRID = 11
 _TAP, _GAP = "#3b82f6", "#e4e7eb"
 
 
-def draw(program: Program) -> graphviz.Digraph:
+class _Arrow(NamedTuple):
+    source: Source
+    reader: Function
+
+
+def draw(program: Program) -> Digraph:
     """It needs no legal schedule, so that it can be drawn while one is being written."""
     funcs = call_wrappers(Lowering(program, Target(), Layouts())).program.funcs
     reads = {func: footprints(func, record) for func, record in funcs.items()}
@@ -40,29 +48,40 @@ def draw(program: Program) -> graphviz.Digraph:
             graph.node(name, **_func(source, funcs[source], source in program.outputs))
         else:
             graph.node(name, **_input(source, program.parameters[source]))
-    breaks = _column_breaks(reads, depths)
-    for func, sources in reads.items():
-        for source, footprint in sources.items():
-            label = _footprint(
-                footprint, _downwards(funcs[source] if isinstance(source, Function) else None), is_across
-            )
-            constraint = "false" if (source, func) in breaks else None
-            graph.edge(ids[source], ids[func], label and f"<{label}>", constraint=constraint)
+    arrows = {_Arrow(source, func): each for func, sources in reads.items() for source, each in sources.items()}
+    long = _long_arrows(arrows, depths)
+    breaks = _column_breaks([arrow for arrow in arrows if arrow not in long], depths)
+    for arrow, footprint in arrows.items():
+        source, start, end = arrow.source, ids[arrow.source], ids[arrow.reader]
+        if arrow in long:
+            start = f"{start}_for_{end}"
+            graph.node(start, f"<{table([row(cell(text(source.name, GREY, 11), cellpadding=2))])}>")
+        label = _footprint(footprint, _downwards(funcs[source] if isinstance(source, Function) else None), is_across)
+        graph.edge(start, end, label and f"<{label}>", constraint="false" if arrow in breaks else None)
     return graph
 
 
-def _column_breaks(
-    reads: dict[Function, dict[Source, Footprint]], depths: dict[Source, int]
-) -> set[tuple[Source, Function]]:
+def _long_arrows(arrows: Collection[_Arrow], depths: Mapping[Source, int]) -> set[_Arrow]:
+    """They are measured from the source's first reader, beside which Graphviz puts it."""
+    first: dict[Source, int] = {}
+    for source, reader in arrows:
+        if source is not reader:
+            first[source] = min(first.get(source, depths[reader]), depths[reader])
+    return {each for each in arrows if depths[each.reader] - first.get(each.source, math.inf) >= _LONGEST_ARROW}
+
+
+def _column_breaks(arrows: Iterable[_Arrow], depths: Mapping[Source, int]) -> set[_Arrow]:
     """The arrows at which a long chain goes on at the top of a new column: each is the only one to cross its depth."""
-    arrows = [(source, func) for func, sources in reads.items() for source in sources if source is not func]
+    crossing: defaultdict[int, list[_Arrow]] = defaultdict(list)
+    for arrow in arrows:
+        for depth in range(depths[arrow.source], depths[arrow.reader]):
+            crossing[depth + 1].append(arrow)
     steps = max(depths.values()) + 1
-    height = -(-steps // -(-steps // _TALLEST_COLUMN))
+    height = math.ceil(steps / math.ceil(steps / _TALLEST_COLUMN))
     breaks, top = set(), 0
     for depth in range(steps):
-        crossing = [(source, func) for source, func in arrows if depths[source] < depth <= depths[func]]
-        if depth - top >= height and len(crossing) == 1:
-            breaks.add(crossing[0])
+        if depth - top >= height and len(crossing[depth]) == 1:
+            breaks.add(crossing[depth][0])
             top = depth
     return breaks
 
@@ -120,8 +139,8 @@ def _downwards(record: FuncRecord | None) -> int:
 def _footprint(footprint: Footprint, downwards: int, is_across: bool) -> Markup | None:
     if footprint.is_pointwise:
         return None
-    is_boundary = footprint.indices and all(index.endswith(" clamped") for index in footprint.indices)
-    words = "clamped" if is_boundary else f"[{', '.join(footprint.indices)}]"
+    endings = {index.rpartition(" ")[2] for index in footprint.indices}
+    words = endings.pop() if endings in ({"clamped"}, {"wrapped"}) else f"[{', '.join(footprint.indices)}]"
     caption = cell(text(words, INK, 10), align="center")
     if not (grid := _grid(footprint.taps, downwards)):
         return table([row(caption)], cellpadding=4)

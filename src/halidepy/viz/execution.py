@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 
 from halidepy.drawing.execution import animation
 from halidepy.drawing.execution.animation import Animation
-from halidepy.drawing.execution.explanation import Explanation, Row
+from halidepy.drawing.execution.explanation import Explanation
 from halidepy.drawing.execution.observed import Observed
+from halidepy.drawing.limits import within_limits
 from halidepy.errors import HalideError, OutputMismatchError
 from halidepy.ir.cropping import cropped
 from halidepy.lang import binding
 from halidepy.lang.runnable import Runnable, target_or_default
 from halidepy.target import Target, get_jit_target_from_environment
-
-__all__ = ["Animation", "Explanation", "Row", "animate", "explain"]
+from halidepy.viz.structure import program_of
 
 Result = TypeVar("Result")
 
@@ -66,8 +66,8 @@ def explain(f: Runnable, sizes: Any, *, target: Target | None = None) -> Explana
     `vector_width`; its parallel `tasks`; its `share` of the time, from 0 to 1; and its `notes`, a tuple of sentences.
 
     The notes say whether a window slid and storage was folded, and if not, why. They also point out vector loops that
-    gather, stages that are not vectorized, inlined Funcs that are computed many times over, and parallel loops with
-    too few tasks.
+    gather, stages that are not vectorized, inlined Funcs that are computed many times over, large Funcs on one
+    thread, and parallel loops with too few tasks.
 
     The shares are measured, by running the compiled pipeline for a fraction of a second, or once if it takes longer,
     and sampling which Func each thread is in. They vary by a few points from call to call, and are rough for a Func
@@ -79,18 +79,17 @@ def explain(f: Runnable, sizes: Any, *, target: Target | None = None) -> Explana
 
 
 def _observe(observer: Callable[[Observed], Result], f: Runnable, sizes: Any, target: Target | None) -> Result:
-    if not isinstance(f, Runnable):
-        raise HalideError(f"This needs a Func or a Pipeline, not a {type(f).__name__}.", "Pass the output Func.")
-    program, target = f._program(), target_or_default(target, get_jit_target_from_environment)
+    program, target = program_of(f), target_or_default(target, get_jit_target_from_environment)
     outputs = binding.outputs_for(program, sizes)
     if not binding.is_sizes(sizes):
         outputs = [image._replace(array=image.array.copy("K")) for image in outputs]
     if not any(image.array.size for image in outputs):
         raise HalideError("The output is empty, so there is nothing to see.", "Use sizes of at least 1.")
     arguments = [*map(binding.current_argument, program.inputs), *outputs]
-    try:
-        return observer(Observed(program, arguments, target))
-    except OutputMismatchError:  # as `realize` does, compute what the schedule insists on and copy a part of it out
-        if not binding.is_sizes(sizes):
-            raise
-        return observer(Observed(cropped(program), arguments, target))
+    with within_limits(program):
+        try:
+            return observer(Observed(program, arguments, target))
+        except OutputMismatchError:  # as `realize` does, compute what the schedule insists on and copy a part of it out
+            if not binding.is_sizes(sizes):
+                raise
+            return observer(Observed(cropped(program), arguments, target))

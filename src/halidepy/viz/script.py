@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from halidepy import imageio
+from halidepy.drawing.execution.grids import is_interleaved
 from halidepy.errors import HalideError
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Const, Expr, Variable
@@ -24,6 +25,7 @@ from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.lang import binding
 from halidepy.lang.buffer import Buffer, as_element
 from halidepy.lang.jit import Jitted
+from halidepy.lang.jit_schedule import gives_schedule
 from halidepy.lang.parameters import ImageParam
 from halidepy.lang.runnable import Runnable
 from halidepy.lang.types import Type
@@ -71,7 +73,9 @@ def parse_argument(text: str) -> tuple[str, Any]:
         raise HalideError(f"{value} cannot be read as an array: {error}.", _VALUES) from None
 
 
-def build(found: object, arguments: Mapping[str, Any], say: Callable[[str], None]) -> Runnable:
+def build(
+    found: object, arguments: Mapping[str, Any], sizes: Sequence[int] | None, say: Callable[[str], None]
+) -> Runnable:
     """A function is called with the arguments. A Func or Pipeline has its inputs of those names bound to them."""
     if isinstance(found, Runnable):
         _bind(found, arguments)
@@ -83,17 +87,16 @@ def build(found: object, arguments: Mapping[str, Any], say: Callable[[str], None
     first = next(iter(signature.parameters.values()), None)
     guessed = None
     if first and first.default is first.empty and first.kind < first.VAR_POSITIONAL and first.name not in values:
-        guessed, values[first.name] = first.name, _noise("uint8", [SIDE, SIDE])
-        say(
-            f"Taking {guessed} to be a 2-D image of uint8. For another, pass the like of --arg {guessed}=float32[3,8,8]"
-        )
+        guessed = first.name
+        values[guessed] = _noise("uint8", sizes[::-1] if sizes and len(sizes) == 2 else [SIDE, SIDE])
+        say(f"Taking {guessed} to be a 2-D image of uint8. For another, try --arg {guessed}=float32[3,8,8]")
     if not isinstance(found, Jitted):
         values = {name: _image_param(name, v) if isinstance(v, np.ndarray) else v for name, v in values.items()}
     try:
         signature.bind(**values)
     except TypeError as error:
         raise HalideError(f"The function cannot be called: {error}.", "Pass each as --arg name=value.") from None
-    result = found.trace(**values) if isinstance(found, Jitted) else found(**values)
+    result = _traced(found, values, sizes) if isinstance(found, Jitted) else found(**values)
     if not isinstance(result, Runnable):
         cause = f"The function returned a value of the Python type {type(result).__name__}."
         raise HalideError(cause, "It must return a Func or a Pipeline.")
@@ -101,6 +104,18 @@ def build(found: object, arguments: Mapping[str, Any], say: Callable[[str], None
         if parameter.name == guessed:
             parameter.argument = None  # so that `sample_inputs` makes one of the size that is needed
     return result
+
+
+def _traced(function: Jitted, values: dict[str, Any], sizes: Sequence[int] | None) -> Runnable:
+    """As for a call whose `out` has these sizes, since the autoscheduler's choices depend on them."""
+    program = function._build(function._named((), values)).result._program()
+    if sizes:
+        _check_points(sizes)
+        return function.trace(**values, out=[image.array.T for image in binding.allocate_outputs(program, sizes)])
+    rank = next((value.ndim for value in values.values() if isinstance(value, np.ndarray)), None)
+    if not gives_schedule(program) and any(buffer.dimensions != rank for buffer in program.output_buffers):
+        raise HalideError("The function has no schedule, and no image of its result's rank.", "Pass --size.")
+    return function.trace(**values)
 
 
 def _image_param(name: str, array: NDArray[Any]) -> ImageParam:
@@ -115,22 +130,25 @@ def _bind(f: Runnable, arguments: Mapping[str, Any]) -> None:
     for name, value in arguments.items():
         if name not in inputs:
             raise HalideError(f"The pipeline has no input called {name!r}.", f"It has {', '.join(inputs) or 'none'}.")
-        parameter = inputs[name]
+        parameter, dtype = inputs[name], inputs[name].type.dtype
         if parameter.dimensions is None:
             parameter.argument = as_element(name, Type._of(parameter.type), value)
-        elif isinstance(value, np.ndarray) and (value.dtype, value.ndim) == (
-            parameter.type.dtype,
-            parameter.dimensions,
-        ):
+        elif isinstance(value, np.ndarray) and value.dtype == dtype and value.ndim == parameter.dimensions:
             parameter.argument = binding.as_image(value)
         else:
-            cause = f"{name} takes {parameter.dimensions} dimensions of {parameter.type.dtype}."
+            cause = f"{name} takes {parameter.dimensions} dimensions of {dtype}."
             raise HalideError(cause, "Pass an array of that kind.")
 
 
-def small_sizes(f: Runnable) -> list[int]:
+def small_sizes(f: Runnable, sizes: Sequence[int] | None = None) -> list[int]:
+    """One sheet of the output, with its channels if they are interleaved. It is no larger than the sizes, if given."""
     program = f._program()
-    return [SIDE if dimension < 2 else 1 for dimension in range(len(program.funcs[program.outputs[0]].vars))]
+    record = program.funcs[program.outputs[0]]
+    if sizes is None:
+        bounded = {each.dimension: as_int(each.extent) for each in record.schedule.bounds}
+        sizes = [bounded.get(dimension) or SIDE for dimension in range(len(record.vars))]
+    kept = 3 if is_interleaved(sizes) else 2
+    return [min(size, SIDE) if dimension < kept else 1 for dimension, size in enumerate(sizes)]
 
 
 @contextmanager
@@ -171,10 +189,9 @@ def _noise(dtype: DTypeLike, shape: Sequence[int]) -> NDArray[Any]:
     """Floats from 0 to 1, and integers that any type can hold."""
     _check_points(shape)
     random, kind = np.random.default_rng(0), np.dtype(dtype).kind
-    values = (
-        random.random(shape, np.float32) if kind == "f" else random.integers(0, 2 if kind == "b" else 128, shape, "u1")
-    )
-    return np.asarray(values, dtype)
+    if kind == "f":
+        return np.asarray(random.random(shape, np.float32), dtype)
+    return np.asarray(random.integers(0, 2 if kind == "b" else 128, shape, "u1"), dtype)
 
 
 def _check_points(shape: Sequence[int]) -> None:

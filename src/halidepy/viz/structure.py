@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from halidepy.drawing.limits import within_limits
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Variable
 from halidepy.ir.program import Program
 from halidepy.ir.types import Number
 from halidepy.lang import binding
-from halidepy.lang.runnable import Filename, Runnable, _written, target_or_default
+from halidepy.lang.runnable import Runnable, target_or_default
 from halidepy.target import Target, get_target_from_environment
 
 if TYPE_CHECKING:
@@ -25,19 +28,20 @@ def loop_nest(f: Runnable, sizes: Sequence[int] | None = None, *, target: Target
     from halidepy.drawing.loop_nest import draw
     from halidepy.drawing.outline import outline
 
-    program = _program(f)
+    program = program_of(f)
     known = {} if sizes is None else _known(program, sizes)
-    return draw(outline(program, target_or_default(target, get_target_from_environment), known))
+    with within_limits(program):
+        return draw(outline(program, target_or_default(target, get_target_from_environment), known))
 
 
 def pipeline(f: Runnable) -> graphviz.Digraph:
     """The Funcs and inputs that a Func or Pipeline depends on, with the footprint of each read."""
     from halidepy.drawing.pipeline import draw
 
-    return draw(_program(f))
+    return draw(program_of(f))
 
 
-def explore(f: Runnable, path: Filename = None, *, target: Target | None = None) -> str:
+def explore(f: Runnable, path: str | os.PathLike[str] | None = None, *, target: Target | None = None) -> str:
     """One HTML page that steps from the algorithm through each pass to the assembly, with the changes marked.
 
     It returns the page's text, and writes it too if it is given a path. The page needs no other file and no network.
@@ -45,12 +49,15 @@ def explore(f: Runnable, path: Filename = None, *, target: Target | None = None)
     from halidepy.drawing.explorer import page
     from halidepy.drawing.listing import listings
 
-    program = _program(f)
-    title = ", ".join(func.name for func in program.outputs)
-    return _written(path, page(title, listings(program, target_or_default(target, get_target_from_environment))))
+    program, target = program_of(f), target_or_default(target, get_target_from_environment)
+    with within_limits(program):
+        text = page(", ".join(func.name for func in program.outputs), listings(program, target))
+    if path is not None:
+        Path(path).write_text(text, "utf-8")
+    return text
 
 
-def _program(f: Runnable) -> Program:
+def program_of(f: Runnable) -> Program:
     if not isinstance(f, Runnable):
         remedy = "Pass a Func or a Pipeline. For a function under @hl.jit, pass function.trace(arguments)."
         raise HalideError(f"A value of the Python type {type(f).__name__} cannot be drawn.", remedy)
@@ -66,8 +73,6 @@ def _known(program: Program, sizes: Sequence[int]) -> dict[Variable, Number]:
             known |= parameter.describe(parameter.argument)
     for func in program.outputs:
         record = program.funcs[func]
-        if len(sizes) != len(record.vars):
-            cause = f"{func.name} has {len(record.vars)} dimensions, but {len(sizes)} sizes were given."
-            raise HalideError(cause, "Give one size for each dimension.")
+        binding.require_rank(func.name, len(record.vars), len(sizes))
         known |= {buffer.shape(d).extent: int(size) for buffer in record.outputs for d, size in enumerate(sizes)}
     return known

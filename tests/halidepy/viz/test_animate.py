@@ -139,7 +139,7 @@ def test_bad_arguments_are_explained():
         (blur_y, [2], "2 dimensions"),
         (blur_y, [0, 2], "empty"),
         (blur_y, [-1, 2], "-1"),
-        (blur_y, 2, "list of sizes"),
+        (blur_y, 2, "must be a list"),
         (blur_y, [3, 3], "photo is read from"),
     ]:
         with pytest.raises(hl.HalideError, match=words):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
+from halidepy.auto.scheduler.machine import MOST_CHANNELS
 from halidepy.drawing.execution.demand import size_of
 from halidepy.drawing.execution.explanation import Explanation, Row
 from halidepy.drawing.execution.findings import Findings
 from halidepy.drawing.execution.observed import Observed
 from halidepy.drawing.execution.windows import Prospect
+from halidepy.drawing.labels import listed
 from halidepy.ir import stmt as s
 from halidepy.ir.expr import Apply, Call, Expr
 from halidepy.ir.function import Definition, FuncRecord, Function
@@ -23,7 +25,7 @@ from halidepy.runtime import threads
 _WASTEFUL = 1.5
 """Less recomputation than this is the ordinary price of tiles."""
 _FREE = (Op.CAST, Op.REINTERPRET, Op.LIKELY)
-_WORTH_VECTORIZING = 64
+_WORTH_VECTORIZING, _WORTH_THREADS = 64, 1 << 20
 _FEWEST_STORES_IN_A_LAUNCH = 4096
 
 
@@ -34,7 +36,7 @@ def explain(observed: Observed) -> Explanation:
 
 def _row(found: Findings, func: Function) -> Row:
     is_inlined = func in found.copies
-    topics = (_on_updates, _on_windows, _on_recomputing, _on_vectors, _on_threads, _on_timing)
+    topics = (_on_updates, _on_windows, _on_recomputing, _on_vectors, _on_one_thread, _on_threads, _on_timing)
     notes = _on_inlining(found, func) if is_inlined else (note for topic in topics for note in topic(found, func))
     return Row(
         name=func.name,
@@ -57,7 +59,7 @@ def _ratio(found: Findings, func: Function) -> float:
 
 def _on_inlining(found: Findings, func: Function) -> Iterator[str]:
     if _ratio(found, func) >= _WASTEFUL and any(map(_does_arithmetic, found.records[func].stages[0].values)):
-        hosts = _listed(host.name for host, _ in found.stages(func))
+        hosts = listed(dict.fromkeys(host.name for host, _ in found.stages(func)))
         yield (
             f"Inlined into {hosts}, so each point is computed {_ratio(found, func):,.1f} times. "
             "If that costs more than storing it, use compute_at or compute_root."
@@ -65,8 +67,8 @@ def _on_inlining(found: Findings, func: Function) -> Iterator[str]:
 
 
 def _does_arithmetic(value: Expr) -> bool:
-    """A cast or a boundary condition costs no more than the load that would replace it."""
-    calls = {node for node in postorder([value]) if isinstance(node, Call)}
+    """A cast or a boundary condition costs no more than the load that would replace it. An index into a table does."""
+    calls = {node for node in postorder([value]) if isinstance(node, Call) and not any(a.reads_data for a in node.args)}
     return any(isinstance(node, Apply) and node.op not in _FREE for node in postorder([value], calls))
 
 
@@ -157,8 +159,26 @@ def _example(found: Findings, func: Function) -> str:
     if len(record.stages) > 1 or not region:
         return ""
     lanes = found.observed.target._vector_bytes() // max(type_.bytes for type_ in record.types)
-    innermost = record.schedule.storage[0].dimension
-    return f" Try vectorize({record.vars[innermost].name}, {lanes})." if size_of([region[innermost]]) >= lanes else ""
+    order = [(record.vars[each.dimension].name, region[each.dimension]) for each in record.schedule.storage]
+    channels = ""
+    if len(order) > 1 and size_of([order[0][1]]) <= MOST_CHANNELS:
+        name, (first, last) = order.pop(0)
+        channels = f"bound({name}, {first}, {last - first + 1}).unroll({name})."
+    name, span = order[0]
+    return f" Try {channels}vectorize({name}, {lanes})." if size_of([span]) >= lanes else ""
+
+
+def _on_one_thread(found: Findings, func: Function) -> Iterator[str]:
+    """Said only of a Func at the root, since the place for a parallel loop is as far out as can be."""
+    record, region = found.records[func], found.regions[func]
+    level = record.schedule.compute
+    is_at_root = func in found.observed.program.outputs or (level is not None and level.func is None)
+    has_threads = any(found.tally.loops[stage] for stage in found.stages(func))
+    if is_at_root and region and not has_threads and not record.is_extern and found.computed(func) >= _WORTH_THREADS:
+        sides = {var: size_of([span]) for var, span in zip(record.vars, region)}
+        long = [loop.var for loop in record.stages[0].schedule.loops if sides.get(loop.var, 0) > MOST_CHANNELS]
+        example = f" Try parallel({long[-1].name})." if len(long) > 1 and len(record.stages) == 1 else ""
+        yield f"It runs on one thread, because none of its loops is parallel.{example}"
 
 
 def _on_threads(found: Findings, func: Function) -> Iterator[str]:
@@ -205,12 +225,7 @@ def _owns(func: Function, loop: s.For) -> bool:
 
 def _on_timing(found: Findings, func: Function) -> Iterator[str]:
     if partners := found.partners.get(func):
-        names = _listed(each.name for each in partners)
+        names = listed(each.name for each in partners)
         yield f"It shares its loops with {names}, so their time is divided in proportion to their points."
     if found.records[func].schedule.memoized:
         yield "It is memoized. These figures are for a run that has to compute it."
-
-
-def _listed(names: Iterable[str]) -> str:
-    *others, last = dict.fromkeys(names)
-    return f"{', '.join(others)} and {last}" if others else last

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from halidepy.drawing.execution.demand import Demand, hull, size_of
-from halidepy.drawing.execution.grids import Subject, arrange
+from halidepy.drawing.execution.grids import Subject, arrange, is_interleaved
 from halidepy.drawing.execution.observed import Observed
 from halidepy.errors import HalideError
 from halidepy.interpreters import trace
@@ -37,12 +37,11 @@ class Animation:
 
     gif: bytes = field(repr=False)
     """The whole file."""
-    title: str
-    """The names of the outputs."""
     steps: int
     """How many steps the schedule takes, if a vector, and one store on each of four threads, each count as one."""
     frames: int
     """One for each step, or for several steps in a long animation, and a last one that shows the result."""
+    _title: str = field(repr=False)
 
     def frame(self, index: int) -> Image.Image:
         """One frame as a still picture. Negative numbers count from the end, so -1 is the finished state."""
@@ -55,7 +54,7 @@ class Animation:
             return image.convert("RGB")
 
     def _repr_html_(self) -> str:
-        description = html.escape(f"The order in which {self.title} is computed")
+        description = html.escape(f"The order in which {self._title} is computed")
         return f'<img alt="{description}" src="data:image/gif;base64,{base64.b64encode(self.gif).decode()}">'
 
 
@@ -81,7 +80,7 @@ def animate(observed: Observed) -> Animation:
     pictures = (painter.frame(steps[start:end], min(end, count)) for start, end in pairwise(cuts))
     delay = min(max(_USUAL_MS // len(cuts), _FRAME_MS[0]), _FRAME_MS[1]) // 10 * 10
     file = gif.encode(pictures, [*[delay] * (len(cuts) - 2), _PAUSE_MS])
-    return Animation(file, ", ".join(func.name for func in observed.program.outputs), count, len(cuts) - 1)
+    return Animation(file, count, len(cuts) - 1, ", ".join(func.name for func in observed.program.outputs))
 
 
 def steps_of(observed: Observed) -> list[trace.Step]:
@@ -127,7 +126,8 @@ def _subjects(observed: Observed, steps: Sequence[trace.Step]) -> list[Subject]:
             if isinstance(source, Function):
                 names = [var.name for var in program.funcs[source].vars]
             else:
-                names = [("x", "y", "c")[d] if d < 3 else f"d{d}" for d in range(len(region))]
+                usual = "cxy" if is_interleaved([size_of([span]) for span in region]) else "xyc"
+                names = [usual[d] if d < 3 else f"d{d}" for d in range(len(region))]
             subjects.append(Subject(source, region, names))
     check_points(sum(size_of(subject.region) for subject in subjects))
     return subjects

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import cached_property
+from itertools import takewhile
 from typing import TypeAlias
 
 from halidepy.analysis.intervals import Intervals
@@ -14,7 +16,8 @@ from halidepy.drawing.execution.observed import Observed
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import FALSE, Call, Const, Expr, Variable
-from halidepy.ir.function import Function, Source
+from halidepy.ir.function import FuncRecord, Function, Source
+from halidepy.ir.schedule import Fuse, LoopKind, Rename
 from halidepy.ir.traverse import substitute
 from halidepy.lower.bounds import infer_at_root
 from halidepy.lower.inline import Expander
@@ -72,20 +75,42 @@ class Demand:
     @cached_property
     def inlined_calls(self) -> dict[Stage, list[Call]]:
         """The calls that inlining expands in each stage. Those at equal coordinates are one, as in the machine code."""
-        calls = {}
+        calls, inlined = {}, dict[Source, FuncRecord](self.inlined.items())
         for func in self.lowering.program.funcs:
             for index, stage in enumerate(self.written[func].stages):
-                expand = Expander(dict(self.inlined.items()))
+                expand = Expander(inlined)
                 stage.map(expand)
                 calls[func, index] = list({(call.source, call.args): call for call in expand.bodies}.values())
         return calls
 
-    def copies(self) -> dict[Function, Counter[Stage]]:
+    def copies(self) -> dict[Function, dict[Stage, Fraction]]:
         """For each inlined Func, how many of its points go into one point of each stage."""
-        return {
-            func: +Counter({stage: sum(c.source is func for c in calls) for stage, calls in self.inlined_calls.items()})
-            for func in self.inlined
-        }
+        copies: dict[Source, dict[Stage, Fraction]] = {func: defaultdict(Fraction) for func in self.inlined}
+        for stage, calls in self.inlined_calls.items():
+            unrolled = self._unrolled(stage)
+            for call in calls:
+                sharers = math.prod(count for var, count in unrolled if var not in call.variables)
+                copies[call.source][stage] += Fraction(1, sharers)
+        return {func: dict(copies[func]) for func in self.inlined}
+
+    def _unrolled(self, stage: Stage) -> list[tuple[Variable, int]]:
+        """The Vars whose loops are unrolled into one body, with the number of copies. These share equal calls."""
+        record = self.written[stage[0]]
+        schedule = record.stages[stage[1]].schedule
+        parts = {var: (var, size_of([span])) for var, span in zip(record.vars, self.regions.get(stage[0]) or ())}
+        for reshape in schedule.reshapes:
+            if isinstance(reshape, Fuse):
+                parts = {var: part for var, part in parts.items() if var not in (reshape.inner, reshape.outer)}
+            elif not (part := parts.pop(reshape.old, None)):
+                continue
+            elif isinstance(reshape, Rename):
+                parts[reshape.new] = part
+            elif factor := as_int(self.evaluate(reshape.factor)):
+                var, extent = part
+                parts |= {reshape.inner: (var, min(factor, extent)), reshape.outer: (var, -(-extent // factor))}
+        body = takewhile(lambda loop: loop.kind in (LoopKind.UNROLLED, LoopKind.VECTORIZED), schedule.loops)
+        found = (parts[loop.var] for loop in body if loop.kind is LoopKind.UNROLLED and loop.var in parts)
+        return [(var, count) for var, count in found if count]
 
     def inlined_regions(self) -> dict[Function, Region | None]:
         parts: defaultdict[Source, list[Region | None]] = defaultdict(list)

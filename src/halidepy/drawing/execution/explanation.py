@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from halidepy.drawing.labels import in_units, printable
 from halidepy.errors import HalideError
 
 _HEADINGS = ("Func", "region", "memory", "computed", "needed", "ratio", "vector", "tasks", "time")
@@ -19,6 +20,7 @@ class Row:
     """What one Func costs under its schedule."""
 
     name: str
+    """The Func's name."""
     region: tuple[tuple[int, int], ...] | None
     """The first and last coordinate that bounds inference asks for in each dimension, over the whole run. None if
     nothing is asked for, or if an inlined Func is called at unbounded coordinates."""
@@ -26,7 +28,7 @@ class Row:
     """Its largest allocation, with any padding. Each running task has its own if it is stored in a parallel loop.
     For an output it is the size of the buffer, and for an inlined Func it is 0."""
     computed: int
-    """How many times its pure definition is evaluated."""
+    """How many times its pure definition is evaluated. What the copies of an unrolled loop share counts once."""
     needed: int
     """The number of points in `region`."""
     updates: int
@@ -38,13 +40,14 @@ class Row:
     share: float
     """The measured fraction of the run time. An inlined Func has 0, since its time is its consumers'."""
     is_inlined: bool
+    """Whether it is evaluated inside its consumers' expressions, with no loops or memory of its own."""
     notes: tuple[str, ...]
     """Sentences on what the compiler did with it, and on what it could not do and why."""
 
     def _cells(self) -> tuple[str, ...]:
         region = "-" if self.region is None else " x ".join(f"[{low}, {high}]" for low, high in self.region)
         return (
-            _printable(self.name),
+            printable(self.name),
             region or "one point",
             "inlined" if self.is_inlined else in_units(self.bytes),
             f"{self.computed:,}",
@@ -88,8 +91,8 @@ class Explanation:
         aligners = [str.ljust if column < _LEFT_ALIGNED else str.rjust for column in range(len(widths))]
         lines = ["  ".join(align(*cell) for align, cell in zip(aligners, zip(cells, widths))) for cells in table]
         for row in self.rows:
-            lines += ["", _printable(row.name)] if row.notes else []
-            for note in map(_printable, row.notes):
+            lines += ["", printable(row.name)] if row.notes else []
+            for note in map(printable, row.notes):
                 lines += textwrap.wrap(
                     note, _TEXT_WIDTH, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
                 )
@@ -110,15 +113,3 @@ class Explanation:
         )
         table = f"<table>\n<thead>{line('th', _HEADINGS)}</thead>\n<tbody>\n{rows}\n</tbody>\n</table>\n"
         return f'<div class="halidepy-explanation">\n{table}' + (f"<ul>\n{notes}</ul>\n" if notes else "") + "</div>"
-
-
-def in_units(size: int) -> str:
-    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if size >> shift:
-            return f"{size / (1 << shift):.1f} {unit}"
-    return f"{size} B"
-
-
-def _printable(text: str) -> str:
-    """A name must not break a line of the table, or steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

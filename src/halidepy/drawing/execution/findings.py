@@ -39,8 +39,9 @@ class Findings:
         return [stage for stage in self.copies.get(func, own) if self.tally.stores[stage]]
 
     def computed(self, func: Function) -> int:
-        copies = self.copies.get(func, {(func, 0): 1})
-        return sum(count * self.tally.stores[stage] for stage, count in copies.items())
+        if func not in self.copies:
+            return self.tally.stores[func, 0]
+        return round(sum(count * self.tally.stores[stage] for stage, count in self.copies[func].items()))
 
     def updates(self, func: Function) -> int:
         return sum(self.tally.stores[func, index] for index in range(1, len(self.records[func].stages)))
@@ -58,9 +59,9 @@ class Findings:
         return max((self.vectors.widths.get(host, 1) for host, _ in self.stages(func)), default=1)
 
     def tasks(self, func: Function) -> int:
-        return max(map(self.tasks_of, self.stages(func)), default=1)
+        return max(map(self._tasks_of, self.stages(func)), default=1)
 
-    def tasks_of(self, stage: Stage) -> int:
+    def _tasks_of(self, stage: Stage) -> int:
         on_gpu = (each.extent for each in self.tally.loops[stage] if each.loop.kind is not LoopKind.PARALLEL)
         return math.prod(on_gpu) * (shared.extent if (shared := self.shared_loop(stage)) else 1)
 

@@ -47,20 +47,21 @@ class Painter:
         for point in grid.points():
             self.paint_cell(canvas, source, point, Look() if isinstance(source, Function) else Look(ink.INPUT))
 
-        first, half = tuple(low for low, _ in region), self.cell // 2 + 1
+        first, half = tuple(side.start for side in grid.sides), self.cell // 2 + 1
         for x in _ticks(grid.sides[0][: grid.columns], self.cell) if region else ():
-            left, top = grid.corner((x, *first[1:]))
+            left, top = grid.corner_by_axis((x, *first[1:]))
             ink.write(canvas, (left + half, top - 4), str(x), 11, ink.FAINT_INK, anchor=0.5)
         if len(region) > 1:
             rows = [((first[0], y, *first[2:]), y) for y in _ticks(grid.sides[1], self.cell)]
         else:
             rows = [((x,), x) for side in grid.sides for x in side[:: grid.columns][1:] if self.cell >= 10]
         for point, number in rows:
-            left, top = grid.corner(point)
+            left, top = grid.corner_by_axis(point)
             ink.write(canvas, (left - 4, top + half + 4), str(number), 11, ink.FAINT_INK, anchor=1)
         for sheet in grid.sheets if len(region) > 2 else ():
-            left, top = grid.corner((*first[:2], *sheet))
-            label = ink.fitted(", ".join(f"{name} = {x}" for name, x in zip(names[2:], sheet)), 11, grid.pitch[0] - 2)
+            left, top = grid.corner_by_axis((*first[:2], *sheet))
+            label = ", ".join(f"{name} = {x}" for name, x in zip(grid.by_axis(names)[2:], sheet))
+            label = ink.fitted(label, 11, grid.pitch[0] - 2)
             ink.write(canvas, (left + 1, top + grid.rows * self.cell + 13), label, 11, ink.FAINT_INK)
 
     def frame(self, steps: Sequence[Step], done: int) -> Image.Image:
@@ -85,7 +86,7 @@ class Painter:
     def outline_allocation(self, draw: ImageDraw.ImageDraw, allocation: Allocation) -> None:
         """Folded storage has no fixed place on the grid. The cells that it holds show where it is."""
         if not allocation.folds and (grid := self.grids.get(allocation.func)):
-            box = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(allocation.box, grid.sides)]
+            box = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(allocation.box, grid.box)]
             self.outline(draw, grid, list(grid.points(box)), ink.FAINT_INK, 1)
 
     def outline_vectors(self, draw: ImageDraw.ImageDraw, lanes: Sequence[Store]) -> None:

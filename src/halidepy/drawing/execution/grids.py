@@ -1,7 +1,7 @@
 """Where each point of each Func goes in the picture.
 
-A Func's first two dimensions make a sheet, with y downwards. Further dimensions make more sheets, and a long
-one-dimensional Func is wrapped like text.
+A Func's first two dimensions make a sheet, with y downwards. Further dimensions make more sheets, as do
+interleaved channels, and a long one-dimensional Func is wrapped like text.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from halidepy.auto.scheduler.machine import MOST_CHANNELS
 from halidepy.drawing.execution.demand import Region
 from halidepy.errors import HalideError
 from halidepy.interpreters.trace import Point
@@ -27,11 +28,18 @@ _CELL_SIZES = (24, 22, 20, 18, 16, 14, 12, 10, 8, 6)
 _PAGES = ((860, 620, 14, True), (860, 620, 10, False), (1200, 900, 10, False), (1600, 1400, 6, False))
 """In order of preference: the width, the height, the smallest cell, and whether the grids must be in one row."""
 
+Item = TypeVar("Item")
+
 
 class Subject(NamedTuple):
     source: Source
     region: Region
     dimensions: Sequence[str]
+
+
+def is_interleaved(sizes: Sequence[int]) -> bool:
+    """Whether the first dimension looks like colour channels, as in `f[c, x, y]`."""
+    return len(sizes) > 2 and sizes[0] <= MOST_CHANNELS < min(sizes[1:3])
 
 
 @dataclass
@@ -42,8 +50,21 @@ class Grid:
     top: int = 0
 
     @cached_property
-    def sides(self) -> list[range]:
+    def box(self) -> list[range]:
         return [range(low, high + 1) for low, high in self.subject.region]
+
+    @cached_property
+    def axes(self) -> list[int]:
+        """The dimension that runs across a sheet, the one that runs down it, and those that choose among sheets."""
+        axes = list(range(len(self.box)))
+        return [1, 2, 0, *axes[3:]] if is_interleaved(list(map(len, self.box))) else axes
+
+    def by_axis(self, items: Sequence[Item]) -> tuple[Item, ...]:
+        return tuple(items[dimension] for dimension in self.axes)
+
+    @cached_property
+    def sides(self) -> tuple[range, ...]:
+        return self.by_axis(self.box)
 
     @cached_property
     def columns(self) -> int:
@@ -72,10 +93,13 @@ class Grid:
         return max(AXIS_WIDTH + across * self.pitch[0], NARROWEST_GRID), HEADING + AXIS_HEIGHT + down * self.pitch[1]
 
     def points(self, box: Sequence[range] | None = None) -> Iterator[Point]:
-        return itertools.product(*box or self.sides)
+        return itertools.product(*box or self.box)
 
     def corner(self, point: Point) -> tuple[int, int]:
         """The top left pixel of a point's cell."""
+        return self.corner_by_axis(self.by_axis(point))
+
+    def corner_by_axis(self, point: Point) -> tuple[int, int]:
         steps = [x - side.start for x, side in zip(point, self.sides)]
         row, column = (steps[1], steps[0]) if len(steps) > 1 else divmod(sum(steps), self.columns)
         across, down = self.sheets[point[2:]]

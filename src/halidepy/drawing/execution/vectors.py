@@ -12,10 +12,12 @@ from halidepy.drawing.execution.observed import Observed
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Expr, Load, Ramp
-from halidepy.ir.function import Function, Source
+from halidepy.ir.function import Function, Image, Parameter, Source
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import postorder
 from halidepy.lower.lane_reductions import needs_one_lane_at_a_time
+
+_FROM_DATA = "the index comes from data"
 
 
 class Access(NamedTuple):
@@ -49,9 +51,8 @@ def _scattered(observed: Observed) -> dict[Access, str]:
         reasons: dict[Access, str] = {}
         for load in postorder(stmt.expressions()):
             if isinstance(load, Load) and load.type.lanes > 1:
-                size, access = sizes.get(load.memory), Access(func, False, load.memory.source)
-                is_in_registers = size and suits_registers(stored_type(load.type), size, observed.target)
-                reasons[access] = reasons.get(access) or ("" if is_in_registers else _why_scattered(load.index))
+                access = Access(func, False, load.memory.source)
+                reasons[access] = reasons.get(access) or _why_gathered(load, sizes.get(load.memory), observed)
         if isinstance(stmt, s.Store) and stmt.index.type.lanes > 1:
             reasons[Access(func, True, func)] = _why_scattered(stmt.index)
         for access, reason in reasons.items():
@@ -69,6 +70,21 @@ def _with_owners(block: s.Block, owner: Function | None) -> Iterator[tuple[Funct
             yield from _with_owners(inner, stmt.funcs[0] if isinstance(stmt, s.Produce) else owner)
 
 
+def _why_gathered(load: Load, allocated: int | None, observed: Observed) -> str:
+    """Only an allocation of constant size can be held in registers, so a small input is worth copying into one."""
+
+    def fits(count: int) -> bool:
+        return suits_registers(stored_type(load.type), count, observed.target)
+
+    if allocated and fits(allocated):
+        return ""
+    reason, source = _why_scattered(load.index), load.memory.source
+    image = observed.bound.get(source) if isinstance(source, Parameter) else None
+    if reason == _FROM_DATA and isinstance(image, Image) and fits(image.array.size):
+        return f"{reason}. Copied into a Func at the root, a table this small would be looked up in registers"
+    return reason
+
+
 def _why_scattered(index: Expr) -> str:
     """Empty if code generation makes dense accesses of it."""
     if pattern_of(index):
@@ -78,5 +94,5 @@ def _why_scattered(index: Expr) -> str:
         apart = f"are {abs(stride)} elements apart" if stride else "are not known to be neighbours in memory"
         return f"the lanes {apart}. Vectorize along the dimension that is stored innermost, or use reorder_storage"
     if index.reads_data or any(var.type.lanes > 1 for var in index.variables):
-        return "the index comes from data"
+        return _FROM_DATA
     return "the index does not step evenly from lane to lane"
