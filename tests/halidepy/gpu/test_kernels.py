@@ -112,6 +112,17 @@ def test_atomic_updates(gpu, type_, step):
     np.testing.assert_array_equal(f.realize([7], gpu), hl.interpret(f, [7]))
 
 
+def test_an_atomic_update_of_a_threads_own_memory(gpu):
+    r, (f, out) = hl.RDom([(0, 4)]), hl.funcs("f out")
+    f[x, y] = 0
+    f[r, y] += y * r
+    out[x, y] = f[x, y]
+    f.compute_at(out.bound(x, 0, 4).gpu(y, x), y).gpu_threads(x).update().atomic().gpu_threads(r)
+    assert "in register" in out.compile_to_lowered_stmt()
+    assert "atomic" not in out.compile_to_device_source(target=gpu)
+    assert_right(out, [4, 3], gpu)
+
+
 def test_a_histogram_for_each_block_in_shared_memory(gpu):
     image, r, rows = hl.Buffer(PICTURE), hl.RDom([(0, 27)]), hl.RDom([(0, 21)])
     counts, total = hl.funcs("counts total")
@@ -149,6 +160,12 @@ def test_print_and_require_reach_the_host(gpu, capsys):
         f.realize([10], gpu)
 
 
+@pytest.mark.parametrize("gpu", ["opencl"], indirect=True)
+def test_a_kernel_that_prints_can_take_a_logarithm(gpu, capsys):
+    hl.lambda_func(x, hl.print(hl.log(hl.f64(x + 1)))).gpu_blocks(x).realize([1], gpu)
+    assert float(capsys.readouterr().out) == 0
+
+
 def test_a_failed_check_in_a_kernel_stops_before_the_access(gpu):
     across, out = blur()
     out.gpu_tile(x, y, xi, yi, 8, 4)
@@ -173,7 +190,7 @@ def test_too_many_threads_and_too_much_shared_memory_name_the_limit(gpu):
     ("schedule", "cause"),
     [
         (lambda across, out: out.gpu_threads(x), "is not inside a loop over GPU blocks"),
-        (lambda across, out: out.gpu_blocks(y).parallel(x), "parallel loop out.s0.x is inside a GPU kernel"),
+        (lambda across, out: out.gpu_blocks(y).parallel(x), "parallel loop x of out is inside a GPU kernel"),
         (lambda across, out: out.split(x, x, xi, 4).gpu_blocks(xi, y), "separated from the other loops over blocks"),
         (lambda across, out: out.gpu_blocks(x).vectorize(y, 4), "is inside the vectorized loop"),
         (lambda across, out: out.tile(x, y, xi, yi, 2, 2).gpu_blocks(x, y).gpu_blocks(xi, yi), "only three"),

@@ -131,6 +131,28 @@ def test_a_crop_shares_its_parents_copy(gpu, copies):
     assert copies() == ["upload", "download"]
 
 
+def test_a_view_of_another_type_need_not_be_aligned_within_a_buffer(gpu):
+    memory, result = np.zeros(43, np.int32), np.zeros((6, 7), np.int32)
+    memory[1:] = counting().ravel()
+    odd = hl.Buffer(memory.view(np.uint8)[1:])
+    odd.copy_to_device(gpu)
+    add_one(gpu)(memory[1:].reshape(6, 7), result)
+    np.testing.assert_array_equal(result, counting() + 1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_forked_child_sees_what_a_kernel_wrote(gpu):
+    buffer = hl.Buffer(counting())
+    add_one(gpu)(buffer, buffer)
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(buffer[1, 1] + hl.host_supports_target_device(gpu))
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+
+
 def test_undef_keeps_what_an_output_held(gpu):
     f, array = hl.Func(), np.arange(6, dtype=np.int32)
     f[x] = hl.select(x % 2 == 0, hl.undef(hl.Int(32)), -1)

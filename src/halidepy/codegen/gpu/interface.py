@@ -8,9 +8,10 @@ an array of 64-bit words. The first counts the records, and each record is a mes
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 from halidepy.ir import stmt as s
+from halidepy.ir.build import as_int
 from halidepy.ir.expr import Effect, Variable
 from halidepy.ir.message import Message
 from halidepy.ir.traverse import postorder
@@ -19,8 +20,20 @@ from halidepy.lower.gpu.transfers import device_memory_of
 from halidepy.lower.state import Lowering
 
 MOST_RECORDS = 1 << 16
+SHARED_ALIGNMENT = 16
+"""The pieces of shared memory lie one after another, each starting on a multiple of this."""
 
 Sends: TypeAlias = list[tuple[Message, tuple[Type, ...]]]
+
+
+class Description(TypedDict):
+    """What the runtime must know of a kernel. It is cached as JSON."""
+
+    name: str
+    shared_count: int
+    writes: list[bool]
+    element_bytes: list[int]
+    record_words: int
 
 
 class Interface:
@@ -42,6 +55,25 @@ class Interface:
         self.scalars = [node for node in nodes if isinstance(node, Variable) and node not in bound]
         self.record_words = max((len(node.args) - 1 for node in nodes if isinstance(node, Effect)), default=0)
         """It has a log unless this is 0."""
+
+        counts = [as_int(count) for count in kernel.threads]
+        self.block_size = ",".join(map(str, counts)) if all(counts) else None
+        """If it is constant. A driver that is told it uses no more registers than so many threads can have."""
+        self._private = {stmt.memory for stmt in s.walk(kernel.body) if isinstance(stmt, s.Allocate)}
+
+    def description(self) -> Description:
+        return Description(
+            name=self.name,
+            shared_count=len(self.kernel.shared),
+            writes=list(self.memories.values()),
+            element_bytes=[memory.type.bytes for memory in self.memories],
+            record_words=self.record_words,
+        )
+
+    def is_contended(self, atomic: s.Atomic) -> bool:
+        """Not if its Func has ended up in each thread's own memory, where a GPU has no atomic instructions."""
+        stores = (stmt for stmt in s.walk(atomic.body) if isinstance(stmt, s.Store))
+        return atomic.across_threads and any(store.memory not in self._private for store in stores)
 
     def number_of(self, effect: Effect) -> int:
         self._sends.append((effect.message, tuple(arg.type for arg in effect.args[2:])))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from halidepy.codegen.builder import Value, constant
-from halidepy.codegen.gpu.interface import Interface, Sends
+from halidepy.codegen.gpu.interface import Description, Interface, Sends
 from halidepy.codegen.gpu.opencl import OpenCLModule
 from halidepy.codegen.gpu.ptx import PtxModule
 from halidepy.errors import HalideError
@@ -33,8 +33,7 @@ class Launches:
         self.memories = {memory for kernel in kernels for memory in device_memory_of(kernel)}
         self.api = _api_for(lowering) if kernels else None
         self.code = (PtxModule if self.api is DeviceAPI.CUDA else OpenCLModule)(lowering.target)
-        self.kernels: list[dict[str, Any]] = []
-        """What the runtime must know of each."""
+        self.kernels: list[Description] = []
 
     def keeps_outputs(self) -> bool:
         stages = (stage for record in self.lowering.program.funcs.values() for stage in record.stages)
@@ -49,15 +48,7 @@ class Launches:
         for value in map(frame.held, interface.scalars):
             bits = frame.b.convert("bitcast", value, Type("uint", value.type.bits)) if value.type.is_float else value
             words.append(frame.b.resize(bits, I64))
-        self.kernels.append(
-            {
-                "name": interface.name,
-                "shared_count": len(kernel.shared),
-                "writes": list(interface.memories.values()),
-                "element_bytes": [memory.type.bytes for memory in interface.memories],
-                "record_words": interface.record_words,
-            }
-        )
+        self.kernels.append(interface.description())
         frame.tell_host(Message("gpu", "launch", subject=kernel.func, site=kernel.site), words)
 
     def note(self, frame: Frame, action: str, memory: s.Memory, *more: Value) -> None:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import re
 
+from halidepy.codegen.body import _ATOMIC_INSTRUCTIONS
 from halidepy.codegen.gpu import opencl_operators as c
 from halidepy.codegen.gpu.interface import MOST_RECORDS, Interface
 from halidepy.codegen.gpu.opencl_expressions import Expressions
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Effect, Load
-from halidepy.ir.ops import Op
 from halidepy.ir.types import F16, I32, U16, U64
 from halidepy.lower.lane_reductions import as_accumulation
 from halidepy.target import Target, TargetFeature
 
-_ATOMIC_FUNCTIONS = {Op.ADD: "add", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", Op.MIN: "min", Op.MAX: "max"}
 _PRELUDE = {
     "double": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n",
     "atom_cmpxchg": "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n",
@@ -62,7 +61,7 @@ class _Kernel(Expressions):
             parameters += [f"{type_}{restrict}buffer{number}", f"long offset{number}"]
             self.pointers[memory], self.spaces[memory] = f"memory{number}", "__global"
             self.line(f"{type_}memory{number} = buffer{number} + offset{number};")
-        parameters += ["__global ulong *log", "long unused"] if interface.record_words else []
+        parameters += ["__global ulong *records", "long unused"] if interface.record_words else []
         for number, var in enumerate(interface.scalars):
             parameters.append(f"ulong scalar{number}")
             bits = c.convert(f"scalar{number}", c.unsigned(var.type))
@@ -73,7 +72,8 @@ class _Kernel(Expressions):
         for function, indices in ("get_group_id", s.BLOCK_INDEX), ("get_local_id", s.THREAD_INDEX):
             self.known |= {index: self.define(I32, f"{function}({axis})") for axis, index in enumerate(indices)}
         self.block(kernel.body)
-        return "\n".join([f"__kernel void {interface.name}({', '.join(parameters)}) {{", *self.lines, "}\n"])
+        size = f"__attribute__((reqd_work_group_size({interface.block_size}))) " if interface.block_size else ""
+        return "\n".join([f"{size}__kernel void {interface.name}({', '.join(parameters)}) {{", *self.lines, "}\n"])
 
     def block(self, block: s.Block) -> None:
         self.loaded.clear()
@@ -108,7 +108,7 @@ class _Kernel(Expressions):
             case s.Evaluate():
                 self(stmt.effect)
             case s.Atomic():
-                self.is_atomic = stmt.across_threads
+                self.is_atomic = self.interface.is_contended(stmt)
                 self.block(stmt.body)
                 self.is_atomic = False
             case _:
@@ -129,8 +129,8 @@ class _Kernel(Expressions):
     def store_atomically(self, stmt: s.Store) -> None:
         type_, found = stmt.memory.type, as_accumulation((stmt,))
         address = f"{self.pointers[stmt.memory]} + {self(stmt.index)}"
-        if found and found.op in _ATOMIC_FUNCTIONS and type_.bits == 32 and not type_.is_float:
-            self.line(f"atomic_{_ATOMIC_FUNCTIONS[found.op]}({address}, {self(found.operand)});")
+        if found and found.op in _ATOMIC_INSTRUCTIONS and type_.bits == 32 and not type_.is_float:
+            self.line(f"atomic_{_ATOMIC_INSTRUCTIONS[found.op]}({address}, {self(found.operand)});")
             return
         # Work out the new value from the old, and store it if the old is still there. Otherwise try again.
         bits, word = c.unsigned(type_), self.name()
@@ -145,8 +145,8 @@ class _Kernel(Expressions):
 
     def send(self, node: Effect) -> None:
         with self.braces(f"if ({self(node.args[1])})"):
-            record = self.define(c.unsigned(I32), "atomic_inc((__global uint *)log)")
+            record = self.define(c.unsigned(I32), "atomic_inc((__global uint *)records)")
             with self.braces(f"if ({record} < {MOST_RECORDS})"):
                 words = [c.reinterpret(self(arg), arg.type, c.unsigned(arg.type)) for arg in node.args[2:]]
                 for position, word in enumerate([str(self.interface.number_of(node)), *words]):
-                    self.line(f"log[{record} * {self.interface.record_words} + {position + 1}] = {word};")
+                    self.line(f"records[{record} * {self.interface.record_words} + {position + 1}] = {word};")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from halidepy.codegen.body import Body
 from halidepy.codegen.builder import Builder, Value, constant, llvm_type
-from halidepy.codegen.gpu.interface import MOST_RECORDS, Interface
+from halidepy.codegen.gpu.interface import MOST_RECORDS, SHARED_ALIGNMENT, Interface
 from halidepy.codegen.memory import Pointer, stored_type
 from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
@@ -14,10 +14,10 @@ from halidepy.ir.ops import TRANSCENDENTALS
 from halidepy.ir.types import BOOL, I32, I64, Type
 from halidepy.target import Target, TargetFeature
 
-MACHINE = "nvptx64-nvidia-cuda", "sm_70", "+ptx70"
+CAPABILITY = 7
+MACHINE = "nvptx64-nvidia-cuda", f"sm_{CAPABILITY}0", "+ptx70"
 """The driver translates PTX for this processor to any later one."""
-SHARED_ALIGNMENT = 16
-"""The pieces of shared memory lie one after another, each starting on a multiple of this."""
+_MOST_ARGUMENTS = 4096 // 8
 _ANY_MEMORY = "!tbaa !2"
 
 
@@ -28,6 +28,14 @@ class PtxModule:
         self.functions: list[str] = []
 
     def add(self, interface: Interface) -> None:
+        count = len(interface.memories) + bool(interface.record_words) + len(interface.scalars)
+        if count > _MOST_ARGUMENTS:
+            raise HalideError(
+                f"The kernel for {interface.kernel.func.name} needs {count:,} arguments, for its arrays, their bounds"
+                f" and its Params, but CUDA's limit is {_MOST_ARGUMENTS}.",
+                "Compute some of what it reads at the root, or put its Params in one Buffer.",
+                interface.kernel.site,
+            )
         self.functions.append(_Kernel(self, interface).text())
 
     def text(self) -> str:
@@ -64,9 +72,7 @@ class _Kernel(Body):
             address = b.offset(address, "i8", b.binary("and", padded, -SHARED_ALIGNMENT))
         self.block(interface.kernel.body)
 
-        # Knowing the block's size, the driver uses no more registers than so many threads can have.
-        counts = [as_int(count) for count in interface.kernel.threads]
-        most = f' "nvvm.maxntid"="{",".join(map(str, counts))}"' if all(counts) else ""
+        most = f' "nvvm.maxntid"="{interface.block_size}"' if interface.block_size else ""
         heading = f"define ptx_kernel void @{interface.name}({', '.join(parameters)}) convergent nounwind{most}"
         return f"{heading} {{\n{b.text()}\n  ret void\n}}"
 
@@ -78,7 +84,7 @@ class _Kernel(Body):
             case s.Barrier():
                 self.b.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", "i32 0")
                 self.loaded.clear()
-            case s.Atomic() if stmt.across_threads:
+            case s.Atomic() if self.interface.is_contended(stmt):
                 self.is_atomic = True
                 self.block(stmt.body)
                 self.is_atomic = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 from abc import ABC, abstractmethod
@@ -13,6 +14,7 @@ from halidepy.errors import HalideError, Site
 from halidepy.target import DeviceAPI
 
 MOST_IDLE_BYTES = 1 << 30
+_SMALLER_TILES = "Use smaller tiles."
 
 
 class Allocation(NamedTuple):
@@ -31,11 +33,14 @@ class Place(NamedTuple):
 
 class Launch(NamedTuple):
     name: str
+    func: str
+    site: Site | None
+    """The Func and the directive to name in an error."""
     grid: Sequence[int]
     threads: Sequence[int]
     shared_bytes: Sequence[int]
-    places: Sequence[Place]
-    scalars: Sequence[int]
+    places: Sequence[Place] = ()
+    scalars: Sequence[int] = ()
 
 
 class Limits(NamedTuple):
@@ -80,11 +85,15 @@ class Device(ABC):
     def take(self, size: int) -> Allocation:
         """Memory is reused, as a driver takes longer to allocate it than to run many a kernel."""
         step = max(256, 1 << size.bit_length() >> 4)
-        size = max(step, -(-size // step) * step)
-        if not self._idle[size]:
-            return Allocation(self._allocate(size), size)
-        self._idle_bytes -= size
-        return self._idle[size].pop()
+        rounded = max(step, -(-size // step) * step)
+        if idle := self._idle[rounded]:
+            self._idle_bytes -= rounded
+            return idle.pop()
+        try:
+            return Allocation(self._allocate(rounded), rounded)
+        except HalideError:  # it may fit without the idle memory and the rounding
+            self.free_idle()
+        return Allocation(self._allocate(max(size, 1)), max(size, 1))
 
     def give_back(self, allocation: Allocation) -> None:
         self._idle[allocation.size].append(allocation)
@@ -94,28 +103,29 @@ class Device(ABC):
 
     def free_idle(self) -> None:
         idle, self._idle, self._idle_bytes = self._idle, defaultdict(list), 0
-        for allocations in idle.values():
-            for allocation in allocations:
-                self._free(allocation.handle)
+        if any(idle.values()):
+            self.wait()  # a kernel may still be using it
+        for allocation in itertools.chain(*idle.values()):
+            self._free(allocation.handle)
 
-    def check(
-        self, grid: Sequence[int], threads: Sequence[int], shared: Sequence[int], func: str, site: Site | None
-    ) -> None:
-        limits, smaller, larger = (
-            self.limits,
-            "Use smaller tiles.",
-            "Use larger tiles, or fuse loops into the innermost.",
-        )
-        needs = [
-            (math.prod(threads), limits.threads, "threads in a block", smaller),
-            (sum(shared), limits.shared_bytes, "bytes of shared memory", smaller),
-            *((n, most, f"threads along {a}", smaller) for n, most, a in zip(threads, limits.threads_along, "xyz")),
-            *((n, most, f"blocks along {a}", larger) for n, most, a in zip(grid, limits.blocks_along, "xyz")),
-        ]
-        for count, most, what, remedy in needs:
-            if count > most:
-                cause = f"The kernel for {func} needs {count:,} {what}, but the limit on {self.name} is {most:,}."
-                raise HalideError(cause, remedy, site)
+    def check(self, launch: Launch) -> None:
+        limits = self.limits
+        self._check(launch, math.prod(launch.threads), limits.threads, "threads in a block", _SMALLER_TILES)
+        self._check(launch, sum(launch.shared_bytes), limits.shared_bytes, "bytes of shared memory", _SMALLER_TILES)
+        for count, most, axis in zip(launch.threads, limits.threads_along, "xyz"):
+            self._check(launch, count, most, f"threads along {axis}", _SMALLER_TILES)
+        for count, most, axis in zip(launch.grid, limits.blocks_along, "xyz"):
+            remedy = "Use larger tiles, or fuse loops into the innermost."
+            self._check(launch, count, most, f"blocks along {axis}", remedy)
+
+    def _check_threads_of_kernel(self, launch: Launch, most: int) -> None:
+        """A kernel that needs many registers can have fewer threads than the device's limit."""
+        self._check(launch, math.prod(launch.threads), most, "threads in a block of this code", _SMALLER_TILES)
+
+    def _check(self, launch: Launch, count: int, most: int, what: str, remedy: str) -> None:
+        if count > most:
+            cause = f"The kernel for {launch.func} needs {count:,} {what}, but the limit on {self.name} is {most:,}."
+            raise HalideError(cause, remedy, launch.site)
 
 
 def chosen_index(count: int, api: DeviceAPI) -> int:

@@ -16,7 +16,8 @@ _DRIVERS = {DeviceAPI.OpenCL: "opencl", DeviceAPI.CUDA: "cuda"}
 lock = threading.RLock()
 """Held for all use of a device or of a mirror."""
 opened: dict[DeviceAPI, Device] = {}
-_opened_before_fork: set[DeviceAPI] = set()
+_opened_before_fork: dict[DeviceAPI, Device] = {}
+"""They are kept but never used, since even freeing one would call its driver."""
 
 
 def device_for(api: DeviceAPI) -> Device:
@@ -49,6 +50,7 @@ def _after_fork() -> None:
     global lock
     lock = threading.RLock()
     _opened_before_fork.update(opened)
+    opened.clear()
 
 
 if hasattr(os, "register_at_fork"):

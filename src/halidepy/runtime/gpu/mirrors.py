@@ -37,10 +37,13 @@ class Mirror:
         return Mirror(*byte_bounds(array), array.view())
 
     def serves(self, array: NDArray[Any]) -> bool:
-        """Elements in the gaps of a strided array are not copied back, so its mirror serves no other."""
+        """Elements in the gaps of a strided array are not copied back, so its mirror serves no other.
+
+        An allocation's start is aligned, so a view of another type must be a whole number of its elements from there.
+        """
         start, end = byte_bounds(array)
         if self.is_dense or self.array is None:
-            return self.start <= start and end <= self.end
+            return self.start <= start and end <= self.end and (start - self.start) % array.itemsize == 0
         mine = self.array
         return (start, array.shape, array.strides, array.dtype) == (self.start, mine.shape, mine.strides, mine.dtype)
 
@@ -131,12 +134,24 @@ def bring_arguments_home(arguments: Sequence[Argument], input_count: int) -> Non
             bring_home(argument.array, will_write=position >= input_count)
 
 
+def _before_fork() -> None:
+    """The child will see only the host's memory."""
+    if kept:
+        with devices.lock:
+            for mirror in kept[:]:
+                mirror.to_host()
+
+
+_held_before_fork: list[object] = []
+"""It is the parent's, and letting go of it would call the driver."""
+
+
 def _after_fork() -> None:
-    """The device is the parent's."""
     for mirror in kept[:]:
+        _held_before_fork.append(mirror.held)
         mirror.held = None
         mirror.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from halidepy.codegen.gpu.interface import MOST_RECORDS
+from halidepy.codegen.gpu.interface import MOST_RECORDS, SHARED_ALIGNMENT, Description
 from halidepy.errors import HalideError
 from halidepy.ir.function import Argument, Image
 from halidepy.ir.message import Message
@@ -32,7 +32,7 @@ class DeviceCode:
 
     api: str
     source: str
-    kernels: list[dict[str, Any]]
+    kernels: list[Description]
     keeps_outputs: bool
     """Whether an `undef` may leave some of an output as it was, so that the device needs its old contents."""
     is_timed: bool = False
@@ -104,32 +104,40 @@ class Visit:
         )
 
     def _launch(self, message: Message, words: Iterator[int]) -> None:
-        kernel, name = self.code.kernels[next(words)], message.subject.name if message.subject else ""
+        assert message.subject
+        kernel = self.code.kernels[next(words)]
         grid, threads, shared = (list(itertools.islice(words, count)) for count in (3, 3, kernel["shared_count"]))
+        shared = [size + -size % SHARED_ALIGNMENT for size in shared]
+        launch = Launch(kernel["name"], message.subject.name, message.site, grid, threads, shared)
+        self.device.check(launch)
         memories = [(next(words), next(words)) for _ in kernel["writes"]]
-        self.device.check(grid, threads, shared, name, message.site)
+        launch = launch._replace(places=list(self._places(kernel, launch, memories)), scalars=list(words))
+        if kernel["record_words"]:
+            self._launch_with_log(launch, kernel["record_words"])
+            return
+        self.device.launch(self.code.loaded, launch)
+        if self.code.is_timed:
+            self.device.wait()
+
+    def _places(self, kernel: Description, launch: Launch, memories: Sequence[tuple[int, int]]) -> Iterator[Place]:
+        """Send the device what it lacks of each memory, which is given as a position and an address."""
         found = [self._mirror(*identity) for identity in memories]  # first, since finding one may retire another
-        places = []
         for mirror, (position, address), is_written, size in zip(
             found, memories, kernel["writes"], kernel["element_bytes"]
         ):
             start, end = (mirror.start, mirror.end) if position < 0 else byte_bounds(self._array(position))
             if (end - start) // size > I32.highest:
-                cause = f"The kernel for {name} uses an array of {(end - start) // size:,} elements."
-                raise HalideError(cause, f"Keep to {I32.highest:,} on a GPU.", message.site)
-            places.append(Place(mirror.to_device(self.device, is_written), address - mirror.start, size))
-        launch = Launch(kernel["name"], grid, threads, shared, places, list(words))
-        if not kernel["record_words"]:
-            self.device.launch(self.code.loaded, launch)
-            if self.code.is_timed:
-                self.device.wait()
-            return
-        log = self.device.take(8 + 8 * kernel["record_words"] * MOST_RECORDS)
+                cause = f"The kernel for {launch.func} uses an array of {(end - start) // size:,} elements."
+                raise HalideError(cause, f"Keep to {I32.highest:,} on a GPU.", launch.site)
+            yield Place(mirror.to_device(self.device, is_written), address - mirror.start, size)
+
+    def _launch_with_log(self, launch: Launch, record_words: int) -> None:
+        log = self.device.take(8 + 8 * record_words * MOST_RECORDS)
         try:
             count = np.zeros(1, np.int64)
             self.device.upload(log, count.ctypes.data, count.nbytes)
-            self.device.launch(self.code.loaded, launch._replace(places=[*places, Place(log)]))
-            self._deliver(log, kernel["record_words"], name)
+            self.device.launch(self.code.loaded, launch._replace(places=[*launch.places, Place(log)]))
+            self._deliver(log, record_words, launch.func)
         finally:
             self.device.give_back(log)
 
