@@ -95,7 +95,7 @@ def lazy(
             for parameter in program.inputs
             if isinstance(parameter.argument, Image) and np.may_share_memory(parameter.argument.array, blank)
         }
-        return lazy_outputs(program, chunked, {}, shape, chunks, target, first)
+        return lazy_outputs(program, chunked, {}, shape, chunks, target or function._target, first)
 
     return call
 

@@ -20,11 +20,13 @@ from halidepy.dask.regions import Boxes, Regions, Values
 from halidepy.dask.windows import Block, Windowed, fixed_dimensions
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Variable
+from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.types import I32, Number
 from halidepy.lang import arrays, binding
 from halidepy.runtime.arguments import check_image
+from halidepy.runtime.gpu import mirrors
 from halidepy.target import Target, get_jit_target_from_environment
 
 Chunks: TypeAlias = int | str | Sequence[Any] | Mapping[int, Any] | None
@@ -49,11 +51,13 @@ def lazy_outputs(
     arguments = {
         each: given[each] if each in given else binding.current_argument(each)
         for each in program.inputs
-        if each not in chunked
+        if each not in chunked and not isinstance(each, Routine)
     }
     for buffer, array in chunked.items():
         checks.check_array(buffer, array)
     in_memory = {each: check_image(each, value) for each, value in arguments.items() if each.dimensions is not None}
+    for image in in_memory.values():
+        mirrors.bring_home(image.array)
     images = {buffer: Block((0,) * array.ndim, array.shape[::-1]) for buffer, array in chunked.items()}
     images |= {buffer: Block(image.mins, image.array.shape) for buffer, image in in_memory.items()}
     images |= dict.fromkeys(program.output_buffers, Block((0,) * len(sizes), sizes))

@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halidepy.dask.windows import Block
+from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
-from halidepy.lang import arrays
+from halidepy.lang import arrays, binding
 from halidepy.lang.pickling import Records
 from halidepy.runtime.compiled import Compiled
 from halidepy.target import Target, get_jit_target_from_environment
@@ -31,6 +32,7 @@ class Job(NamedTuple):
     target: Target | None
     """None is each worker's own."""
     arguments: Mapping[Parameter, Argument]
+    """Not those of Routines, which are addresses in one process. Unpickling a Routine binds it again."""
     windows: Sequence[Parameter]
     scalars: Sequence[Parameter]
     """The parameters that each chunk gives values to."""
@@ -45,7 +47,8 @@ class Job(NamedTuple):
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: object) -> Any:
-        if isinstance(item, Parameter):  # what it is bound to may be large, and what is needed is in the Job
+        # What it is bound to may be large, and what is needed is in the Job.
+        if isinstance(item, Parameter) and not isinstance(item, Routine):
             return copyreg.__newobj__, (Parameter,), item.__dict__ | {"argument": None}  # type: ignore[attr-defined]
         return super().reducer_override(item)
 
@@ -54,6 +57,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _load(pickled: bytes) -> tuple[Job, Compiled]:
     """Threads that race here may each load a copy, but they still share one compilation."""
     job: Job = pickle.loads(pickled)[1]
+    routines = {each: binding.current_argument(each) for each in job.program.inputs if isinstance(each, Routine)}
+    job = job._replace(arguments={**job.arguments, **routines})
     return job, Compiled(job.program, job.target or get_jit_target_from_environment())
 
 
