@@ -6,7 +6,8 @@ from halidepy.lang import boundary as BoundaryConditions
 from halidepy.lang.argument import Argument, ArgumentKind
 from halidepy.lang.autoschedule import AutoschedulerParams, AutoSchedulerResults, autoschedule, load_plugin
 from halidepy.lang.bits import concat_bits, count_leading_zeros, count_trailing_zeros, extract_bits, popcount
-from halidepy.lang.buffer import Buffer, BufferDimension
+from halidepy.lang.buffer import Buffer
+from halidepy.lang.buffer_views import BufferDimension
 from halidepy.lang.callable import Callable
 from halidepy.lang.derivative import Derivative, propagate_adjoints
 from halidepy.lang.effects import print, print_when, require

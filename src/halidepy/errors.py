@@ -7,7 +7,10 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+import numpy
+
+# NumPy calls back into an Expr or a Func that it is given by mistake.
+_LIBRARY_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (__file__, numpy.__file__))
 
 
 class Site(NamedTuple):
@@ -21,9 +24,9 @@ class Site(NamedTuple):
 
 
 def user_site() -> Site:
-    """The innermost line on the call stack that is not halidepy's own."""
+    """The innermost line on the call stack that is not halidepy's own, or NumPy's."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
         frame = frame.f_back
     return Site(frame.f_code.co_filename, frame.f_lineno)
 
@@ -40,6 +43,25 @@ class HalideError(RuntimeError):
 
     def __str__(self) -> str:
         return f"{self.site}: {self.cause} {self.remedy}"
+
+
+# Where Python's protocols, or programs written for Halide, expect one of the built-in classes.
+
+
+class HalideAttributeError(HalideError, AttributeError):
+    pass
+
+
+class HalideIndexError(HalideError, IndexError):
+    pass
+
+
+class HalideTypeError(HalideError, TypeError):
+    pass
+
+
+class HalideValueError(HalideError, ValueError):
+    pass
 
 
 class OutputMismatchError(HalideError):
@@ -61,3 +83,8 @@ class PlanError(HalideError):
 
 class CompilerBug(AssertionError):
     """A lowered program broke one of the compiler's own rules. It is never the user's fault."""
+
+
+def counted(number: int, noun: str) -> str:
+    """For messages: "1 dimension", but "2 dimensions"."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageOps
 
+from halidepy.errors import HalideError, HalideValueError
 from halidepy.lang.arrays import ArraySource, as_numpy, is_array_like
 from halidepy.lang.pictures import MOST_CHANNELS, from_pillow, to_pillow
 
 __all__ = ["copy_to_interleaved", "copy_to_planar", "imread", "imwrite", "is_interleaved"]
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+
+# Pillow would clip such values to 8 bits for some other formats, and say nothing.
+_FORMATS_OF_DEEP_MODES = {"I;16": ("PNG", "TIFF", "PPM", "JPEG2000"), "F": ("TIFF", "PPM")}
 
 
 def is_interleaved(im: ArrayLike) -> bool:
@@ -43,8 +47,23 @@ def imread(uri: File, format: str | None = None) -> NDArray[Any]:
 
 def imwrite(uri: File, im: ArrayLike | ArraySource, format: str | None = None, **options: Any) -> None:
     """Write a grey, planar or interleaved image. The options are Pillow's, such as `quality=90`."""
+    if isinstance(im, str | os.PathLike):
+        raise HalideError(f"{im} is a file's name, not an image.", "Pass the name first, and then the image.")
     array = as_numpy(im) if is_array_like(im) else np.asarray(im)
-    to_pillow(array).save(uri, _pillow_format(format) if format else None, **options)
+    picture = to_pillow(array)
+    name = os.fspath(uri) if isinstance(uri, str | os.PathLike) else str(getattr(uri, "name", ""))
+    format = _pillow_format(format or os.path.splitext(name)[1])
+    if format not in Image.SAVE:
+        raise HalideValueError(
+            f"There is no writer for the format {format}." if format else "The file's name does not give a format.",
+            'End the name with an extension such as .png, or pass format="png".',
+        )
+    if format not in (allowed := _FORMATS_OF_DEEP_MODES.get(picture.mode, [format])):
+        raise HalideError(
+            f"A {format} file cannot hold {array.dtype}.",
+            f"Scale the values to 0..255 and cast them to uint8, or write one of {', '.join(allowed)}.",
+        )
+    picture.save(uri, format, **options)
 
 
 def _pillow_format(name: str) -> str:

@@ -1,5 +1,7 @@
 """docs/halide.md against the public names of the real Halide."""
 
+import ast
+import inspect
 import re
 from enum import Enum
 from fnmatch import fnmatchcase
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import halidepy as hl
+from halidepy.lang.jit import Jitted
 
 PAGE = (Path(__file__).parents[2] / "docs" / "halide.md").read_text(encoding="utf-8")
 
@@ -15,9 +18,9 @@ PAGE = (Path(__file__).parents[2] / "docs" / "halide.md").read_text(encoding="ut
 DECLARATIONS = {"InputBuffer", "InputScalar", "OutputBuffer", "OutputScalar"}
 
 
-def names_in_table(heading):
+def names_in_table(heading, columns=slice(None)):
     section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    rows = [line for line in section.splitlines() if line.startswith("|")]
+    rows = [" ".join(line.split("|")[1:][columns]) for line in section.splitlines() if line.startswith("|")]
     return set(re.findall(r"`([\w.*]+)`", "\n".join(rows)))
 
 
@@ -65,9 +68,71 @@ def test_every_listed_name_is_halides_and_is_missing(halides_names):
     assert sorted(pattern for pattern, found in presence.items() if found != {False}) == []
 
 
+def own_members(owner):
+    """The public ones that our classes define, those that methods set on an instance included."""
+    names = set()
+    for base in (base for base in owner.__mro__ if base.__module__.startswith("halidepy")):
+        nodes = ast.walk(ast.parse(inspect.getsource(base)))
+        stores = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+        names |= {*vars(base), *(node.attr for node in stores if ast.unparse(node.value) == "self")}
+    return {name for name in names if not name.startswith("_")}
+
+
 def test_every_addition_is_listed(halides_names):
-    ours = {name for name in hl.__all__ if not name.startswith("_")}
-    assert ours - set(halides_names) == names_in_table("Additions")
+    halide = pytest.importorskip("halide")
+    added = {name for name in hl.__all__ if not name.startswith("_")} - set(halides_names)
+    classes = {name: getattr(hl, name) for name in hl.__all__ if isinstance(getattr(hl, name), type)}
+    for name, owner in (classes | {"jit": Jitted}).items():
+        inherited = own_members(hl.HalideError) if owner is hl.PlanError else set()
+        theirs = set(dir(getattr(halide, name, None)))
+        added |= {f"{name}.{member}" for member in own_members(owner) - theirs - inherited}
+    assert added == names_in_table("Additions", columns=slice(1))
+
+
+def functions_of_both():
+    halide = pytest.importorskip("halide")
+    for name in (name for name in hl.__all__ if hasattr(halide, name) and name not in DECLARATIONS):
+        theirs, ours = getattr(halide, name), getattr(hl, name)
+        if inspect.isfunction(ours):
+            yield name, theirs, ours
+        elif isinstance(ours, type) or inspect.ismodule(ours):
+            for member in ["__init__", *public(theirs)]:
+                if inspect.isfunction(function := getattr(ours, member, None)):
+                    yield f"{name}.{member}", getattr(theirs, member), function
+
+
+def test_halides_keywords_are_ours_too():
+    """pybind11 lists each overload in the docstring. Those of ours that take any keyword check it when called."""
+    refused, count = set(), 0
+    for name, theirs, ours in functions_of_both():
+        parameters = inspect.signature(ours).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            keywords = set(re.findall(r"(?:\(|, )(?!self|arg\d)(\w+): ", theirs.__doc__ or ""))
+            refused |= {f"{name}({word})" for word in keywords - {*parameters, *vars(ours).get("_other_keywords", ())}}
+            count += len(keywords)
+    assert count > 300
+    assert refused == {
+        "AutoschedulerParams.__init__(autoscheduler_params)",  # these two are Halide's slips for name and extra
+        "AutoschedulerParams.__init__(target)",
+        "Func.define_extern(device_api)",
+        "Func.define_extern(mangling)",
+        "Func.memoize(eviction_key)",
+    }
+
+
+def test_another_keyword_reaches_the_same_parameter():
+    x, (f, g) = hl.Var("x"), hl.funcs("f g")
+    f[x] = x
+    g[x] = f[x]
+    f.compute_at(loop_level=hl.LoopLevel(g, x))
+    assert g.loop_nest().index("for x") < g.loop_nest().index("produce f")
+    assert hl.Buffer(hl.Bool(), [8]).cropped(rect=[(2, 3)]).translated(delta=[1]).dim(0).max() == 5
+
+
+def test_every_public_function_has_a_docstring():
+    assert [
+        name for name in hl.__all__ if inspect.isfunction(getattr(hl, name)) and not getattr(hl, name).__doc__
+    ] == []
 
 
 def test_every_supported_name_exists():

@@ -18,7 +18,7 @@ def test_the_script_runs():
 def test_the_script_passes_mypy_strict_and_its_mistakes_do_not(tmp_path):
     pytest.importorskip("mypy")
     # Away from the checkout, mypy finds the packages as installed, which needs their py.typed files.
-    (tmp_path / SCRIPT.name).write_text(SCRIPT.read_text())
+    (tmp_path / SCRIPT.name).write_bytes(SCRIPT.read_bytes())
     command = [sys.executable, "-m", "mypy", "--strict", "--config-file=", SCRIPT.name]
     checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout + checked.stderr
@@ -41,5 +41,5 @@ def test_the_script_passes_mypy_strict_and_its_mistakes_do_not(tmp_path):
 )
 def test_an_editor_completes(typed, offered):
     jedi = pytest.importorskip("jedi")
-    script = jedi.Script(SCRIPT.read_text() + typed, environment=jedi.InterpreterEnvironment())
+    script = jedi.Script(SCRIPT.read_text("utf-8") + typed, environment=jedi.InterpreterEnvironment())
     assert offered in [completion.name for completion in script.complete()]

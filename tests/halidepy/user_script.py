@@ -59,6 +59,7 @@ def invert(image: hl.ImageParam) -> hl.Func:
 
 
 inverted: NDArray[np.uint8] = invert(photo)
+assert_type(invert(photo, out=output), hl.Buffer)
 
 net = dnn.Net()
 net.addLayerToPrev("relu", "ReLU")
@@ -71,6 +72,9 @@ def mistakes() -> None:
     """Under --strict an `ignore` that is not needed is itself an error, so each of these must be caught."""
     pipeline.vectorise(x, 8)  # type: ignore[attr-defined]
     pipeline.realize([4, 4, 3]).widht()  # type: ignore[union-attr]
+    invert(photo).shaep()  # type: ignore[union-attr]
+    pipeline(x, y, c)  # type: ignore[operator]
+    output.shape()  # type: ignore[attr-defined]
     pipeline.parallel("y")  # type: ignore[arg-type]
     image.set("photo.png")  # type: ignore[arg-type]
     hl.Buffer([4, 4], hl.UInt(8))  # type: ignore[call-overload]

@@ -7,6 +7,7 @@ from typing import Any
 
 from halidepy.errors import HalideError
 from halidepy.ir.function import Parameter
+from halidepy.lang.keywords import also_takes
 from halidepy.lang.types import Type
 
 
@@ -19,6 +20,7 @@ class ArgumentKind(Enum):
 class Argument:
     """Made from a Param, an ImageParam or a Buffer."""
 
+    @also_takes(im="source", param="source", buffer="source")
     def __init__(self, source: Any) -> None:
         parameter = getattr(source, "_parameter", source)
         if not isinstance(parameter, Parameter):

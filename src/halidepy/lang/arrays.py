@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from halidepy.errors import HalideError
 from halidepy.ir.types import I32, TYPE_OF_DTYPE, Type
 from halidepy.lang import pictures
+from halidepy.lang.mistakes import NotAnArray
 
 ALIGNMENT = 64
 """A cache line, and the widest vector."""
@@ -45,7 +47,13 @@ def as_integers(what: str, values: Any) -> list[int]:
     try:
         return [operator.index(value) for value in values]
     except TypeError:
-        raise HalideError(f"{what} must be a list of integers, not {values!r}.", "Pass Python or NumPy ints.") from None
+        raise HalideError(f"{what} must be a list of integers, not {values!r}.", "Write them as in [8, 6].") from None
+
+
+def as_count(what: str, value: object) -> int:
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise HalideError(f"{what} cannot be {value!r}.", "Give one whole number, 0 or more.")
+    return int(value)
 
 
 def require_permutation(order: Sequence[int], dimensions: int) -> None:
@@ -76,7 +84,7 @@ def allocate(type_: Type, sizes: Sequence[int], storage_order: Sequence[int] | N
 
 def is_array_like(value: object) -> bool:
     """Whether it offers its elements by one of NumPy's protocols or by DLPack. A NumPy scalar is a number instead."""
-    return not isinstance(value, np.generic | type) and any(hasattr(value, name) for name in _PROTOCOLS)
+    return not isinstance(value, np.generic | type | NotAnArray) and any(hasattr(value, name) for name in _PROTOCOLS)
 
 
 def as_numpy(source: Any) -> NDArray[Any]:
@@ -103,9 +111,12 @@ def as_numpy(source: Any) -> NDArray[Any]:
     try:
         return np.asarray(memoryview(source))
     except TypeError:
+        is_path = isinstance(source, str | os.PathLike)
         raise HalideError(
             f"A value of the Python type {type(source).__name__} cannot be used as a Buffer.",
-            "Pass a NumPy array, or a type and a list of sizes.",
+            "Read the file first, with halidepy.imageio.imread."
+            if is_path
+            else "Pass a NumPy array, such as np.array(values, np.float32).",
         ) from None
 
 

@@ -27,7 +27,7 @@ from halidepy.lang.expr import Var
 from halidepy.lang.func import Func
 from halidepy.lang.parameters import ImageParam
 from halidepy.lang.rdom import RVar
-from halidepy.lang.runnable import Runnable, target_or_default
+from halidepy.lang.runnable import Runnable, program_of, target_or_default
 from halidepy.target import Target, get_jit_target_from_environment
 
 _CPU_AUTOSCHEDULERS = ("Mullapudi2016", "Adams2019", "Li2018")
@@ -51,11 +51,9 @@ def autoschedule(
     `set_estimates`. The schedule is right at every size. Given `seconds`, it spends about that long in compiling and
     timing other candidates on the inputs that are bound, and keeps the quickest.
     """
-    if not isinstance(pipeline, Runnable):
-        raise HalideError(f"{pipeline!r} cannot be scheduled.", "Pass a Func or a Pipeline.")
     if not isinstance(seconds, int | float) or not seconds >= 0:
         raise HalideError(f"The time budget is {seconds!r}.", "Give a number of seconds, 0 or more.")
-    program, target = pipeline._program(), target_or_default(target, get_jit_target_from_environment)
+    program, target = program_of(pipeline), target_or_default(target, get_jit_target_from_environment)
     estimates, machine = Estimates(program, _output_shapes(program, sizes)), machine_for(target, threads)
     if not seconds:
         return apply_schedule(program, estimates, target, machine)
@@ -75,23 +73,15 @@ def _output_shapes(program: Program, sizes: Any) -> dict[Variable, Number]:
     shapes: dict[Variable, Number] = {}
     if not binding.is_sizes(sizes):
         for buffer, image in zip(program.output_buffers, binding.given_outputs(program, sizes)):
-            _require_rank(buffer, image.array.ndim)
+            binding.require_rank(buffer.name, buffer.dimensions, image.array.ndim)
             shapes |= buffer.describe(image)
         return shapes
     if not all(0 <= size < 2**31 for size in sizes):
         raise HalideError(f"An output cannot have the sizes {list(sizes)}.", "Keep each between 0 and 2**31 - 1.")
     for buffer in program.output_buffers:
-        _require_rank(buffer, len(sizes))
+        binding.require_rank(buffer.name, buffer.dimensions, len(sizes))
         shapes |= {buffer.shape(dimension).extent: int(size) for dimension, size in enumerate(sizes)}
     return shapes
-
-
-def _require_rank(buffer: Parameter, rank: int) -> None:
-    if rank != buffer.dimensions:
-        raise HalideError(
-            f"{buffer.name} has {buffer.dimensions} dimensions, but {rank} sizes were given.",
-            "Give one size for each dimension, or pass a Buffer for each output.",
-        )
 
 
 def apply_schedule(

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from numbers import Real
+from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, counted
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.lang import arrays
 from halidepy.lang.buffer import Buffer, as_buffer
+from halidepy.lang.expr import ExprLike
 
 if TYPE_CHECKING:
 
@@ -36,7 +39,10 @@ def as_image(value: object) -> Image:
 def current_argument(parameter: Parameter) -> Argument:
     if parameter.argument is None:
         kind, value = ("Param", "value") if parameter.dimensions is None else ("ImageParam", "buffer")
-        raise HalideError(f"The {kind} {parameter.name} is not bound.", f"Call .set({value}) on it before running.")
+        raise HalideError(
+            f"The {kind} {parameter.name} is not bound.",
+            f"Call .set({value}) on it before running. Under @hl.jit, return the Func and do not realize it.",
+        )
     return parameter.argument
 
 
@@ -44,27 +50,38 @@ def is_sizes(destination: object) -> bool:
     return isinstance(destination, list | tuple) and all(isinstance(size, int | np.integer) for size in destination)
 
 
+def require_rank(name: str, dimensions: int | None, sizes: int) -> None:
+    if sizes != dimensions:
+        raise HalideError(
+            f"{name} has {counted(dimensions or 0, 'dimension')}, but {sizes} sizes were given.",
+            "Give one size for each dimension, as in [width, height], or pass a Buffer for each output.",
+        )
+
+
 def allocate_outputs(program: Program, sizes: Sequence[int]) -> list[Image]:
     extents = [operator.index(size) for size in sizes]
     images: list[Image] = []
     for func in program.outputs:
         record = program.funcs[func]
-        if len(extents) != len(record.vars):
-            raise HalideError(
-                f"{func.name} has {len(record.vars)} dimensions, but {len(extents)} sizes were given.",
-                "Give one size for each dimension, or pass a Buffer for each output.",
-            )
+        require_rank(func.name, len(record.vars), len(extents))
         images += (Image(arrays.allocate(type_, extents), (0,) * len(extents)) for type_ in record.types)
     return images
 
 
 def given_outputs(program: Program, destination: object) -> list[Image]:
-    if isinstance(destination, int):
-        raise HalideError(f"realize takes a list of sizes, not {destination}.", f"Write [{destination}].")
-    images = [as_image(each) for each in (destination if isinstance(destination, list | tuple) else [destination])]
+    if isinstance(destination, Real):
+        raise HalideError(f"The sizes must be a list, not {destination}.", f"Write [{destination}].")
+    given = destination if isinstance(destination, list | tuple) else [destination]
+    for each in given:
+        if isinstance(each, Real | ExprLike | MethodType) and not is_sizes([each]):
+            raise HalideError(
+                f"A size must be a Python int, not a value of the type {type(each).__name__}.",
+                "Use // to divide, and call width() and height() on a Buffer, not on an ImageParam.",
+            )
+    images = list(map(as_image, given))
     if len(images) != len(program.output_buffers):
         raise HalideError(
-            f"The pipeline has {len(program.output_buffers)} output buffers, but {len(images)} were given.",
+            f"The pipeline has {counted(len(program.output_buffers), 'output buffer')}, but was given {len(images)}.",
             "Pass one for each element of each output.",
         )
     return images

@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Apply, Const
 from halidepy.ir.ops import Op
-from halidepy.lang.expr import Expr, Value, as_node
+from halidepy.lang.expr import Expr, Value, as_node, as_nodes
 from halidepy.lang.operators import cast, reinterpret
 from halidepy.lang.promotion import require_integer
 from halidepy.lang.types import Type, UInt, as_type
 
 
-def _counter(op: Op) -> Callable[[Value], Expr]:
-    def count(value: Value) -> Expr:
-        node = as_node(value)
-        require_integer(op.value, node)
-        return Expr(Apply(op, (node,)))
-
-    return count
+def _count(op: Op, value: Value) -> Expr:
+    node = as_node(value)
+    require_integer(op.value, node)
+    return Expr(Apply(op, (node,)))
 
 
-popcount, count_leading_zeros, count_trailing_zeros = map(_counter, (Op.POPCOUNT, Op.CLZ, Op.CTZ))
+def popcount(value: Value) -> Expr:
+    """How many of an integer's bits are 1."""
+    return _count(Op.POPCOUNT, value)
+
+
+def count_leading_zeros(value: Value) -> Expr:
+    """How many bits lie above the highest 1. For 0, that is all of them."""
+    return _count(Op.CLZ, value)
+
+
+def count_trailing_zeros(value: Value) -> Expr:
+    """How many bits lie below the lowest 1. For 0, that is all of them."""
+    return _count(Op.CTZ, value)
 
 
 def _zero_extended(value: Expr, bits: int) -> Expr:
@@ -33,7 +42,7 @@ def _zero_extended(value: Expr, bits: int) -> Expr:
 
 def concat_bits(values: Sequence[Value]) -> Expr:
     """Values of one type side by side in a wider one, the first in the lowest bits."""
-    parts = [Expr(value) for value in values]
+    parts = list(map(Expr, as_nodes(values)))
     if len({part.type() for part in parts}) != 1:
         raise HalideError("concat_bits needs one or more values of one type.", "Cast them all to the same type.")
     width = parts[0].type().bits()

@@ -22,12 +22,12 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, counted
 from halidepy.lang.buffer import Buffer
-from halidepy.lang.expr import Expr, Range, Tuple, Value, Values, Var, as_index, as_nodes, as_range
+from halidepy.lang.expr import Expr, Range, Tuple, Value, Values, Var, as_index, as_nodes, as_ranges
 from halidepy.lang.func import Func
 from halidepy.lang.names import unique_name
-from halidepy.lang.operators import clamp, likely, min, select
+from halidepy.lang.operators import clamp, likely, min, of_one_type, select
 from halidepy.lang.parameters import Dimension, ImageParam
 
 __all__ = ["constant_exterior", "mirror_image", "mirror_interior", "repeat_edge", "repeat_image"]
@@ -54,20 +54,23 @@ def _axes(source: Source, bounds: Bounds) -> _Axes:
     if not isinstance(source, Source):
         raise HalideError(
             f"A value of the Python type {type(source).__name__} cannot have a boundary condition.",
-            "Pass an ImageParam, a Buffer or a Func.",
+            "Pass an ImageParam, a Buffer or a Func, without indexing it. For an array, pass hl.Buffer(array).",
         )
     dimensions = range(source.dimensions())
     variables = source.args() if isinstance(source, Func) else [Var.implicit(i) for i in dimensions]
     if bounds is None:
         if isinstance(source, Func):
-            raise HalideError(f"{source.name()} is a Func, which has no edges.", "Pass a list of (min, extent).")
+            raise HalideError(
+                f"{source.name()} is a Func, which has no edges.",
+                "Pass them after it, as in [(0, width), (0, height)].",
+            )
         bounds = [(span.min(), span.extent()) for span in (Dimension(source._parameter, i) for i in dimensions)]
-    if len(bounds) > len(variables):
+    edges = list(map(_edges, as_ranges(bounds)))
+    if len(edges) > len(variables):
         raise HalideError(
-            f"{source.name()} has {len(variables)} dimensions, but was given bounds for {len(bounds)}.",
+            f"{source.name()} has {counted(len(variables), 'dimension')}, but was given bounds for {len(edges)}.",
             "Give at most one (min, extent) for each dimension.",
         )
-    edges = [_edges(as_range(each)) for each in bounds]
     return list(zip(variables, edges + [None] * (len(variables) - len(edges))))
 
 
@@ -103,23 +106,30 @@ def _folded(name: str, source: Source, bounds: Bounds, fold: Callable[[Expr, Exp
 
 
 def constant_exterior(f: Source, exterior: Values, bounds: Bounds = None) -> Func:
+    """Outside the edges, the value is `exterior`."""
     axes = _axes(f, bounds)
     values = _read(f, axes, _clamped)
     if tests := [edges.contain(at) for at, edges in axes if edges is not None]:
+        for pair in zip(values, as_nodes(exterior)):
+            of_one_type(f"{f.name()} and its exterior", pair)
         values = Tuple(select(likely(reduce(operator.and_, tests)), values, as_nodes(exterior)))
     return _define("constant_exterior", axes, values)
 
 
 def repeat_edge(f: Source, bounds: Bounds = None) -> Func:
+    """Outside the edges, the value is that of the nearest point inside."""
     axes = _axes(f, bounds)
     return _define("repeat_edge", axes, _read(f, axes, _clamped))
 
 
 def repeat_image(f: Source, bounds: Bounds = None) -> Func:
+    """The image tiles the plane."""
     return _folded("repeat_image", f, bounds, operator.mod)
 
 
 def mirror_image(f: Source, bounds: Bounds = None) -> Func:
+    """The image is reflected, with each edge point repeated."""
+
     def fold(offset: Expr, extent: Expr) -> Expr:
         phase = offset % (2 * extent)
         return min(phase, 2 * extent - 1 - phase)
@@ -128,6 +138,8 @@ def mirror_image(f: Source, bounds: Bounds = None) -> Func:
 
 
 def mirror_interior(f: Source, bounds: Bounds = None) -> Func:
+    """The image is reflected about its edge points, which are not repeated."""
+
     def fold(offset: Expr, extent: Expr) -> Expr:
         period = 2 * (extent - 1)
         return min(offset % period, period - offset % period)

@@ -10,58 +10,32 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, HalideIndexError
 from halidepy.ir.expr import Call
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.types import I32, TYPE_OF_DTYPE, Number
-from halidepy.lang import arrays, pictures
-from halidepy.lang.expr import Expr, HalideValueError, Value, as_coordinates, as_number
-from halidepy.lang.names import unique_name
+from halidepy.lang import arrays
+from halidepy.lang.buffer_export import Exportable
+from halidepy.lang.buffer_views import Viewable
+from halidepy.lang.expr import Expr, Value, as_coordinates, as_number
+from halidepy.lang.mistakes import ReadByIndex
+from halidepy.lang.names import as_name, unique_name
 from halidepy.lang.promotion import is_exact
-from halidepy.lang.residence import Resident
-from halidepy.lang.shaped import Shaped
 from halidepy.lang.types import Type, as_type
 from halidepy.runtime.gpu import mirrors
 
-if TYPE_CHECKING:
-    import PIL.Image
 
-
-class HalideIndexError(HalideError, IndexError):
-    """A HalideError in a place where programs written for Halide expect an IndexError."""
-
-
-class BufferDimension:
-    def __init__(self, min: int, extent: int, stride: int) -> None:
-        self._min, self._extent, self._stride = min, extent, stride
-
-    def min(self) -> int:
-        return self._min
-
-    def extent(self) -> int:
-        return self._extent
-
-    def max(self) -> int:
-        return self._min + self._extent - 1
-
-    def stride(self) -> int:
-        """In elements."""
-        return self._stride
-
-
-class Buffer(Shaped[int], Resident):
+class Buffer(Viewable, Exportable, ReadByIndex):
     """`Buffer(array, name="", reverse_axes=True)` shares the memory of an array from NumPy, or from any library
     that has DLPack. A Pillow image is copied, and indexed [x, y, channel].
 
     `Buffer(type, sizes, [storage_order], name="")` allocates zeroes, and `Buffer()` is undefined.
     """
-
-    __iter__ = None  # or Python would iterate by indexing from 0, wherever the Buffer starts
 
     @overload
     def __init__(self) -> None: ...
@@ -77,7 +51,7 @@ class Buffer(Shaped[int], Resident):
         self._name = ""
         self._called_as: Parameter | None = None
         self._bound: weakref.WeakSet[Parameter] | None = None
-        if "type" in options or (args and isinstance(args[0], Type)):
+        if "type" in options or (args and isinstance(args[0], Type | type | np.dtype)):
             self._allocate(*args, **options)
         elif args or options:
             self._share(*args, **options)
@@ -85,24 +59,25 @@ class Buffer(Shaped[int], Resident):
     def _allocate(
         self, type: Type, sizes: Sequence[int], storage_order: Sequence[int] | str | None = None, name: str = ""
     ) -> None:
+        element, extents = as_type(type), arrays.as_integers("A Buffer's sizes", sizes)
         order, name = (None, storage_order) if isinstance(storage_order, str) else (storage_order, name)
-        array = arrays.allocate(as_type(type), arrays.as_integers("A Buffer's sizes", sizes), order)
+        array = arrays.allocate(element, extents, order if order is None else arrays.as_integers("The order", order))
         self._hold(array, (0,) * array.ndim)
-        self._name = name
+        self._name = as_name(name)
 
     def _share(self, buffer: Any, name: str = "", reverse_axes: bool = True) -> None:
         array = arrays.view(buffer)
         # Even unreversed it is a new view, so that reshaping the user's array in place cannot reshape this.
         self._hold(array.T if reverse_axes else array.view(), (0,) * array.ndim)
-        self._name = name
+        self._name = as_name(name)
 
     def _hold(self, array: NDArray[Any], mins: Sequence[int]) -> None:
         self._held = Image(array, tuple(mins))
         mirrors.of_buffers[id(array)] = array
 
-    @staticmethod
-    def _of(image: Image, name: str = "") -> Buffer:
-        buffer = Buffer()
+    @classmethod
+    def _of(cls, image: Image, name: str = "") -> Self:
+        buffer = cls()
         buffer._name = name
         buffer._place(*image)
         return buffer
@@ -172,7 +147,7 @@ class Buffer(Shaped[int], Resident):
         return self._name
 
     def set_name(self, name: str) -> None:
-        self._name = name
+        self._name = as_name(name)
         if self._called_as is not None:
             self._called_as.name = self.name()
 
@@ -184,17 +159,6 @@ class Buffer(Shaped[int], Resident):
 
     def type(self) -> Type:
         return Type._of(TYPE_OF_DTYPE[self._image.array.dtype])
-
-    def dimensions(self) -> int:
-        return self._image.array.ndim
-
-    def dim(self, dimension: int) -> BufferDimension:
-        array, mins = self._image
-        require_dimension(self.name(), array.ndim, dimension)
-        return BufferDimension(mins[dimension], array.shape[dimension], array.strides[dimension] // array.itemsize)
-
-    def _extent(self, dimension: int) -> int:
-        return self._image.array.shape[dimension] if dimension < self.dimensions() else 1
 
     def number_of_elements(self) -> int:
         return self._image.array.size
@@ -210,33 +174,7 @@ class Buffer(Shaped[int], Resident):
         spans = ",".join(f"[{d.min()},{d.extent()},{d.stride()}]" for d in map(self.dim, range(self.dimensions())))
         return f"<halide.Buffer of type {self.type()} shape:[{spans}]>"
 
-    def _repr_png_(self) -> bytes | None:
-        """What Jupyter shows. For a Buffer that is no image it is None, and Jupyter shows the text instead."""
-        return pictures.preview(np.asarray(self)) if self.defined() else None
-
     # Elements.
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self._current().T, dtype, copy=copy)
-
-    def __buffer__(self, flags: int) -> memoryview:
-        return self._current().T.data
-
-    def __dlpack__(self, **options: Any) -> Any:
-        """For any library's `from_dlpack`. The axes are in NumPy's order, and the mins are left behind."""
-        array = self._current().T
-        if any(stride < 0 for stride in array.strides):  # PyTorch would end the process
-            if options.get("copy") is False:
-                raise BufferError(f"{self.name()} runs backwards in memory, so it can be exported only as a copy.")
-            array = array.copy()
-        return array.__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._image.array.__dlpack_device__()
-
-    def to_pillow(self) -> PIL.Image.Image:
-        """An image with the same values, from a grey, planar or interleaved Buffer of a type that Pillow has."""
-        return pictures.to_pillow(np.asarray(self))
 
     @overload
     def __getitem__(self, index: int | Sequence[int]) -> Any: ...
@@ -258,6 +196,7 @@ class Buffer(Shaped[int], Resident):
         self._writable()[self._offsets(position)] = self._element(value)
 
     def contains(self, coords: Sequence[int]) -> bool:
+        coords = arrays.as_integers("A position", coords)
         if len(coords) > self.dimensions():
             raise self._wrong_count(coords)
         return all(self.dim(i).min() <= at <= self.dim(i).max() for i, at in enumerate(coords))
@@ -300,17 +239,12 @@ class Buffer(Shaped[int], Resident):
             raise self._wrong_count(position)
         offsets = tuple(map(operator.sub, position, mins))
         if not all(0 <= offset < extent for offset, extent in zip(offsets, array.shape)):
+            last = [low + extent - 1 for low, extent in zip(mins, array.shape)]
             raise HalideIndexError(
-                f"The position {list(position)} is out of bounds for {self!r}.",
-                "Keep each coordinate between its dimension's min and max.",
+                f"The position {list(position)} is out of bounds: {self.name()} runs from {list(mins)} to {last}.",
+                "Keep each coordinate in its range. The first is x, and a negative one does not count from the end.",
             )
         return offsets
-
-    def _wrong_count(self, values: Sequence[object]) -> HalideError:
-        return HalideValueError(
-            f"{self.name()} has {self.dimensions()} dimensions, but was given values for {len(values)}.",
-            "Give one for each dimension.",
-        )
 
     def _element(self, value: object) -> Number:
         return as_element(self.name(), self.type(), value)
@@ -319,96 +253,6 @@ class Buffer(Shaped[int], Resident):
         if not self._image.array.flags.writeable:
             raise HalideError(f"{self.name()} shares a read-only array.", "Write to a copy of it.")
         return self._current(will_write=True)
-
-    # Other views of the same memory. Each method that changes this Buffer has a twin that returns a new one.
-
-    def set_min(self, mins: Sequence[int]) -> None:
-        array, old = self._image
-        if len(mins) > array.ndim:
-            raise self._wrong_count(mins)
-        self._place(array, [*arrays.as_integers("A Buffer's mins", mins), *old[len(mins) :]])
-
-    def translate(self, dimension: int | Sequence[int], dx: int | None = None) -> None:
-        """Move along one dimension, or along each of the first few by a list of distances."""
-        if dx is None:
-            for each, distance in enumerate(arrays.as_integers("The distances", dimension)):
-                self.translate(each, distance)
-            return
-        (axis,) = arrays.as_integers("The dimension", [dimension])
-        self.set_min([*self._image.mins[:axis], self.dim(axis).min() + dx])
-
-    def crop(
-        self, dimension: int | Sequence[tuple[int, int]], min: int | None = None, extent: int | None = None
-    ) -> None:
-        """Keep a range of one dimension, or of each of the first few by a list of (min, extent)."""
-        if isinstance(dimension, Sequence):
-            for each, span in enumerate(dimension):
-                self.crop(each, *span)
-            return
-        low, size = arrays.as_integers("A crop's min and extent", [min, extent])
-        array, mins = self._image
-        span_now = self.dim(dimension)
-        start = low - span_now.min()
-        if not 0 <= start <= start + size <= span_now.extent():
-            raise HalideIndexError(
-                f"{size} elements from {low} do not lie within dimension {dimension} of {self!r}.",
-                "Crop to a range that the Buffer has.",
-            )
-        kept = array[(slice(None),) * dimension + (slice(start, start + size),)]
-        self._place(kept, [*mins[:dimension], low, *mins[dimension + 1 :]])
-
-    def slice(self, dimension: int, pos: int | None = None) -> None:
-        """Drop a dimension, keeping the elements at `pos` in it (by default, its min)."""
-        array, mins = self.cropped(dimension, self.dim(dimension).min() if pos is None else pos, 1)._image
-        self._place(array.squeeze(dimension), mins[:dimension] + mins[dimension + 1 :])
-
-    def embed(self, dimension: int, pos: int = 0) -> None:
-        """Insert a dimension whose only coordinate is `pos`."""
-        array, mins = self._image
-        require_dimension(self.name(), array.ndim + 1, dimension)
-        self._place(np.expand_dims(array, dimension), [*mins[:dimension], pos, *mins[dimension:]])
-
-    def add_dimension(self) -> None:
-        self.embed(self.dimensions())
-
-    def transpose(self, d1: int | Sequence[int], d2: int | None = None) -> None:
-        """Swap two dimensions, or move each to the place that a list gives for it."""
-        array, mins = self._image
-        if d2 is None:
-            places = arrays.as_integers("The order of dimensions", d1)
-            arrays.require_permutation(places, array.ndim)
-            order = [places.index(place) for place in range(array.ndim)]
-        else:
-            a, b = arrays.as_integers("The dimensions to swap", [d1, d2])
-            for dimension in (a, b):
-                require_dimension(self.name(), array.ndim, dimension)
-            order = [{a: b, b: a}.get(dimension, dimension) for dimension in range(array.ndim)]
-        self._place(array.transpose(order), [mins[dimension] for dimension in order])
-
-    def _changed(self, change: Callable[..., None], *args: object) -> Buffer:
-        result = Buffer._of(self._image)
-        change(result, *args)
-        return result
-
-    def translated(self, dimension: int | Sequence[int], dx: int | None = None) -> Buffer:
-        return self._changed(Buffer.translate, dimension, dx)
-
-    def cropped(
-        self, dimension: int | Sequence[tuple[int, int]], min: int | None = None, extent: int | None = None
-    ) -> Buffer:
-        return self._changed(Buffer.crop, dimension, min, extent)
-
-    def sliced(self, dimension: int, pos: int | None = None) -> Buffer:
-        return self._changed(Buffer.slice, dimension, pos)
-
-    def embedded(self, dimension: int, pos: int = 0) -> Buffer:
-        return self._changed(Buffer.embed, dimension, pos)
-
-    def transposed(self, d1: int | Sequence[int], d2: int | None = None) -> Buffer:
-        return self._changed(Buffer.transpose, d1, d2)
-
-    def reverse_axes(self) -> Buffer:
-        return self.transposed(range(self.dimensions())[::-1])
 
 
 def as_buffer(value: Any) -> Buffer:
@@ -428,11 +272,6 @@ def as_element(name: str, type_: Type, value: object) -> Number:
     if number is None or not is_exact(type_._ir, number):
         raise HalideError(f"{name} has the type {type_}, so it cannot hold {value!r}.", "Pass a number of that type.")
     return bool(number) if type_.is_bool() else int(number)
-
-
-def require_dimension(name: str, dimensions: int, dimension: int) -> None:
-    if not 0 <= dimension < dimensions:
-        raise HalideIndexError(f"{name} has no dimension {dimension}.", f"Count from 0, and stay below {dimensions}.")
 
 
 def _as_position(index: object) -> list[int] | None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, counted
 from halidepy.ir import function as ir
 from halidepy.ir.foreign import Routine
 from halidepy.lang.argument import Argument
@@ -30,6 +30,8 @@ class Callable:
     def __init__(self, compiled: Compiled, inputs: Sequence[Any]) -> None:
         program = compiled.program
         self._compiled = compiled
+        if not isinstance(inputs, Iterable):
+            raise HalideError(f"The arguments must be a list, not {inputs!r}.", "Put square brackets around it.")
         self._parameters = [Argument(each)._parameter for each in inputs] + program.output_buffers
         position_of = {parameter: position for position, parameter in enumerate(self._parameters)}
         for parameter in program.inputs:
@@ -59,9 +61,10 @@ class Callable:
         if named or len(values) != len(self._parameters):
             names = [parameter.name for parameter in self._parameters]
             if len(values) > len(names) or sorted(named) != sorted(names[len(values) :]):
+                by_name = f" by position, and {', '.join(named)} by name" if named else ""
                 raise HalideError(
-                    f"It takes {len(names)} arguments, but was given {len(values)} and the names {list(named)}.",
-                    f"Pass {', '.join(names)}.",
+                    f"The pipeline takes {counted(len(names), 'argument')}, but was given {len(values)}{by_name}.",
+                    f"Pass its inputs and then arrays for its outputs: {', '.join(names)}.",
                 )
             values = [*values, *(named[name] for name in names[len(values) :])]
         return [

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from halidepy.errors import HalideError, user_site
+from halidepy.errors import HalideError, counted, user_site
 from halidepy.ir.build import all_of, conjuncts
 from halidepy.ir.expr import Call, Expr, Variable
 from halidepy.ir.function import Definition, Domain, FuncRecord, Function, Parameter, Source
@@ -24,7 +24,7 @@ def stage_name(function: Function, index: int) -> str:
 
 def defined_record(function: Function) -> FuncRecord:
     if not function.record.stages:
-        raise HalideError(f"{function.name} is used before it is defined.", "Define it first.")
+        raise HalideError(f"{function.name} is used before it is defined.", f"Write {function.name}[x, y] = ... first.")
     return function.record
 
 
@@ -86,7 +86,7 @@ def define_pure(function: Function, args: Sequence[Expr], values: Sequence[Expr]
         if domain_of(variable):
             raise HalideError(
                 f"The first definition of {name} uses the RVar {variable.name}.",
-                "Use it in an update, or inside an inline reduction such as sum().",
+                "Use it in an update, or inside an inline reduction such as hl.sum.",
             )
     if pack_sizes(values):
         raise HalideError(f"{name} can use scatter and gather only in an update.", f"Define {name} without them first.")
@@ -111,7 +111,7 @@ def define_update(
     if function.frozen:
         raise HalideError(
             f"{function.name} cannot be updated, because another Func or a compiled pipeline already uses it.",
-            f"Finish defining {function.name} before using it.",
+            f"Finish defining {function.name} before using it. To define it afresh, make a new hl.Func.",
         )
     _check_signature(function, name, len(args), values)
     domain = sole_domain(name, (*args, *values), domain)
@@ -177,15 +177,17 @@ def _check_signature(function: Function, name: str, dimensions: int, values: Seq
     outputs = function.record.outputs
     if dimensions != outputs[0].dimensions:
         raise HalideError(
-            f"The definition of {name} has {dimensions} arguments, but {function.name} has"
-            f" {outputs[0].dimensions} dimensions.",
+            f"The definition of {name} has {counted(dimensions, 'argument')}, but {function.name} has"
+            f" {counted(outputs[0].dimensions or 0, 'dimension')}.",
             "Give one argument for each dimension.",
         )
     given, held = (", ".join(str(part.type) for part in parts) for parts in (values, outputs))
     if given != held:
         raise HalideError(
             f"The definition of {name} gives {given}, but {function.name} holds {held}.",
-            "Cast the value to that type." if len(values) == len(outputs) else "Give one value for each element.",
+            "Cast the value, or start the Func with the type that you need, as in hl.f32(0)."
+            if len(values) == len(outputs)
+            else "Give one value for each element.",
         )
 
 
@@ -197,8 +199,9 @@ def _check_self_references(function: Function, name: str, update: Definition) ->
         for position, (var, arg, read) in enumerate(zip(function.record.vars, update.args, call.args)):
             if arg is var and read is not var:
                 raise HalideError(
-                    f"{name} is pure in {var.name}, but reads {function.name} with {read} as argument {position}.",
-                    f"Keep {var.name} in its place in every self-reference, or iterate with an RDom instead.",
+                    f"{name} writes at {var.name} but reads {function.name} at {read}, as argument {position}."
+                    " The values of a Var may be visited in any order, so none can depend on another.",
+                    f"Read {function.name} at {var.name} too, or use an RDom in place of {var.name}: it runs in order.",
                 )
 
 

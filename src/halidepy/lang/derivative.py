@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, counted
 from halidepy.ir import expr as ir
 from halidepy.ir.build import cast
 from halidepy.ir.function import Function, Source
@@ -132,7 +132,7 @@ def _bounds_of(adjoint: Func | Buffer | ImageParam) -> list[tuple[Value, Value]]
 def _as_box(output: Func, bounds: Sequence[Range | tuple[Value, Value]]) -> Box:
     if not isinstance(bounds, Sequence) or len(bounds) != output.dimensions():
         raise HalideError(
-            f"{output.name()} has {output.dimensions()} dimensions, but was given the bounds {bounds!r}.",
+            f"{output.name()} has {counted(output.dimensions(), 'dimension')}, but was given the bounds {bounds!r}.",
             "Give a list with one (min, extent) for each dimension.",
         )
     ranges = (as_fixed_range(each, f"dimension {d} of {output.name()}") for d, each in enumerate(bounds))

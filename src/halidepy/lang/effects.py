@@ -29,6 +29,7 @@ def print(*parts: Value | str) -> Expr:
 
 
 def print_when(condition: Value, *parts: Value | str) -> Expr:
+    """As `print`, but only where the condition holds."""
     if not parts or isinstance(parts[0], str):
         raise HalideError("print gives back its first argument, which must be a value.", "Put any words after it.")
     text, values = template(parts)

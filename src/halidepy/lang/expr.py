@@ -5,17 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from types import MethodType
 from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, HalideValueError, counted
 from halidepy.ir import expr as ir
 from halidepy.ir import types as ir_types
 from halidepy.ir.ops import Op
 from halidepy.ir.types import I32, Number
 from halidepy.lang import infix
-from halidepy.lang.names import unique_name
+from halidepy.lang.mistakes import NotANumber, ReadByIndex, colour_hint
+from halidepy.lang.names import name_or_unique
 from halidepy.lang.pickling import Records
 from halidepy.lang.promotion import (
     convert,
@@ -37,10 +39,6 @@ _Rule: TypeAlias = Callable[[ir.Expr, ir.Expr], ir.Expr]
 _Method: TypeAlias = "Callable[[ExprLike, Value], Expr]"
 
 
-class HalideValueError(HalideError, ValueError):
-    """A HalideError in a place where programs written for Halide expect a ValueError."""
-
-
 def as_number(value: object) -> Number | None:
     """A Python or NumPy scalar as a bool, an int or a float. None for anything else."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
@@ -56,11 +54,24 @@ def as_node(value: object) -> ir.Expr:
     number = as_number(value)
     if number is not None:
         return literal(number)
-    indexable = hasattr(value, "__getitem__") and not isinstance(value, str)
     raise HalideError(
-        f"A value of the Python type {type(value).__name__} cannot be used as an expression.",
-        "Index it to get one value." if indexable else "Use a number, a Var, a Param or an Expr.",
+        f"A value of the Python type {type(value).__name__} cannot be used as an expression.", _how_to_express(value)
     )
+
+
+def _how_to_express(value: object) -> str:
+    match value:
+        case ReadByIndex():
+            return f"Index it to get one value, as in {value.name()}[x, y]."
+        case np.ndarray():
+            return "Make it a Buffer and index that, as in hl.Buffer(array)[x, y]."
+        case tuple() | list() | Tuple():
+            return "Index it to get one value, or choose among its values with hl.mux."
+        case slice():
+            return "Write a Var in place of `:`, and an RDom in place of a range to reduce over."
+        case type() | MethodType():
+            return f"Call it, as in {value.__name__}()."
+    return "Use a number, a Var, a Param or an Expr."
 
 
 def as_nodes(values: object) -> tuple[ir.Expr, ...]:
@@ -75,7 +86,8 @@ def as_index(value: object) -> ir.Expr:
     node = as_node(value)
     if not represents(I32, node.type):
         raise HalideError(
-            f"A coordinate of type {node.type} may not fit in i32, the type of coordinates.", "Cast it with i32."
+            f"A coordinate of type {node.type} may not fit in i32, the type of coordinates.",
+            "Cast it, as in hl.i32(e).",
         )
     return convert(I32, node)
 
@@ -100,7 +112,7 @@ def as_operand(value: object, other: ir_types.Type) -> ir.Expr:
 
 def _operator(rule: _Rule, *, swapped: bool = False, literals_adapt: bool = False) -> _Method:
     def method(self: ExprLike, other: Value) -> Expr:
-        if not isinstance(other, ExprLike | ir.Expr | int | float | np.generic | np.ndarray):
+        if not isinstance(other, ExprLike | ir.Expr | int | float | np.generic | np.ndarray | MethodType):
             return NotImplemented  # type: ignore[no-any-return]
         a = self._node
         number = as_number(other) if literals_adapt else None
@@ -128,11 +140,10 @@ def _shift(op: Op, value: Value, amount: Value) -> Expr:
     return Expr(infix.shift(op, *as_shift_operands(f"The operator {op.value}", value, amount)))
 
 
-class ExprLike:
-    """Anything that has the operators of an expression. A subclass supplies `node`."""
+class ExprLike(NotANumber):
+    """Anything that has the operators of an expression. A subclass supplies `_node`."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # makes `numpy_scalar * expr` come to us
 
     @property
     def _node(self) -> ir.Expr:
@@ -209,8 +220,8 @@ class Expr(ExprLike):
     def __bool__(self) -> bool:
         raise HalideValueError(
             "An Expr cannot be converted to a bool, because it has no value until the pipeline runs.",
-            "Use select in place of `if`, the operators &, | and ~ in place of `and`, `or` and `not`, "
-            "and Halide's min and max in place of Python's.",
+            "Use hl.select(c, a, b) for `if`, and hl.min and hl.max for Python's own. Use &, | and ~ for `and`, `or`"
+            " and `not`, with each comparison in brackets: (0 < x) & (x < 9).",
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -235,9 +246,7 @@ class Var(ExprLike):
     __slots__ = ("_wrapped",)
 
     def __init__(self, name: str | None = None) -> None:
-        if not isinstance(name, str | None):
-            raise HalideError(f"A Var's name must be a string, not {name!r}.", "Pass a name, or none at all.")
-        self._wrapped = ir.Variable(name or unique_name("v"))
+        self._wrapped = ir.Variable(name_or_unique(name, "v"))
 
     @property
     def _node(self) -> ir.Variable:
@@ -294,8 +303,8 @@ def as_coordinates(name: str, dimensions: int, index: object) -> tuple[ir.Expr, 
         nodes[at : at + 1] = [Var.implicit(i)._node for i in range(dimensions - len(nodes) + 1)]
     if len(nodes) != dimensions:
         raise HalideError(
-            f"{name} has {dimensions} dimensions, but is called with {len(nodes)} coordinates.",
-            "Give one coordinate for each dimension.",
+            f"{name} has {counted(dimensions, 'dimension')}, but is indexed with {counted(len(nodes), 'coordinate')}.",
+            f"Give one for each dimension, in a single pair of brackets.{colour_hint(dimensions, len(nodes))}",
         )
     return tuple(nodes)
 
@@ -339,5 +348,12 @@ class Range:
 def as_range(value: Any) -> Range:
     """A Range, or a (min, extent) pair as one."""
     if not isinstance(value, Range) and not (isinstance(value, tuple | list) and len(value) == 2):
-        raise HalideError(f"{value!r} is not a range.", "Pass a (min, extent) pair or a Range for each dimension.")
+        raise HalideError(
+            f"{value!r} is not a range.",
+            "Give a (min, extent) pair for each dimension, as in [(0, 8)] or [(0, 8), (0, 6)].",
+        )
     return Range(*value)
+
+
+def as_ranges(values: Any) -> list[Range]:
+    return [as_range(value) for value in (values if isinstance(values, tuple | list) else [values])]

@@ -6,8 +6,6 @@ There is nothing wider than 64 bits to work in, so those types have formulas of 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from halidepy.errors import HalideError
 from halidepy.ir import expr as ir
 from halidepy.ir import types as ir_types
@@ -53,15 +51,48 @@ def saturating_cast(type: Type, value: Value) -> Expr:
     return _to(target, node)
 
 
-def _saturate_to(type_: Type) -> Callable[[Value], Expr]:
-    return lambda value: saturating_cast(type_, value)
+def i8_sat(value: Value) -> Expr:
+    """A cast to i8 that clamps to the range -128 to 127."""
+    return saturating_cast(Int(8), value)
 
 
-i8_sat, i16_sat, i32_sat, i64_sat = (_saturate_to(Int(bits)) for bits in (8, 16, 32, 64))
-u8_sat, u16_sat, u32_sat, u64_sat = (_saturate_to(UInt(bits)) for bits in (8, 16, 32, 64))
+def i16_sat(value: Value) -> Expr:
+    """A cast to i16 that clamps to the range -32768 to 32767."""
+    return saturating_cast(Int(16), value)
+
+
+def i32_sat(value: Value) -> Expr:
+    """A cast to i32 that clamps to the range -2^31 to 2^31 - 1."""
+    return saturating_cast(Int(32), value)
+
+
+def i64_sat(value: Value) -> Expr:
+    """A cast to i64 that clamps to the range -2^63 to 2^63 - 1."""
+    return saturating_cast(Int(64), value)
+
+
+def u8_sat(value: Value) -> Expr:
+    """A cast to u8 that clamps to the range 0 to 255."""
+    return saturating_cast(UInt(8), value)
+
+
+def u16_sat(value: Value) -> Expr:
+    """A cast to u16 that clamps to the range 0 to 65535."""
+    return saturating_cast(UInt(16), value)
+
+
+def u32_sat(value: Value) -> Expr:
+    """A cast to u32 that clamps to the range 0 to 2^32 - 1."""
+    return saturating_cast(UInt(32), value)
+
+
+def u64_sat(value: Value) -> Expr:
+    """A cast to u64 that clamps to the range 0 to 2^64 - 1."""
+    return saturating_cast(UInt(64), value)
 
 
 def widening_add(a: Value, b: Value) -> Expr:
+    """The sum, in a type twice as wide."""
     x, y = promote(as_node(a), as_node(b))
     wide = _wider("widening_add", x.type)
     return _to(wide, x) + _to(wide, y)
@@ -88,10 +119,12 @@ def _widening_shift(op: Op, value: Value, amount: Value) -> Expr:
 
 
 def widening_shift_left(value: Value, amount: Value) -> Expr:
+    """`value << amount`, in a type twice as wide."""
     return _widening_shift(Op.SHL, value, amount)
 
 
 def widening_shift_right(value: Value, amount: Value) -> Expr:
+    """`value >> amount`, in a type twice as wide."""
     return _widening_shift(Op.SHR, value, amount)
 
 
@@ -108,18 +141,22 @@ def _widen_right(op: Op, a: Value, b: Value) -> Expr:
 
 
 def widen_right_add(a: Value, b: Value) -> Expr:
+    """`a + b`, where `a` is twice as wide as `b`."""
     return _widen_right(Op.ADD, a, b)
 
 
 def widen_right_sub(a: Value, b: Value) -> Expr:
+    """`a - b`, where `a` is twice as wide as `b`."""
     return _widen_right(Op.SUB, a, b)
 
 
 def widen_right_mul(a: Value, b: Value) -> Expr:
+    """`a * b`, where `a` is twice as wide as `b`."""
     return _widen_right(Op.MUL, a, b)
 
 
 def saturating_add(a: Value, b: Value) -> Expr:
+    """The sum, clamped to the range of the operands' type."""
     x, y, type_ = _integers("saturating_add", a, b)
     if type_.kind == "uint":
         return min(x, ~y) + y
@@ -129,6 +166,7 @@ def saturating_add(a: Value, b: Value) -> Expr:
 
 
 def saturating_sub(a: Value, b: Value) -> Expr:
+    """The difference, clamped to the range of the operands' type."""
     x, y, type_ = _integers("saturating_sub", a, b)
     if type_.kind == "uint":
         return max(x, y) - y
@@ -194,6 +232,7 @@ def mul_shift_right(a: Value, b: Value, amount: Value) -> Expr:
 
 
 def rounding_mul_shift_right(a: Value, b: Value, amount: Value) -> Expr:
+    """As `mul_shift_right`, but the shift rounds, with halves going up."""
     return _shifted_product("rounding_mul_shift_right", a, b, amount, rounding=True)
 
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from halidepy.errors import HalideError, user_site
+from halidepy.errors import HalideError, counted, user_site
 from halidepy.ir import expr as ir
 from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Function, Source
@@ -16,6 +16,7 @@ from halidepy.ir.ops import Op
 from halidepy.ir.types import BOOL, F16, TYPE_OF_DTYPE, Type
 from halidepy.lang.definition import define_pure, defined_record
 from halidepy.lang.expr import Expr, Value, as_node, as_nodes
+from halidepy.lang.mistakes import ReadByIndex
 from halidepy.lower.bounds import box_of
 
 _stage_numbers = itertools.count(1)
@@ -71,7 +72,7 @@ def define_extern(
     vars_: Sequence[ir.Expr],
     reads: Sequence[Any],
 ) -> None:
-    if not callable(function):
+    if not callable(function) or isinstance(function, ReadByIndex):
         cause = f"The extern stage {func.name} is given {function!r}, and there are no C symbols to look up."
         raise HalideError(cause, "Pass the Python or numba function itself.")
     if func.record.stages:
@@ -106,7 +107,7 @@ def _windows(func: Function, source: Source, vars_: Sequence[ir.Expr], points: S
     if isinstance(source, Function):
         types, rank = defined_record(source).types, len(source.record.vars)
         if not sites and rank != len(vars_):
-            cause = f"{source.name} has {rank} dimensions and {func.name} has {len(vars_)}."
+            cause = f"{source.name} has {counted(rank, 'dimension')} and {func.name} has {len(vars_)}."
             raise HalideError(cause, f"Say which points of {source.name} are needed, in reads.")
         sites = sites or [tuple(vars_)]
     else:

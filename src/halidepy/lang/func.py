@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, counted
+from halidepy.ir import types as ir_types
 from halidepy.ir.foreign import extern_call
 from halidepy.ir.function import Definition, Function
+from halidepy.lang.arrays import as_count
 from halidepy.lang.definition import declare_outputs, defined_record
 from halidepy.lang.expr import Expr, ExprLike, Tuple, Var, _, as_node
 from halidepy.lang.foreign import define_extern
-from halidepy.lang.names import unique_name
+from halidepy.lang.keywords import also_takes
+from halidepy.lang.mistakes import NotAnArray
+from halidepy.lang.names import as_name, name_or_unique, unique_name
 from halidepy.lang.parameters import OutputImageParam
 from halidepy.lang.pickling import Records
 from halidepy.lang.placement import PlacementDirectives
@@ -24,28 +28,22 @@ from halidepy.lang.types import Type, as_type
 Element = TypeVar("Element")
 
 
-class Func(LoopDirectives, PlacementDirectives, Runnable):
+class Func(LoopDirectives, PlacementDirectives, Runnable, NotAnArray):
     """`f[x, y] = value` defines it, and later assignments update it.
 
     It is made from a name; from the types, number of dimensions and name that its definition must keep to; or from an
-    image or an expression, which defines it over implicit Vars. All of its state is in `function`.
+    image or an expression, which defines it over implicit Vars.
     """
 
-    __iter__ = None  # or Python would iterate by indexing, for ever
-
-    def __init__(
-        self, source: Any = None, required_dimensions: int | None = None, name: str = "", **typed: Any
-    ) -> None:
-        source = typed.pop("required_type", typed.pop("required_types", source))
-        if typed:
-            raise HalideError(f"Func takes no argument named {min(typed)}.", "Remove it.")
+    @also_takes(required_type="source", required_types="source")
+    def __init__(self, source: Any = None, required_dimensions: int | None = None, name: str = "") -> None:
         if isinstance(source, Function | Func):
             self._function = source if isinstance(source, Function) else source._function
             return
-        self._function = Function((source if isinstance(source, str) else name) or unique_name("f"))
+        self._function = Function(name_or_unique(source if isinstance(source, str) else name, "f"))
         if required_dimensions is not None:
-            types = source if isinstance(source, Sequence) else [source]
-            declare_outputs(self._function, [as_type(type_) for type_ in types], required_dimensions)
+            types = _as_types(source)
+            declare_outputs(self._function, types, as_count("A Func's number of dimensions", required_dimensions))
         elif hasattr(source, "dim"):
             self[_] = source[_]
         elif not isinstance(source, str | None):
@@ -62,9 +60,9 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
 
     def _update(self, idx: int) -> Definition:
         count = self.num_update_definitions()
-        if not 0 <= idx < count:
+        if idx not in range(count):
             raise HalideError(
-                f"{self.name()} has {count} updates, so none is number {idx}.",
+                f"{self.name()} has {counted(count, 'update')}, so none is number {idx!r}.",
                 "Count updates from 0, and schedule the pure definition on the Func itself.",
             )
         return self._function.record.stages[idx + 1]
@@ -83,6 +81,7 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
     def is_extern(self) -> bool:
         return self._function.record.is_extern
 
+    @also_takes(function_name="function", type="types", dimensionality="arguments")
     def define_extern(
         self,
         function: Callable[..., object],
@@ -97,9 +96,8 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
         A Func among the params is given as an array over the same region as the output, an image whole, and a Var as
         the output's first coordinate. For another region, list the furthest points that one point needs in `reads`.
         """
-        vars_ = [Var(f"_{position}") for position in range(arguments)] if isinstance(arguments, int) else arguments
-        elements = [as_type(each) for each in (types if isinstance(types, Sequence) else [types])]
-        define_extern(self._function, function, params, elements, list(map(as_node, vars_)), reads)
+        vars_ = map(Var.implicit, range(arguments)) if isinstance(arguments, int) else arguments
+        define_extern(self._function, function, params, _as_types(types), list(map(as_node, vars_)), reads)
 
     def extern_function_name(self) -> str:
         return extern_call(self._function.record)[0].name if self.is_extern() else ""
@@ -155,12 +153,14 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
     def rvars(self, idx: int = 0) -> list[RVar]:
         return [RVar(variable) for variable in dict(self._update(idx).domain)]
 
+    @also_takes(fs="f")
     def in_(self, f: Func | Sequence[Func] | None = None) -> Func:
         """A Func that copies this one, and that the given consumers (by default, all) read in its place."""
         from halidepy.lang.wrappers import wrap  # it makes Funcs, so it imports this module
 
         return wrap(self._function, f)
 
+    @also_takes(fs="f")
     def clone_in(self, f: Func | Sequence[Func]) -> Func:
         """A Func that computes the same values afresh, and that the given consumers read in this one's place."""
         from halidepy.lang.wrappers import clone
@@ -177,6 +177,10 @@ class Func(LoopDirectives, PlacementDirectives, Runnable):
         return f"<halide.Func '{self.name()}'>"
 
 
+def _as_types(types: object) -> list[ir_types.Type]:
+    return [as_type(each) for each in (types if isinstance(types, tuple | list) else [types])]
+
+
 def lambda_func(*args: ExprLike | Tuple | float) -> Func:
     """An unnamed Func: `lambda_func(x, y, x + y)`. With no Vars, it is over the value's implicit Vars."""
     func = Func(unique_name("lambda"))
@@ -186,9 +190,9 @@ def lambda_func(*args: ExprLike | Tuple | float) -> Func:
 
 def vars(names: str) -> tuple[Var, ...]:
     """`x, y = hl.vars("x y")`."""
-    return tuple(map(Var, names.split()))
+    return tuple(map(Var, as_name(names).split()))
 
 
 def funcs(names: str) -> tuple[Func, ...]:
     """`f, g = hl.funcs("f g")`."""
-    return tuple(map(Func, names.split()))
+    return tuple(map(Func, as_name(names).split()))

@@ -7,10 +7,13 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from halidepy.errors import HalideError
+from halidepy.ir.expr import Expr
 from halidepy.lang.autoschedule import AutoschedulerParams
 from halidepy.lang.func import Func
 from halidepy.lang.generator_fields import GeneratorParam, Input, OutputBuffer, Port
+from halidepy.lang.keywords import also_takes
 from halidepy.lang.pipeline import Pipeline
+from halidepy.lang.requirements import attach, requirement
 from halidepy.lang.types import Type
 from halidepy.target import Target, get_jit_target_from_environment
 
@@ -61,12 +64,12 @@ class Generator:
     def __init__(self, generator_params: Mapping[str, Any] | None = None) -> None:
         self._fields: dict[str, object] = {}
         self._ports: dict[str, Port] = {}
-        self._requirements: list[tuple[Any, ...]] = []
+        self._requirements: list[Expr] = []
         self._settings = dict(generator_params or {})
         self._context = _with_autoscheduler(active_generator_context(), self._settings)
         for name, field in {k: v for base in type(self).__mro__[::-1] for k, v in vars(base).items()}.items():
             if isinstance(field, GeneratorParam):
-                self._set_field(name, field._parse(name, self._settings.pop(name, field.default)))
+                self._set_field(name, field._parse(name, self._settings.pop(name, field._default)))
             elif isinstance(field, Port):
                 self._ports[name] = field._completed(name, self._settings)
         self._is_configuring = True
@@ -101,8 +104,8 @@ class Generator:
         return bool(self.autoscheduler().name)
 
     def add_requirement(self, condition: Any, *values: Any) -> None:
-        """Make the compiled pipeline check `condition` first, and report these values if it is false."""
-        self._requirements.append((condition, *values))
+        """Make any pipeline that uses an output check `condition` first, and report these values if it is false."""
+        self._requirements.append(requirement(condition, values))
 
     def add_input(self, name: str, io: Input) -> None:
         self._add_port(name, io, Input, "an InputBuffer or an InputScalar")
@@ -146,6 +149,7 @@ class Generator:
                     f"{type(self).__name__} leaves its output {name} undefined.", "Define it in generate()."
                 )
             self._ports[name]._check(f"The output {name}", func.types(), func.dimensions())
+            attach(func._function, self._requirements)
         return list(outputs.values())
 
     @classmethod
@@ -170,8 +174,6 @@ class Generator:
         """A function that takes the inputs and then the outputs, in the order in which they are declared."""
         inputs = {name: port._unbound(name) for name, port in self._inputs().items()}
         pipeline = Pipeline(self._build(inputs))
-        for requirement in self._requirements:
-            pipeline.add_requirement(*requirement)
         if self.using_autoscheduler():
             pipeline.apply_autoscheduler(self.target(), self.autoscheduler())
         return pipeline.compile_to_callable(list(inputs.values()), self.target())
@@ -213,9 +215,11 @@ def alias(**variants: Mapping[str, Any]) -> Callable[[type], type[Generator]]:
     return decorate
 
 
+@also_takes(context="target")
 def create_callable_from_generator(
     target: Target | GeneratorContext, name: str, generator_params: Mapping[str, Any] | None = None
 ) -> Callable[..., None]:
+    """Compile the Generator that is registered under this name."""
     if name not in _registry:
         raise HalideError(f"No Generator is named {name}.", f"Those registered are: {', '.join(_registry) or 'none'}.")
     cls, settings = _registry[name]

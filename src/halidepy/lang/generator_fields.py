@@ -35,10 +35,10 @@ class GeneratorParam:
     """A constant that is chosen when the Generator is made. It has its default's type, and may be given as text."""
 
     def __init__(self, value: Any) -> None:
-        self.default = value
+        self._default = value
 
     def _parse(self, name: str, value: Any) -> Any:
-        kind = type(self.default)
+        kind = type(self._default)
         if isinstance(value, kind):
             return value
         try:
@@ -58,23 +58,23 @@ class Port:
     """An input or an output. What it leaves as None comes from the parameters "name.type" and "name.dim"."""
 
     def __init__(self, type: Any = None, dimensions: int | None = None, *, types: Any = None) -> None:
-        self.types = _parse_types(types if type is None else type)
-        self.dimensions = None if dimensions == -1 else dimensions
+        self._types = _parse_types(types if type is None else type)
+        self._dimensions = None if dimensions == -1 else dimensions
 
     def _completed(self, name: str, settings: dict[str, Any]) -> Port:
         """A copy with the gaps filled in. It removes from `settings` those that it uses."""
         port = copy.copy(self)
-        if not self.types:
-            port.types = _parse_types(settings.pop(f"{name}.type", None))
-        if self.dimensions is None and f"{name}.dim" in settings:
-            port.dimensions = GeneratorParam(0)._parse(f"{name}.dim", settings.pop(f"{name}.dim"))
+        if not self._types:
+            port._types = _parse_types(settings.pop(f"{name}.type", None))
+        if self._dimensions is None and f"{name}.dim" in settings:
+            port._dimensions = GeneratorParam(0)._parse(f"{name}.dim", settings.pop(f"{name}.dim"))
         return port
 
     def _check(self, name: str, types: list[Type], dimensions: int) -> None:
-        if self.types not in ([], types) or self.dimensions not in (None, dimensions):
-            declared, found = (", ".join(map(str, each)) or "any type" for each in (self.types, types))
+        if self._types not in ([], types) or self._dimensions not in (None, dimensions):
+            declared, found = (", ".join(map(str, each)) or "any type" for each in (self._types, types))
             raise HalideError(
-                f"{name} is declared with {'any' if self.dimensions is None else self.dimensions} dimensions of"
+                f"{name} is declared with {'any' if self._dimensions is None else self._dimensions} dimensions of"
                 f" {declared}, but has {dimensions} of {found}.",
                 "Make the two agree.",
             )
@@ -83,13 +83,13 @@ class Port:
 class Input(Port, ABC):
     def _unbound(self, name: str) -> ImageParam | Param:
         """The argument of the compiled pipeline."""
-        if len(self.types) != 1 or self.dimensions is None:
+        if len(self._types) != 1 or self._dimensions is None:
             raise HalideError(
                 f"The input {name} needs one type and a number of dimensions.",
                 f'Declare them, or set the generator parameters "{name}.type" and "{name}.dim".',
             )
         is_scalar = isinstance(self, InputScalar)
-        return Param(self.types[0], name) if is_scalar else ImageParam(self.types[0], self.dimensions, name)
+        return Param(self._types[0], name) if is_scalar else ImageParam(self._types[0], self._dimensions, name)
 
     @abstractmethod
     def _bound(self, name: str, value: Any) -> Any:
@@ -97,6 +97,8 @@ class Input(Port, ABC):
 
 
 class InputBuffer(Input):
+    """Declares an input image."""
+
     def _bound(self, name: str, value: Any) -> ImageParam | Func:
         image: ImageParam | Func = value
         if not isinstance(value, ImageParam | Func):
@@ -108,21 +110,27 @@ class InputBuffer(Input):
 
 
 class InputScalar(Input):
+    """Declares an input number."""
+
     def __init__(self, type: Any = None) -> None:
         super().__init__(type, 0)
 
     def _bound(self, name: str, value: Any) -> ExprLike:
         if not isinstance(value, ExprLike):
-            return Param(self.types[0] if self.types else Expr(value).type(), name, value)
+            return Param(self._types[0] if self._types else Expr(value).type(), name, value)
         self._check(f"The input {name}", [Expr(value).type()], 0)
         return value
 
 
 class OutputBuffer(Port):
+    """Declares an output Func."""
+
     def _func(self, name: str) -> Func:
-        return Func(self.types, self.dimensions, name) if self.types and self.dimensions is not None else Func(name)
+        return Func(self._types, self._dimensions, name) if self._types and self._dimensions is not None else Func(name)
 
 
 class OutputScalar(OutputBuffer):
+    """Declares an output Func of no dimensions."""
+
     def __init__(self, types: Any = None) -> None:
         super().__init__(types, 0)

@@ -11,7 +11,7 @@ from halidepy.ir.function import Argument, Image
 from halidepy.ir.program import Program
 from halidepy.ir.verify import verify
 from halidepy.lang import binding
-from halidepy.lang.runnable import Runnable
+from halidepy.lang.runnable import Runnable, program_of, target_or_default
 from halidepy.lower.constraints import check_constant_constraints
 from halidepy.lower.passes import PASSES, lower
 from halidepy.runtime.arguments import layouts_for
@@ -24,7 +24,7 @@ def interpret(pipeline: Runnable, sizes: Any = ()) -> binding.Realization:
 
     This is the definition of the language: whatever the schedule, `realize` gives the same result.
     """
-    program = pipeline._program()
+    program = program_of(pipeline)
     arguments, outputs = _arguments(program, sizes)
     layouts_for(program, arguments)  # for its checks
     reference.interpret(program, dict(zip(program.parameters, arguments)))
@@ -45,11 +45,11 @@ def interpret_loops(
     def run(program: Program) -> None:
         layouts = layouts_for(program, arguments)
         check_constant_constraints(program, arguments)
-        lowering = lower(program, target or get_jit_target_from_environment(), layouts, until=after)
+        lowering = lower(program, target_or_default(target, get_jit_target_from_environment), layouts, until=after)
         verify(lowering.body, (var for parameter in program.parameters for var in parameter.variables()))
         loops.interpret(lowering.program, lowering.body, dict(zip(program.parameters, arguments)))
 
-    program = pipeline._program()
+    program = program_of(pipeline)
     arguments, outputs = _arguments(program, sizes)
     try:
         run(program)

@@ -6,11 +6,12 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, HalideTypeError, counted
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.types import BOOL, F32, I32, TYPE_OF_DTYPE
@@ -18,6 +19,7 @@ from halidepy.lang import arrays, binding
 from halidepy.lang.buffer import Buffer, as_element
 from halidepy.lang.func import Func
 from halidepy.lang.jit_schedule import channels_of, compile_unscheduled, gives_schedule, scheduled_copy
+from halidepy.lang.mistakes import NotAnArray
 from halidepy.lang.parameters import ImageParam, Param
 from halidepy.lang.pipeline import Pipeline
 from halidepy.lang.runnable import Runnable
@@ -27,6 +29,8 @@ from halidepy.target import Target
 
 _PYTHON_SCALARS = {bool: BOOL, int: I32, float: F32}
 _tracing = fork_safe_lock()
+
+Out = TypeVar("Out")
 
 
 class _Trace(NamedTuple):
@@ -49,6 +53,12 @@ class Jitted:
         self._traces: dict[Hashable, _Trace] = {}
         self._compiled: dict[Hashable, tuple[Any, dict[Parameter, str]]] = {}
         functools.update_wrapper(self, function)
+
+    # A checker cannot count a Func's values, so it is told of an array, which can also be unpacked.
+    @overload
+    def __call__(self, *args: Any, out: None = None, **kwargs: Any) -> NDArray[Any] | Any: ...
+    @overload
+    def __call__(self, *args: Any, out: Out, **kwargs: Any) -> Out: ...
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """Returns an array of the first image's shape, or a tuple of them; or fills `out`, and returns that."""
@@ -84,13 +94,19 @@ class Jitted:
         return scheduled_copy(trace.result, self._typical(trace, program, values, out), trace.names, self._target)
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        bound = self._signature.bind(*args, **kwargs)
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            name, remedy = self._function.__name__, f"Its parameters are ({', '.join(self._signature.parameters)})."
+            raise HalideTypeError(f"The call to {name} does not fit: {error}.", remedy) from None
         bound.apply_defaults()
         return {name: _as_image(value) if _is_image(value) else value for name, value in bound.arguments.items()}
 
     def _compile(
         self, key: Hashable, full_key: Hashable, values: dict[str, Any], out: Any
     ) -> tuple[Any, dict[Parameter, str]]:
+        if out is None:
+            self._require_an_image(values)  # before tracing, which would trip over whatever was given instead
         with _tracing:
             if key not in self._traces:
                 self._traces[key] = self._build(values)
@@ -115,13 +131,23 @@ class Jitted:
         blank = Image(np.broadcast_to(np.uint8(0), first.array.shape), first.mins)
         return arguments | dict.fromkeys(program.output_buffers, blank)
 
+    def _require_an_image(self, values: dict[str, Any]) -> None:
+        name, remedy = self._function.__name__, "Pass an array (halidepy.imageio.imread reads a file), or out=."
+        if not any(type(value) is Image for value in values.values()):
+            if any(isinstance(value, NotAnArray) for value in values.values()):
+                remedy = f"Pass it an array. To use it as part of another pipeline, call {name}.__wrapped__ instead."
+            raise HalideError(f"{name} was given no array, so its result has no shape to take.", remedy)
+
     def _first_image(self, program: Program, values: dict[str, Any]) -> Image:
-        first = next((value for value in values.values() if type(value) is Image), None)
-        if first is None or any(buffer.dimensions != first.array.ndim for buffer in program.output_buffers):
-            raise HalideError(
-                f"{self._function.__name__} has no first image of its result's rank to take a shape from.",
-                "Pass out= an array of the shape that you want.",
-            )
+        self._require_an_image(values)
+        first = next(value for value in values.values() if type(value) is Image)
+        for buffer in program.output_buffers:
+            if buffer.dimensions != first.array.ndim:
+                raise HalideError(
+                    f"The result of {self._function.__name__} has {counted(buffer.dimensions or 0, 'dimension')}, so it"
+                    f" cannot take the shape of the first array, which has {first.array.ndim}.",
+                    "Pass out= an array of the shape that you want.",
+                )
         return first
 
     def _build(self, values: dict[str, Any]) -> _Trace:
@@ -130,9 +156,10 @@ class Jitted:
         result = self._function(*bound.args, **bound.kwargs)
         if not isinstance(result, Runnable):
             raise HalideError(
-                f"{self._function.__name__} returned {result!r}.", "A function under @hl.jit must return a Func."
+                f"{self._function.__name__} returned {result!r}, but a function under @hl.jit must return a Func.",
+                "Make one with f = hl.Func(), define f[x, y] = ..., and return f. For several, return a Pipeline.",
             )
-        names = {s._parameter: name for name, s in stand_ins.items() if isinstance(s, ImageParam | Param)}
+        names = {each._parameter: name for name, each in stand_ins.items() if each is not values[name]}
         return _Trace(result, names)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -151,6 +178,8 @@ def jit(*, target: Target | None = None) -> Callable[[Callable[..., Func | Pipel
 
 def jit(function: Callable[..., Func | Pipeline] | None = None, *, target: Target | None = None) -> Any:
     """Decorate a function that takes images and scalars and returns a Func, to call it with NumPy arrays."""
+    if function is not None and (not callable(function) or isinstance(function, Func)):
+        raise HalideError(f"{function!r} is not a Python function.", "Put @hl.jit above a def that returns a Func.")
     return functools.partial(Jitted, target=target) if function is None else Jitted(function, target)
 
 
@@ -186,12 +215,12 @@ def _kind_of(name: str, value: object) -> Hashable:
     try:
         hash(value)
     except TypeError:
-        cause = f"The argument {name} is a {type(value).__name__}, which cannot be part of a signature."
-        raise HalideError(cause, "Pass an array, a number, or something immutable such as a tuple.") from None
+        cause = f"The argument {name} is a {type(value).__name__}, which is neither an array nor a constant."
+        raise HalideError(cause, "Pass np.array(...) for data, or a tuple for values to compile in.") from None
     return value, repr(value)  # (1,) and (1.0,) are equal, but do not trace alike
 
 
-def _stand_in(name: str, value: object) -> object:
+def _stand_in(name: str, value: object) -> Any:
     if type(value) is Image:
         return ImageParam(Type._of(TYPE_OF_DTYPE[value.array.dtype]), value.array.ndim, name)
     return Param(Type._of(type_), name) if (type_ := _scalar_type(value)) else value

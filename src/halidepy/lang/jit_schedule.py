@@ -22,6 +22,7 @@ from halidepy.ir.types import Number
 from halidepy.lang.autoschedule import apply_schedule, machine_for
 from halidepy.lang.func import Func
 from halidepy.lang.pipeline import Pipeline
+from halidepy.lang.requirements import attach
 from halidepy.lang.runnable import target_or_default
 from halidepy.target import Target, get_jit_target_from_environment
 
@@ -55,10 +56,10 @@ def scheduled_copy(
     result: Func | Pipeline, arguments: Mapping[Parameter, Argument], own: Collection[Parameter], target: Target | None
 ) -> Func | Pipeline:
     """`own` are the parameters that stand for the function's arguments, which no other pipeline has."""
-    outputs = list(map(Func, copied_outputs(result._program())))
+    original = result._program()
+    outputs = list(map(Func, copied_outputs(original)))
+    attach(outputs[0]._function, original.requirements)
     copy = outputs[0] if isinstance(result, Func) else Pipeline(outputs)
-    if isinstance(copy, Pipeline):
-        copy._required = result._requirements()
     program, target = copy._program(), target_or_default(target, get_jit_target_from_environment)
     estimates = Estimates(program, _typical_values(program, arguments))
     apply_schedule(program, estimates, target, machine_for(target), shared=program.parameters.keys() - set(own))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def function_of(func: object) -> Function:
     function = getattr(func, "_function", None)
     if not isinstance(function, Function):
-        raise HalideError(f"{func!r} is not a Func.", "Give a Func.")
+        raise HalideError(f"{func!r} is not a Func.", "Give the Func itself, before any Var, as in compute_at(g, x).")
     return function
 
 
@@ -31,7 +31,10 @@ class LoopLevel:
         self._users: list[Callable[[Level | None], None]] = []
         if func is not None:
             if var is None:
-                raise HalideError(f"No loop of {function_of(func).name} is named.", "Give a Var after the Func.")
+                raise HalideError(
+                    f"No loop of {function_of(func).name} is named.",
+                    "Give a Var after the Func, as in compute_at(g, x).",
+                )
             self._level = Level(function_of(func), as_loop(var), None if stage_index < 0 else stage_index)
 
     @staticmethod
@@ -50,6 +53,8 @@ class LoopLevel:
         return self._level.stage
 
     def set(self, other: LoopLevel) -> None:
+        if not isinstance(other, LoopLevel):
+            raise HalideError(f"{other!r} is not a LoopLevel.", "Pass one such as hl.LoopLevel(g, x).")
         self._level = other._level
         for place in self._users:
             place(self._here())

@@ -86,8 +86,21 @@ class LoopEditor:
         names = [loop.var for loop in self.schedule.loops]
         if var not in names:
             listing = ", ".join(name.name for name in names) or "none"
-            raise HalideError(f"{self.name} has no loop over {var.name}.", f"Its loops, innermost first: {listing}.")
+            raise HalideError(
+                f"{self.name} has no loop over {var.name}{self._whereabouts(var)}.",
+                f"Name one of its loops, which are, innermost first: {listing}.",
+            )
         return names.index(var)
+
+    def _whereabouts(self, var: Variable) -> str:
+        """What a missing loop has become, or the stage that has it."""
+        for consumed, made in map(consumed_and_made, reversed(self.schedule.reshapes)):
+            if var in consumed:
+                return f", since that has become {' and '.join(new.name for new in made)}"
+        for index, stage in enumerate(self.function.record.stages):
+            if index != self.index and any(loop.var is var for loop in stage.schedule.loops):
+                return f", though {stage_name(self.function, index)} has"
+        return ""
 
     def mark(self, var: Variable, **changes: Any) -> None:
         loops, position = list(self.schedule.loops), self.position(var)

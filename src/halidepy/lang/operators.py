@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, overload
 
@@ -33,13 +33,54 @@ def cast(type: Type, value: Value) -> Expr:
     return Expr(convert(target, as_node(value) if number is None else literal_for(target, number)))
 
 
-def _cast_to(type_: Type) -> Callable[[Value], Expr]:
-    return lambda value: cast(type_, value)
+def i8(value: Value) -> Expr:
+    """`cast(Int(8), value)`."""
+    return cast(Int(8), value)
 
 
-i8, i16, i32, i64 = (_cast_to(Int(bits)) for bits in (8, 16, 32, 64))
-u8, u16, u32, u64 = (_cast_to(UInt(bits)) for bits in (8, 16, 32, 64))
-f16, f32 = (_cast_to(Float(bits)) for bits in (16, 32))
+def i16(value: Value) -> Expr:
+    """`cast(Int(16), value)`."""
+    return cast(Int(16), value)
+
+
+def i32(value: Value) -> Expr:
+    """`cast(Int(32), value)`."""
+    return cast(Int(32), value)
+
+
+def i64(value: Value) -> Expr:
+    """`cast(Int(64), value)`."""
+    return cast(Int(64), value)
+
+
+def u8(value: Value) -> Expr:
+    """`cast(UInt(8), value)`."""
+    return cast(UInt(8), value)
+
+
+def u16(value: Value) -> Expr:
+    """`cast(UInt(16), value)`."""
+    return cast(UInt(16), value)
+
+
+def u32(value: Value) -> Expr:
+    """`cast(UInt(32), value)`."""
+    return cast(UInt(32), value)
+
+
+def u64(value: Value) -> Expr:
+    """`cast(UInt(64), value)`."""
+    return cast(UInt(64), value)
+
+
+def f16(value: Value) -> Expr:
+    """`cast(Float(16), value)`."""
+    return cast(Float(16), value)
+
+
+def f32(value: Value) -> Expr:
+    """`cast(Float(32), value)`."""
+    return cast(Float(32), value)
 
 
 def f64(value: Value) -> Expr:
@@ -62,7 +103,7 @@ def reinterpret(type: Type, value: Value) -> Expr:
 def _extreme(op: Op, values: Sequence[Value]) -> Expr:
     if len(values) < 2:
         raise HalideError(
-            f"{op.value} needs at least two values.", f"Pass more, or use {op.value}imum to reduce over an RDom."
+            f"{op.value} needs at least two values.", f"Pass more, or use hl.{op.value}imum to reduce over an RDom."
         )
     return Expr(reduce(lambda rest, node: infix.binary(op, node, rest), map(as_node, reversed(values))))
 
@@ -118,6 +159,7 @@ def absd(a: Value, b: Value) -> Expr:
 
 
 def logical_not(value: Value) -> Expr:
+    """`~value`, for a bool."""
     return Expr(value).logical_not()
 
 
@@ -134,6 +176,7 @@ def likely(value: Value) -> Expr:
 
 
 def likely_if_innermost(value: Value) -> Expr:
+    """The same as `likely`."""
     return likely(value)
 
 
@@ -240,7 +283,7 @@ def undef(type: Type) -> Expr:
     return Expr(ir.Apply(Op.UNDEF, (), as_type(type)))
 
 
-def memoize_tag(value: Value, *keys: Value) -> Expr:
-    """Just the value. Halide needs the keys to stand in for input buffers, but our cache compares their contents."""
+def memoize_tag(result: Value, *keys: Value) -> Expr:
+    """Just `result`. Halide needs the keys to stand in for input buffers, but our cache compares their contents."""
     as_nodes(keys)
-    return Expr(value)
+    return Expr(result)

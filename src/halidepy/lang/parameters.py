@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, SupportsFloat
 
-from halidepy.errors import HalideError, user_site
+from halidepy.errors import HalideError, HalideValueError, counted, user_site
 from halidepy.ir import expr as ir
 from halidepy.ir.function import Image, Parameter
-from halidepy.lang.arrays import ArraySource
-from halidepy.lang.buffer import Buffer, as_buffer, as_element, require_dimension
+from halidepy.lang.arrays import ArraySource, as_count
+from halidepy.lang.buffer import Buffer, as_buffer, as_element
 from halidepy.lang.expr import (
     Expr,
     ExprLike,
@@ -20,13 +20,14 @@ from halidepy.lang.expr import (
     as_index,
     as_node,
     as_number,
-    as_range,
+    as_ranges,
     is_given,
 )
-from halidepy.lang.names import unique_name
+from halidepy.lang.mistakes import NotAnArray, colour_hint
+from halidepy.lang.names import name_or_unique, unique_name
 from halidepy.lang.pickling import Records
 from halidepy.lang.promotion import convert
-from halidepy.lang.shaped import Shaped
+from halidepy.lang.shaped import Shaped, require_dimension
 from halidepy.lang.types import Type, as_type
 
 if TYPE_CHECKING:
@@ -85,6 +86,13 @@ class Param(ExprLike):
         if as_number(value) is not None:
             return ir.Const(self._parameter.type, as_element(self.name(), self.type(), value))
         return convert(self._parameter.type, _known_on_entry(f"The range of {self.name()}", as_node(value)))
+
+    def __bool__(self) -> bool:
+        """Left alone, `if flag:` would always be true."""
+        raise HalideValueError(
+            f"Python cannot test the Param {self.name()}, because it has no value until the pipeline runs.",
+            f"Use hl.select({self.name()}, a, b) in place of `if`.",
+        )
 
     def __repr__(self) -> str:
         return f"<halide.Param '{self.name()}' type {self.type()}>"
@@ -182,13 +190,15 @@ class OutputImageParam(Shaped[Expr]):
         return Dimension(self._parameter, dimension)
 
     def set_estimates(self, estimates: Sequence[Range | tuple[Value, Value]]) -> Self:
-        if len(estimates) != self.dimensions():
+        ranges = as_ranges(estimates)
+        if len(ranges) != self.dimensions():
             raise HalideError(
-                f"{self.name()} has {self.dimensions()} dimensions, but was given estimates for {len(estimates)}.",
+                f"{self.name()} has {counted(self.dimensions(), 'dimension')},"
+                f" but was given estimates for {len(ranges)}.",
                 "Give one (min, extent) for each dimension.",
             )
-        for dimension, estimate in enumerate(estimates):
-            self.dim(dimension).set_estimate(*as_range(estimate))
+        for dimension, estimate in enumerate(ranges):
+            self.dim(dimension).set_estimate(*estimate)
         return self
 
     def host_alignment(self) -> int:
@@ -196,7 +206,7 @@ class OutputImageParam(Shaped[Expr]):
 
     def set_host_alignment(self, alignment: int) -> Self:
         """Promise that the first element's address is a multiple of this many bytes."""
-        if alignment < 1 or alignment & (alignment - 1):
+        if as_count("An alignment", alignment) < 1 or alignment & (alignment - 1):
             raise HalideError(f"An address cannot be aligned to {alignment} bytes.", "Use a power of two.")
         self._parameter.record = replace(self._parameter.record, host_alignment=alignment)
         return self
@@ -214,15 +224,12 @@ class OutputImageParam(Shaped[Expr]):
         return f"<halide.{kind} '{self.name()}', dims: {self.dimensions()}, type: {self.type()}>"
 
 
-class ImageParam(OutputImageParam):
+class ImageParam(OutputImageParam, NotAnArray):
     """An input image that can change between runs without a recompile."""
 
-    __iter__ = None  # or Python would iterate by indexing, for ever
-
     def __init__(self, type: Type | None = None, dimensions: int = 0, name: str = "") -> None:
-        if dimensions < 0:
-            raise HalideError(f"An ImageParam cannot have {dimensions} dimensions.", "Give it 0 or more.")
-        super().__init__(None if type is None else Parameter(name or unique_name("p"), as_type(type), dimensions))
+        rank = as_count("An ImageParam's number of dimensions", dimensions)
+        super().__init__(None if type is None else Parameter(name_or_unique(name, "p"), as_type(type), rank))
         self._buffer = Buffer()
 
     def set(self, buffer: ArraySource) -> None:
@@ -234,9 +241,11 @@ class ImageParam(OutputImageParam):
             buffer._bind(self._parameter)
         else:
             raise HalideError(
-                f"{self.name()} takes {self.dimensions()} dimensions of {self.type()}, "
+                f"{self.name()} takes {counted(self.dimensions(), 'dimension')} of {self.type()}, "
                 f"but was given {buffer.dimensions()} of {buffer.type()}.",
-                "Convert the array, or declare the ImageParam to match it.",
+                f"Convert the array with .astype(np.{self._parameter.type.dtype}), or declare the ImageParam to match."
+                if buffer.dimensions() == self.dimensions()
+                else f"Declare the ImageParam to match.{colour_hint(buffer.dimensions(), self.dimensions())}",
             )
         self._buffer = buffer
 
@@ -253,11 +262,11 @@ class ImageParam(OutputImageParam):
         coordinates = as_coordinates(self.name(), self.dimensions(), index)
         return Expr(ir.Call(self._parameter.type, self._parameter, coordinates))
 
-    def in_(self, consumers: Func | Sequence[Func] | None = None) -> Func:
-        """A Func that copies this image, which those consumers (by default, all) read in its place."""
+    def in_(self, f: Func | Sequence[Func] | None = None) -> Func:
+        """A Func that copies this image, which the given consumers (by default, all) read in its place."""
         from halidepy.lang.wrappers import wrap  # Funcs read images, so that module imports this one
 
-        return wrap(self._parameter, consumers)
+        return wrap(self._parameter, f)
 
     def trace_loads(self) -> None:
         self._parameter.record = replace(self._parameter.record, trace_loads=True)

@@ -7,6 +7,7 @@ Function therefore pickles as an empty shell, and whatever holds one sends `Reco
 from __future__ import annotations
 
 import copyreg
+import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -16,6 +17,9 @@ from halidepy.ir.function import Domain, FuncRecord, Function, Parameter
 from halidepy.ir.traverse import postorder
 
 copyreg.pickle(Function, lambda function: (Function, (function.name,)))
+
+carried_requirements: weakref.WeakKeyDictionary[Function, tuple[Expr, ...]] = weakref.WeakKeyDictionary()
+"""Those that a Generator's outputs take into any pipeline that uses them. They are pickled with their Funcs."""
 
 
 class Records:
@@ -27,14 +31,17 @@ class Records:
     def __reduce__(self) -> tuple[Any, ...]:
         reached = _reachable(self.roots)
         nodes = postorder(item for item in reached if isinstance(item, Expr))
-        contents = [(item, item.record, item.frozen) for item in reached if isinstance(item, Function)]
+        functions = [item for item in reached if isinstance(item, Function)]
+        contents = [(each, each.record, each.frozen, carried_requirements.get(each, ())) for each in functions]
         return _fill, (nodes, contents)
 
 
-def _fill(nodes: list[Expr], contents: list[tuple[Function, FuncRecord, bool]]) -> None:
+def _fill(nodes: list[Expr], contents: list[tuple[Function, FuncRecord, bool, tuple[Expr, ...]]]) -> None:
     """The nodes were listed only so that each would find its operands already pickled."""
-    for function, record, frozen in contents:
+    for function, record, frozen, requirements in contents:
         function.record, function.frozen = record, frozen
+        if requirements:
+            carried_requirements[function] = requirements
 
 
 def _reachable(roots: tuple[object, ...]) -> list[object]:
@@ -50,7 +57,9 @@ def _reachable(roots: tuple[object, ...]) -> list[object]:
 
 def _parts(item: object) -> Iterator[object]:
     match item:
-        case Function() | Parameter():
+        case Function():
+            yield from (item.record, *carried_requirements.get(item, ()))
+        case Parameter():
             yield item.record
         case Call():
             yield from (item.source, *item.args)

@@ -51,7 +51,8 @@ def to_pillow(array: NDArray[Any]) -> PIL.Image.Image:
     if not grey and not (pixels.ndim == 3 and pixels.shape[2] <= MOST_CHANNELS and pixels.dtype == np.uint8):
         raise HalideError(
             f"An array of {array.dtype} with the shape {array.shape} cannot be written as an image.",
-            "Pass uint8 with one to four channels, or one channel of bool, uint16 or float32.",
+            "Cast it to uint8, as with hl.u8_sat, and give it one to four channels. One channel may also be bool,"
+            " uint16 or float32.",
         )
     return PIL.Image.fromarray(pixels)
 

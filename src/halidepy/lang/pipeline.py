@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from halidepy.auto.scheduler.source import images_of
-from halidepy.errors import HalideError, user_site
+from halidepy.errors import HalideError
 from halidepy.ir import expr as ir
-from halidepy.ir.build import negate
-from halidepy.ir.function import Function, Parameter
-from halidepy.ir.message import Message
-from halidepy.ir.traverse import calls_in
+from halidepy.ir.function import Function
 from halidepy.lang.autoschedule import AutoschedulerParams, AutoSchedulerResults, apply_autoscheduler, image_param
-from halidepy.lang.effects import template
-from halidepy.lang.expr import Expr, Tuple, as_node, as_nodes
+from halidepy.lang.definition import is_pure_var, variables_in
+from halidepy.lang.expr import Expr, Tuple, as_nodes
 from halidepy.lang.func import Func
 from halidepy.lang.parameters import ImageParam
 from halidepy.lang.pickling import Records
-from halidepy.lang.promotion import require_bool
+from halidepy.lang.rdom import is_rvar
+from halidepy.lang.requirements import requirement
 from halidepy.lang.runnable import Runnable
 from halidepy.target import Target
 
 
 class Pipeline(Runnable):
+    """One or more Funcs that are compiled together, so that they share their producers."""
+
     def __init__(self, outputs: Func | Sequence[Func] = ()) -> None:
-        self._funcs = [outputs] if isinstance(outputs, Func) else list(outputs)
+        self._funcs = list(outputs) if isinstance(outputs, Iterable) else [outputs]
         self._required: tuple[ir.Expr, ...] = ()
+        for func in self._funcs:
+            if not isinstance(func, Func):
+                raise HalideError(f"{func!r} is not a Func.", "Make a Pipeline from a Func or a list of Funcs.")
         if len({func._function for func in self._funcs}) < len(self._funcs):
             raise HalideError("A Func is listed twice among a Pipeline's outputs.", "List each once.")
 
@@ -47,14 +50,14 @@ class Pipeline(Runnable):
     def get_func(self, index: int) -> Func:
         """Its Funcs are numbered from 0, each after those that it calls."""
         funcs = list(self._program().funcs)
-        if not 0 <= index < len(funcs):
+        if index not in range(len(funcs)):
             raise HalideError(f"The Pipeline has no Func number {index}.", f"Use a number below {len(funcs)}.")
         return Func(funcs[index])
 
     def get_image(self, index: int) -> ImageParam:
         """Its input images, ImageParams and Buffers alike, are numbered from 0 in order of first use."""
         images = images_of(self._program())
-        if not 0 <= index < len(images):
+        if index not in range(len(images)):
             raise HalideError(f"The Pipeline has no image number {index}.", f"Use a number below {len(images)}.")
         return image_param(images[index])
 
@@ -68,14 +71,7 @@ class Pipeline(Runnable):
 
     def add_requirement(self, condition: Any, *parts: Any) -> None:
         """Refuse to run unless a condition on the parameters holds. The error shows the other arguments."""
-        holds = as_node(condition)
-        require_bool("A requirement", holds)
-        text, values = template(parts)
-        fault = Message("fault", f"A requirement is not met: {text}", "Change the arguments.", site=user_site())
-        check = ir.Effect(fault, (ir.ZERO, negate(holds), *values))
-        if calls_in([check]) or not all(isinstance(var.owner, Parameter) for var in check.variables):
-            raise HalideError("A requirement is checked before anything is computed.", "Use only Params and shapes.")
-        self._required += (check,)
+        self._required += (requirement(condition, parts),)
         self.invalidate_cache()
 
     def __getstate__(self) -> tuple[Records, list[Func], tuple[ir.Expr, ...]]:
@@ -85,9 +81,16 @@ class Pipeline(Runnable):
         _, self._funcs, self._required = state
 
 
-def evaluate(value: Expr | Tuple, target: Target | None = None) -> Any:
+def evaluate(expr: Expr | Tuple, target: Target | None = None) -> Any:
     """The Python value of an Expr that has no Vars, or a tuple of them for a Tuple."""
+    values = as_nodes(expr)
+    for variable in variables_in(values):
+        if is_pure_var(variable) or is_rvar(variable):
+            raise HalideError(
+                f"The expression depends on {variable.name}, so it has no single value.",
+                f"Put a number in the place of {variable.name}, or define a Func and realize it.",
+            )
     func = Func()
-    func[()] = value
+    func[()] = values
     result = func.realize([], target)
-    return result[()] if len(as_nodes(value)) == 1 else tuple(buffer[()] for buffer in result)
+    return result[()] if len(values) == 1 else tuple(buffer[()] for buffer in result)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from halidepy.errors import HalideError, user_site
+from halidepy.errors import HalideError, counted, user_site
 from halidepy.ir.expr import Const, Expr, Variable
 from halidepy.ir.function import Function
 from halidepy.ir.schedule import Bound, MemoryType
 from halidepy.lang.definition import defined_record
-from halidepy.lang.expr import Var, is_given
+from halidepy.lang.expr import Var, as_ranges, is_given
+from halidepy.lang.keywords import also_takes
 from halidepy.lang.levels import LoopLevel
 from halidepy.lang.loops import check_choice
 from halidepy.lang.rdom import LoopName, as_fixed_range, as_int32, as_loop
@@ -37,6 +38,7 @@ class PlacementDirectives:
         level._apply(self._function, field)
         return self
 
+    @also_takes(loop_level="f", rvar="var")
     def compute_at(self, f: Any, var: LoopName | None = None) -> Self:
         """In each iteration of that loop of `f`, or of a LoopLevel, first compute all that it needs of this Func."""
         return self._place("compute", f, var)
@@ -49,6 +51,7 @@ class PlacementDirectives:
         """Compute each value where it is used, which is the default."""
         return self._place("compute", LoopLevel.inlined())
 
+    @also_takes(loop_level="f", rvar="var")
     def store_at(self, f: Any, var: LoopName | None = None) -> Self:
         """Keep values for a whole iteration of that loop, so that inner iterations can reuse them."""
         return self._place("store", f, var)
@@ -56,6 +59,7 @@ class PlacementDirectives:
     def store_root(self) -> Self:
         return self._place("store", LoopLevel.root())
 
+    @also_takes(loop_level="f", rvar="var")
     def hoist_storage(self, f: Any, var: LoopName | None = None) -> Self:
         """Allocate in that loop, further out than the values are kept."""
         return self._place("hoist", f, var)
@@ -109,10 +113,10 @@ class PlacementDirectives:
         return self._schedule(estimates=(*others, estimate))
 
     def set_estimates(self, estimates: Sequence[Any]) -> Self:
-        name, dimensions = self._function.name, len(self._function.record.vars)
+        name, dimensions, estimates = self._function.name, len(self._function.record.vars), as_ranges(estimates)
         if len(estimates) != dimensions:
             raise HalideError(
-                f"{name} has {dimensions} dimensions, but is given {len(estimates)} estimates.",
+                f"{name} has {counted(dimensions, 'dimension')}, but is given {counted(len(estimates), 'estimate')}.",
                 "Give one (min, extent) for each dimension.",
             )
         ranges = [as_fixed_range(estimate, f"the estimate of {name}") for estimate in estimates]

@@ -35,6 +35,7 @@ class Plan:
     """
 
     def __init__(self, arena_bytes: int = 0) -> None:
+        arena_bytes = arrays.as_count("The size of an arena", arena_bytes)
         self._arena = arrays.allocate(U8, [_ROW, -(-arena_bytes // _ROW)]).T.reshape(-1)[:arena_bytes]
         self._job: Job | None = None
         self._arguments: list[Sequence[Argument]] = []
@@ -56,6 +57,8 @@ class Plan:
 
     def add(self, pipeline: Callable, *values: Any, **named: Any) -> None:
         """Append a call, with the arguments that the callable itself takes."""
+        if not isinstance(pipeline, Callable):
+            raise HalideError(f"{pipeline!r} has not been compiled.", "Add what compile_to_callable returns.")
         arguments = pipeline._arguments(values, named)
         job, words = pipeline._compiled.bind(arguments)
         self._job = type(job)(*(self._job.executables if self._job else ()), *job.executables)

@@ -51,7 +51,7 @@ def exact_constant(type_: Type, number: Number) -> Const:
     if not is_exact(type_, number):
         raise HalideError(
             f"The constant {number} has to become {type_}, which cannot hold it.",
-            "Cast the other operand to a wider type, or cast the constant if you mean it to change.",
+            "Cast the other operand to a wider type, as in hl.i32(e), or cast the constant if you mean it to wrap.",
         )
     return Const(type_, number)
 

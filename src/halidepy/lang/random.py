@@ -41,6 +41,7 @@ def random_uint(seed: Value | None = None) -> Expr:
 
 
 def random_int(seed: Value | None = None) -> Expr:
+    """As `random_uint`, over the whole range of i32."""
     return i32(random_uint(seed))
 
 

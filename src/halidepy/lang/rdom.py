@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Any, TypeAlias
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, counted
 from halidepy.ir import expr as ir
 from halidepy.ir import function as records
 from halidepy.ir.ops import Op
@@ -15,7 +15,8 @@ from halidepy.ir.schedule import OUTERMOST
 from halidepy.ir.traverse import calls_in
 from halidepy.ir.types import BOOL, I32
 from halidepy.lang.expr import Expr, ExprLike, Var, as_node, as_range
-from halidepy.lang.names import unique_name
+from halidepy.lang.keywords import also_takes
+from halidepy.lang.names import name_or_unique
 
 _used_domains: weakref.WeakSet[records.Domain] = weakref.WeakSet()
 
@@ -78,7 +79,7 @@ class RVar(ExprLike):
         if isinstance(name, RDom):
             name = name._node
         if not isinstance(name, ir.Variable):
-            name = ir.Variable(name or unique_name("r"), _Owner.NO_DOMAIN)
+            name = ir.Variable(name_or_unique(name, "r"), _Owner.NO_DOMAIN)
         self._variable = name
 
     @property
@@ -110,12 +111,16 @@ class RDom(ExprLike):
     One of a single dimension can stand for its RVar.
     """
 
+    @also_takes(buffer="region", image_param="region")
     def __init__(self, region: Any = None, name: str = "") -> None:
         if hasattr(region, "dim"):
             region = [(region.dim(d).min(), region.dim(d).extent()) for d in range(region.dimensions())]
         if not isinstance(region, Sequence | None):
-            raise HalideError(f"An RDom cannot be made from {region!r}.", "Give a list of (min, extent), or an image.")
-        name = name or unique_name("r")
+            raise HalideError(
+                f"An RDom cannot be made from {region!r}.",
+                "Give an image, or a list of (min, extent) such as [(0, 8)].",
+            )
+        name = name_or_unique(name, "r")
         ranges = {
             f"{name}.{'xyzw'[d] if d < 4 else d}": as_fixed_range(range_, f"dimension {d} of RDom {name}")
             for d, range_ in enumerate(region or ())
@@ -143,7 +148,7 @@ class RDom(ExprLike):
     def __getitem__(self, dimension: int) -> RVar:
         if not 0 <= dimension < len(self):
             raise HalideError(
-                f"RDom {self._domain.name} has {len(self)} dimensions, so it has no dimension {dimension}.",
+                f"RDom {self._domain.name} has {counted(len(self), 'dimension')}, so it has no dimension {dimension}.",
                 "Give the RDom a (min, extent) pair for each dimension that you use.",
             )
         return list(self)[dimension]
@@ -195,5 +200,7 @@ LoopName: TypeAlias = Var | RVar | RDom
 def as_loop(name: LoopName) -> ir.Variable:
     node = name._node if isinstance(name, Var | RVar | RDom) else None
     if not isinstance(node, ir.Variable):
-        raise HalideError(f"{name!r} does not name a loop.", "Give a Var or an RVar.")
+        raise HalideError(
+            f"{name!r} does not name a loop.", "Give the Var or RVar itself, before any size, as in vectorize(x, 8)."
+        )
     return OUTERMOST if node is Var.outermost()._node else node

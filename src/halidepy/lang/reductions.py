@@ -20,6 +20,11 @@ from halidepy.lang.definition import define_pure, define_update, is_pure_var, so
 from halidepy.lang.expr import Expr, Var, as_node
 from halidepy.lang.rdom import RDom, domain_of
 
+_REMEDY = (
+    "Reduce over an RDom, as in r = hl.RDom([(0, 8)]) and hl.sum(f[r.x])."
+    " To combine a few values, use +, *, hl.min or hl.max."
+)
+
 
 class _Reduction:
     """Its Func has a dimension for each Var in the term, and for each RVar of an enclosing reduction."""
@@ -29,11 +34,11 @@ class _Reduction:
             args, name = args[:-1], args[-1]
         operands = [operand for operand in (rdom, *args, expr) if operand is not None]
         if len(operands) != 1 and not (len(operands) == 2 and isinstance(operands[0], RDom)):
-            raise HalideError(f"{name} takes an expression, or an RDom and an expression.", "A name may follow.")
+            raise HalideError(f"{name} takes an expression, or an RDom and an expression.", _REMEDY)
         term = as_node(operands[-1])
         domain = operands[0].domain() if len(operands) == 2 else sole_domain(f"The expression in {name}", [term])
         if domain is None:
-            raise HalideError(f"The expression in {name} uses no RDom.", "Use one, or pass it as the first argument.")
+            raise HalideError(f"The expression in {name} uses no RDom.", _REMEDY)
         self.domain, self.function = domain, Function(name)
         outer = {
             variable: variable if is_pure_var(variable) else Var()._node
@@ -74,19 +79,22 @@ class _Reduction:
 
 
 def sum(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "sum") -> Expr:
-    """The total, in the term's own type."""
+    """The total over an RDom, in the term's own type."""
     return _Reduction(name, args, rdom, expr).fold(Op.ADD, 0)
 
 
 def product(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "product") -> Expr:
+    """The product over an RDom, in the term's own type."""
     return _Reduction(name, args, rdom, expr).fold(Op.MUL, 1)
 
 
 def minimum(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "minimum") -> Expr:
+    """The least value over an RDom. For the lesser of two values, use `min`."""
     return _Reduction(name, args, rdom, expr).extremum(Op.MIN)
 
 
 def maximum(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "maximum") -> Expr:
+    """The greatest value over an RDom. For the greater of two values, use `max`."""
     return _Reduction(name, args, rdom, expr).extremum(Op.MAX)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from halidepy.errors import HalideError
 from halidepy.ir import expr as ir
 from halidepy.ir.function import Function
@@ -76,8 +78,8 @@ class FuncRef(ExprLike):
         name, size = self._function.name, len(self)
         if size == 1:
             raise HalideError(f"{name} has a single value, not a Tuple.", "Remove the second index.")
-        if not -size <= element < size:
-            raise HalideError(f"{name} has {size} values, so none is number {element}.", "Count them from 0.")
+        if not isinstance(element, int | np.integer) or not -size <= element < size:
+            raise HalideError(f"{name} has {size} values, so none is number {element!r}.", "Count them from 0.")
         return element
 
     # Python turns `f[x] += e` into `f[x] = f[x] + e`, which must work before f is defined.
@@ -124,6 +126,11 @@ class _FirstUpdate(ExprLike):
         record = function.record
         operand = as_operand(self.operand, record.outputs[0].type) if record.outputs else as_node(self.operand)
         args = _left_hand_side(function, index, [operand])
+        if args != _left_hand_side(function, self.reference._index, [operand]):
+            raise HalideError(
+                f"The first definition of {function.name} uses {function.name} itself.",
+                f"Define it everywhere first, as in {function.name}[x] = 0, and then update it over an RDom.",
+            )
         vars_: list[ir.Expr] = []
         for arg in args:
             vars_.append(arg if is_pure_var(arg) and arg not in vars_ else Var()._node)

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from halidepy.analysis.associativity import Fold, folds_of
 from halidepy.analysis.facts import Facts
@@ -164,6 +165,30 @@ def _own_rvars(function: Function, loops: Iterable[Variable], space: _Space) -> 
     return dict(zip(names, domain.ranges))
 
 
+def _limits(rvar: Variable, update: Definition) -> list[tuple[Expr, bool]]:
+    """Those that the predicates set on the RVar, each with whether it is an upper one."""
+    clauses = conjuncts(simplify(all_of(clause for clause in update.predicates if not clause.reads_data)))
+    limits = (limit for clause in clauses for limit in limits_from(clause, rvar, Facts()) or ())
+    return [(rewriter(without_sum)(value), is_upper) for value, is_upper in limits]
+
+
+def _is_fixed(node: Expr) -> bool:
+    return all(isinstance(variable.owner, Parameter) for variable in node.variables)
+
+
+def _leaves_room(rvar: Variable, update: Definition) -> list[Expr]:
+    """That the fixed limits leave the RVar some value, if it has any such limits.
+
+    The predicates imply it. But a clamp always gives a value, so only this tells bounds inference when no input
+    is needed.
+    """
+    low, extent = dict(update.domain)[rvar]
+    limits = [(value, is_upper) for value, is_upper in _limits(rvar, update) if _is_fixed(value)]
+    first = reduce(maximum, (value for value, is_upper in limits if not is_upper), low)
+    last = reduce(minimum, (value for value, is_upper in limits if is_upper), low + extent - 1)
+    return [le(first, last)] if limits else []
+
+
 def _clamped(rvar: Variable, update: Definition) -> Expr:
     """The RVar, clamped to its range and to the limits that the predicates set.
 
@@ -171,16 +196,12 @@ def _clamped(rvar: Variable, update: Definition) -> Expr:
     no more input is needed than before.
     """
     low, extent = dict(update.domain)[rvar]
-    clauses = conjuncts(simplify(all_of(clause for clause in update.predicates if not clause.reads_data)))
-    limits = [limit for clause in clauses for limit in limits_from(clause, rvar, Facts()) or ()]
     # Where limits conflict the later one wins. So those that vary from point to point go first, and an empty range
     # shrinks to its start.
-    limits.sort(
-        key=lambda limit: (all(isinstance(v.owner, Parameter) for v in limit.value.variables), not limit.is_upper)
-    )
+    limits = sorted(_limits(rvar, update), key=lambda limit: (_is_fixed(limit[0]), not limit[1]))
     value: Expr = rvar
     for limit, is_upper in limits:
-        value = (minimum if is_upper else maximum)(value, rewriter(without_sum)(limit))
+        value = (minimum if is_upper else maximum)(value, limit)
     return clamp(value, low, low + extent - 1)
 
 
@@ -197,13 +218,10 @@ def _accumulation(
     in_new_terms = substituter({**rvars, **preserved})
     positions = {rvar: in_new_terms(value) for rvar, value in space.rvars.items()}
     substitute_bare = substituter(positions)
-    substitute = substituter(
-        {
-            rvar: position if isinstance(position, Variable) else substitute_bare(_clamped(rvar, update))
-            for rvar, position in positions.items()
-        }
-    )
-    predicates = [(substitute if clause.reads_data else substitute_bare)(clause) for clause in update.predicates]
+    computed = [rvar for rvar, position in positions.items() if not isinstance(position, Variable)]
+    substitute = substituter(positions | {rvar: substitute_bare(_clamped(rvar, update)) for rvar in computed})
+    predicates = [clause for rvar in computed for clause in _leaves_room(rvar, update)]
+    predicates += [(substitute if clause.reads_data else substitute_bare)(clause) for clause in update.predicates]
     extra_args = tuple(preserved.values())
 
     domain: dict[Variable, Range] = {}

@@ -16,12 +16,13 @@ from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Function, edit_count
 from halidepy.ir.loop_nest import format_loop_nest
 from halidepy.ir.printer import format_block
-from halidepy.ir.program import Program, snapshot
+from halidepy.ir.program import Program
 from halidepy.lang import binding
 from halidepy.lang.argument import Argument
 from halidepy.lang.buffer import Buffer
 from halidepy.lang.callable import Callable
 from halidepy.lang.input_bounds import bind_inputs_of_the_needed_size
+from halidepy.lang.requirements import snapshot_with_requirements
 from halidepy.lower.passes import lower
 from halidepy.lower.state import Layouts
 from halidepy.runtime import threads  # noqa: F401  it must see every fork, from the start
@@ -49,7 +50,7 @@ class Runnable:
         return ()
 
     def _program(self) -> Program:
-        return snapshot(self._outputs(), self._requirements())
+        return snapshot_with_requirements(self._outputs(), self._requirements())
 
     def _compiled(self, target: Target | None) -> Compiled:
         key = edit_count(), target and str(target)
@@ -180,12 +181,22 @@ class Runnable:
         return Optimised(Module(lower(self._program(), target)).text(), target)
 
 
+def program_of(pipeline: object) -> Program:
+    if not isinstance(pipeline, Runnable):
+        raise HalideError(
+            f"{pipeline!r} is not a Func or a Pipeline.",
+            "Pass the Func itself, without indexing it. For a function under @hl.jit, pass function.trace(arguments).",
+        )
+    return pipeline._program()
+
+
 def target_or_default(target: Target | None, default: Any) -> Target:
     """A copy, since a Target can be changed. An empty `Target()` means the default, as in Halide."""
     if target is None or target == Target():
         target = default()
     if not isinstance(target, Target):
-        raise HalideError(f"{target!r} is not a Target.", 'Pass one such as hl.Target("host").')
+        hint = " Sizes go in one list, as in realize([8, 6])." if isinstance(target, int) else ""
+        raise HalideError(f"{target!r} is not a Target.", f'Pass one such as hl.Target("host").{hint}')
     target._require_supported()
     return copy.deepcopy(target)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+
+from halidepy.errors import HalideAttributeError, HalideIndexError
 
 Size = TypeVar("Size", covariant=True)
 
@@ -15,6 +17,9 @@ class Span(Protocol[Size]):
 
 class Shaped(Generic[Size]):
     """A Buffer knows its sizes as ints. An ImageParam has Exprs for them."""
+
+    def name(self) -> str:
+        raise NotImplementedError
 
     def dim(self, dimension: int) -> Span[Size]:
         raise NotImplementedError
@@ -42,3 +47,18 @@ class Shaped(Generic[Size]):
 
     def bottom(self) -> Size:
         return self.dim(1).max()
+
+    if not TYPE_CHECKING:  # a checker would take every misspelt name for an attribute
+
+        def __getattr__(self, name):
+            if name in ("shape", "dtype", "ndim"):
+                raise HalideAttributeError(
+                    f"{self.name()} is not a NumPy array, so it has no {name}.",
+                    "Call its width(), height(), dim(i).extent(), dimensions() or type().",
+                )
+            return object.__getattribute__(self, name)
+
+
+def require_dimension(name: str, dimensions: int, dimension: int) -> None:
+    if dimension not in range(dimensions):
+        raise HalideIndexError(f"{name} has no dimension {dimension!r}.", f"Count from 0, and stay below {dimensions}.")

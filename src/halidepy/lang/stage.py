@@ -25,6 +25,7 @@ from halidepy.ir.types import BOOL
 from halidepy.lang.definition import default_schedule, pure_vars, stage_name
 from halidepy.lang.expr import Var, as_node
 from halidepy.lang.gpu import GpuDirectives
+from halidepy.lang.keywords import also_takes
 from halidepy.lang.levels import LoopLevel, function_of
 from halidepy.lang.loops import LoopEditor, check_choice
 from halidepy.lang.rdom import LoopName, as_int32, as_loop, check_invariant
@@ -170,6 +171,7 @@ class LoopDirectives(GpuDirectives):
     def always_partition_all(self) -> Self:
         return self._set_partition(None, Partition.Always)
 
+    @also_takes(image="func", **{"from": "from_"})
     def prefetch(
         self,
         func: Any,
@@ -192,6 +194,7 @@ class LoopDirectives(GpuDirectives):
             editor.update(prefetches=(*editor.schedule.prefetches, prefetch))
         return self
 
+    @also_takes(loop_level="stage")
     def compute_with(
         self, stage: LoopDirectives | LoopLevel, var: Any = None, align: Any = LoopAlignStrategy.Auto
     ) -> Self:
@@ -269,6 +272,7 @@ class Stage(LoopDirectives):
         if editor.schedule != default_schedule(dict(definition.domain), pure_vars(self._function, definition.args)):
             raise HalideError(f"{editor.name} has been scheduled.", "Remove its directives, or unscheduled().")
 
+    @also_takes(r="preserved")
     def rfactor(self, preserved: LoopName | Sequence[tuple[LoopName, Var]], v: Var | None = None) -> Func:
         """Move this reduction into a new Func, in which each preserved RVar is a pure Var, and return that Func.
 
@@ -277,6 +281,8 @@ class Stage(LoopDirectives):
         from halidepy.lang.func import Func
 
         pairs: Sequence[Any] = preserved if isinstance(preserved, Sequence) else [(preserved, v)]
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            raise HalideError(f"{preserved!r} is not a list of pairs.", "Pair each RVar with a new Var: [(r.x, u)].")
         return Func(rfactor(self._editor(), [(as_loop(rvar), as_loop(var)) for rvar, var in pairs]))
 
     def __repr__(self) -> str:

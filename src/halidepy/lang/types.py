@@ -27,6 +27,8 @@ _VALUE_TYPES = {(_CODE_OF_KIND[type_.kind], type_.bits, 1): type_ for type_ in i
 
 
 class Type:
+    """The type of a value, as made by `Int`, `UInt`, `Float` or `Bool`."""
+
     __slots__ = ("_bits", "_code", "_lanes")
 
     def __init__(self, code: TypeCode = TypeCode.Handle, bits: int = 0, lanes: int = 1) -> None:
@@ -137,33 +139,45 @@ class Type:
 
 
 def Int(bits: int, lanes: int = 1) -> Type:
+    """The signed integers of 8, 16, 32 or 64 bits."""
     return Type(TypeCode.Int, bits, lanes)
 
 
 def UInt(bits: int, lanes: int = 1) -> Type:
+    """The unsigned integers of 8, 16, 32 or 64 bits."""
     return Type(TypeCode.UInt, bits, lanes)
 
 
 def Float(bits: int, lanes: int = 1) -> Type:
+    """The IEEE floats of 16, 32 or 64 bits."""
     return Type(TypeCode.Float, bits, lanes)
 
 
 def BFloat(bits: int, lanes: int = 1) -> Type:
+    """It can be described, but no value can have it."""
     return Type(TypeCode.BFloat, bits, lanes)
 
 
 def Bool(lanes: int = 1) -> Type:
+    """The type of a comparison."""
     return UInt(1, lanes)
 
 
 def Handle(lanes: int = 1) -> Type:
+    """It can be described, but no value can have it."""
     return Type(TypeCode.Handle, 64, lanes)
 
 
 def as_type(value: object) -> ir.Type:
-    if not isinstance(value, Type):
-        raise HalideError(f"{value!r} is not a Halide type.", "Pass a type such as UInt(8), Int(32) or Float(32).")
-    return value._ir
+    if isinstance(value, Type):
+        return value._ir
+    name = getattr(value, "__name__", None) or str(value)
+    known = {str(Type._of(type_)): type_ for type_ in ir.TYPE_OF_DTYPE.values()}
+    meant = (known | {str(type_): type_ for type_ in known.values()}).get(name)
+    if meant is None:
+        raise HalideError(f"{name!r} is not a Halide type.", "Pass one such as hl.UInt(8) or hl.Float(32).")
+    spelling = "Bool()" if meant is ir.BOOL else f"{_CODE_OF_KIND[meant.kind].name}({meant.bits})"
+    raise HalideError(f"{name!r} is not a Halide type.", f"Write hl.{spelling}.")
 
 
 def represents(wide: ir.Type, narrow: ir.Type) -> bool:

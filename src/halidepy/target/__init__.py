@@ -53,8 +53,10 @@ class Target:
     ) -> None:
         if isinstance(os, str):
             os, arch, bits, features = _parse(os)
+        if not isinstance(os, TargetOS) or not isinstance(arch, TargetArch):
+            raise HalideError(f"{os!r} and {arch!r} are not a TargetOS and a TargetArch.", 'Write hl.Target("host").')
         self.os, self.arch, self.bits = os, arch, bits
-        self.features: frozenset[TargetFeature] = frozenset()
+        self._features: frozenset[TargetFeature] = frozenset()
         self.set_features(features)
 
     @staticmethod
@@ -66,13 +68,13 @@ class Target:
         return True
 
     def has_feature(self, f: TargetFeature) -> bool:
-        return f in self.features
+        return _as_feature(f) in self._features
 
     def features_any_of(self, features: Iterable[TargetFeature]) -> bool:
-        return not self.features.isdisjoint(features)
+        return not self._features.isdisjoint(map(_as_feature, features))
 
     def features_all_of(self, features: Iterable[TargetFeature]) -> bool:
-        return self.features.issuperset(features)
+        return self._features.issuperset(map(_as_feature, features))
 
     def has_gpu_feature(self) -> bool:
         return self.features_any_of(_GPUS)
@@ -84,22 +86,21 @@ class Target:
 
     def _gpu_api(self) -> DeviceAPI | None:
         """The interface that runs GPU loops. With both, it is OpenCL, as in Halide."""
-        return next((api for api, feature in _OUR_GPUS.items() if feature in self.features), None)
+        return next((api for api, feature in _OUR_GPUS.items() if feature in self._features), None)
 
     def set_feature(self, f: TargetFeature, value: bool = True) -> None:
-        if not isinstance(f, TargetFeature):
-            raise HalideError(f"{f!r} is not a feature of a target.", "Pass a member of TargetFeature.")
-        self.features = self.features | {f} if value else self.features - {f}
+        named = {_as_feature(f)}
+        self._features = self._features | named if value else self._features - named
 
     def set_features(self, features: Iterable[TargetFeature], value: bool = True) -> None:
         for feature in features:
             self.set_feature(feature, value)
 
     def with_feature(self, feature: TargetFeature) -> Target:
-        return Target(self.os, self.arch, self.bits, self.features | {feature})
+        return Target(self.os, self.arch, self.bits, self._features | {_as_feature(feature)})
 
     def without_feature(self, feature: TargetFeature) -> Target:
-        return Target(self.os, self.arch, self.bits, self.features - {feature})
+        return Target(self.os, self.arch, self.bits, self._features - {_as_feature(feature)})
 
     def has_large_buffers(self) -> bool:
         """Addresses are always as wide as the machine's."""
@@ -108,8 +109,10 @@ class Target:
     def maximum_buffer_size(self) -> int:
         return 2**63 - 1 if self.has_large_buffers() else 2**31 - 1
 
-    def supports_type(self, type: _Type) -> bool:
-        return not type.is_handle() and not type.is_bfloat() and type.bits() in (1, 8, 16, 32, 64)
+    def supports_type(self, type: _Type, device: DeviceAPI = DeviceAPI.Host) -> bool:
+        """Whether a value can have this type, on a device that is one of the target's."""
+        is_number = not type.is_handle() and not type.is_bfloat() and type.bits() in (1, 8, 16, 32, 64)
+        return is_number and self.supports_device_api(device)
 
     def supported(self) -> bool:
         """Whether halidepy can compile for this target."""
@@ -119,6 +122,8 @@ class Target:
         """How many values of the type fill a vector register."""
         if self.arch is TargetArch.ArchUnknown:
             raise HalideError(f"The target {self} has no vector size.", "Name its architecture, or use the host's.")
+        if not hasattr(type, "_ir"):
+            raise HalideError(f"{type!r} is not a Halide type.", "Pass one such as hl.Float(32).")
         element, extensions = type._ir, self._extensions()
         # The first version of each wider register could only hold floats.
         wide, widest = (_F.AVX, _F.AVX512) if element.is_float else (_F.AVX2, _F.AVX512_Skylake)
@@ -169,7 +174,7 @@ class Target:
     def _extensions(self) -> set[TargetFeature]:
         """The instruction sets that are named, and those that they imply."""
         known = EXTENSIONS.get(self.arch, {})
-        found = {feature for feature in known if feature in self.features}
+        found = {feature for feature in known if feature in self._features}
         for feature in reversed(known):  # each is listed after all that it implies
             if feature in found:
                 found.update(known[feature].implies)
@@ -180,11 +185,11 @@ class Target:
             return f"{self.arch.value}-{self.bits}"
         if self.os not in LLVM_SYSTEMS:
             return self.os.value
-        unknown = self.features.difference(_OPTIONS, _GPU_OPTIONS, _OUR_GPUS.values(), self._extensions())
+        unknown = self._features.difference(_OPTIONS, _GPU_OPTIONS, _OUR_GPUS.values(), self._extensions())
         return min((feature.value for feature in unknown), default=None)
 
     def to_string(self) -> str:
-        features = sorted(feature.value for feature in self.features)
+        features = sorted(feature.value for feature in self._features)
         return "-".join([self.arch.value, str(self.bits), self.os.value, *features])
 
     __str__ = to_string
@@ -199,6 +204,12 @@ class Target:
         return hash(str(self))
 
 
+def _as_feature(value: object) -> TargetFeature:
+    if not isinstance(value, TargetFeature):
+        raise HalideError(f"{value!r} is not a feature of a target.", "Pass a member of hl.TargetFeature.")
+    return value
+
+
 def _parse(text: str) -> tuple[TargetOS, TargetArch, int, frozenset[TargetFeature]]:
     words = (text or "host").split("-")
     base = get_host_target() if words[0] == "host" else None
@@ -209,7 +220,7 @@ def _parse(text: str) -> tuple[TargetOS, TargetArch, int, frozenset[TargetFeatur
     features = frozenset(part for part in parts if isinstance(part, TargetFeature))
     if base is not None:
         systems, arches, widths = systems or [base.os], arches or [base.arch], widths or [base.bits]
-        features |= base.features
+        features |= base._features
     unknown = [word for word in words if word not in _WORDS and word != "host"]
     if None in parts or not len(systems) == len(arches) == len(widths) == 1:
         raise HalideError(
@@ -220,6 +231,7 @@ def _parse(text: str) -> tuple[TargetOS, TargetArch, int, frozenset[TargetFeatur
 
 
 def get_host_target() -> Target:
+    """This machine, with every instruction set that it has."""
     cpu = host_cpu()
     arch = next((arch for arch, name in LLVM_ARCHES.items() if name == cpu.arch), TargetArch.ArchUnknown)
     system = {"linux": TargetOS.Linux, "darwin": TargetOS.OSX, "win32": TargetOS.Windows}.get(sys.platform)
@@ -231,6 +243,7 @@ def get_host_target() -> Target:
 
 
 def target_feature_for_device_api(device_api: DeviceAPI) -> TargetFeature:
+    """The feature that a target needs to use this interface."""
     if device_api not in _DEVICE_FEATURES:
         raise HalideError(f"No feature stands for {device_api}.", "Name one interface, such as DeviceAPI.OpenCL.")
     return _DEVICE_FEATURES[device_api]

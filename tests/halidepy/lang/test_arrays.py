@@ -152,7 +152,7 @@ def test_sixteen_bits_of_either_byte_order():
 def test_either_layout_goes_to_pillow_and_a_type_that_it_lacks_is_refused():
     for layout in (PHOTO, np.moveaxis(PHOTO, 2, 0).copy()):
         np.testing.assert_array_equal(hl.Buffer(layout).to_pillow(), PHOTO)
-    with pytest.raises(hl.HalideError, match="Pass uint8"):
+    with pytest.raises(hl.HalideError, match="Cast it to uint8"):
         hl.Buffer(PHOTO / 255).to_pillow()
 
 

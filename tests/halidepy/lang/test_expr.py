@@ -142,7 +142,7 @@ def test_an_expr_has_no_truth():
         (lambda: hl.f32(x) << 1, "needs integers"),
         (lambda: hl.u8(x) & x, "only one of them is signed"),
         (lambda: hl.Expr() + 1, "undefined Expr"),
-        (lambda: x + np.arange(3), "Index it"),
+        (lambda: x + np.arange(3), "Make it a Buffer and index that"),
         (lambda: hl.sqrt(hl.Func()), "Index it"),
         (lambda: hl.sqrt("2"), "type str"),
         (lambda: hl.cast(np.uint8, x), "not a Halide type"),
@@ -159,7 +159,7 @@ def test_an_expr_has_no_truth():
         (lambda: hl.min(x), "at least two"),
         (lambda: hl.is_nan(x), "needs a float"),
         (lambda: hl.ImageParam(hl.UInt(8), 1)[hl.u32(x)], "may not fit in i32"),
-        (lambda: hl.ImageParam(hl.UInt(8), 2)[x], "called with 1"),
+        (lambda: hl.ImageParam(hl.UInt(8), 2)[x], "indexed with 1"),
         (lambda: hl.ImageParam(hl.UInt(8), 2)[hl._, hl._], "more than one placeholder"),
     ],
 )

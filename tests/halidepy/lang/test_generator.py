@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -48,6 +50,22 @@ def test_calls_compose():
     twice, total = Scale.call(offset=hl.Expr(7), source=once, generator_params={"with_total": True})
     assert np.asarray(twice.realize([4])).tolist() == [9, 13, 17, 21]
     assert np.asarray(total.realize()) == 16
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda offset: Scale.call(RAMP, offset).realize([4]),
+        lambda offset: hl.interpret(hl.lambda_func(x, Scale.call(RAMP, offset)[x]), [4]),
+        lambda offset: pickle.loads(pickle.dumps(Scale.call(RAMP, offset))).realize([4]),
+        lambda offset: hl.jit(lambda a, b: hl.lambda_func(x, Scale.call(a, b).compute_root()[x]))(RAMP, offset),
+    ],
+    ids=["alone", "in a larger pipeline", "pickled", "autoscheduled"],
+)
+def test_a_call_keeps_its_requirements(run):
+    assert np.asarray(run(1)).tolist() == [1, 3, 5, 7]
+    with pytest.raises(hl.HalideError, match="negative offset -1"):
+        run(-1)
 
 
 def test_contexts_nest():

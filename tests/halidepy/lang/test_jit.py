@@ -81,5 +81,12 @@ def test_bad_arguments_and_results():
         hl.jit(lambda image: 3)(IMAGE)
 
 
+def test_a_param_of_the_callers_own_is_passed_as_it_is():
+    gain = hl.Param(hl.Float(32), "gain")
+    for value in (2, 3):
+        gain.set(value)
+        np.testing.assert_array_equal(brighten(IMAGE, gain), IMAGE * value)
+
+
 def test_it_pickles_by_name():
     assert pickle.loads(pickle.dumps(brighten)) is brighten

@@ -126,6 +126,6 @@ def test_an_empty_domain_stays_empty_when_fused():
 def test_a_predicate_still_tightens_the_input_that_is_needed(preserved, count):
     f, r = hl.Func(), hl.RDom([(0, 100)])
     r.where((r.x >= 3) & (r.x - 3 < param(count)))
-    f[()] += hl.Buffer(DATA[0])[r.x - 3]
+    f[()] += hl.Buffer(DATA[0, :count])[r.x - 3]
     f.update().split(r.x, ro, ri, 4).rfactor(preserved, u)
     assert values(hl.interpret(f, [])) == values(f.realize([])) == [DATA[0, :count].sum()]
