@@ -16,7 +16,7 @@ from dnn.layers.tensor import Shape, cast, variables
 from dnn.schedules import generic
 from dnn.schedules.directed import AXES, Nest, accumulate_inside, place_helper, rehearse
 from dnn.schedules.machine import Machine
-from dnn.schedules.scheduler_file import Directive, SchedulerFile
+from dnn.schedules.scheduler_file import Directive, SchedulerFile, in_entry
 
 HELPERS = {"Conv": "constant_exterior", "LRN": "padded_sq"}
 """The tensor in an operator's definition that a file may place, as `<layer>_<tensor>`."""
@@ -30,8 +30,9 @@ def check(file: SchedulerFile, graph: Graph) -> None:
     layers = {layer.name: layer for layer in graph.layers}
     owners = {f"{layer.name}_{HELPERS[node.op]}": layer for layer, node in graph.nodes() if node.op in HELPERS}
     idle: list[tuple[int, str]] = []
-    with located(file.path):
-        for name, (line, directives) in file.functions.items():
+    # Helpers come last, so that a fault in a layer's entry is not laid at the door of its helper.
+    for name, (line, directives) in sorted(file.functions.items(), key=lambda entry: entry[0] in owners):
+        with located(file.path), in_entry(name):
             if name in owners:
                 consumer = _check_consumer(graph, owners[name], directives)
                 rehearse(_directives(file, consumer), directives)
@@ -123,7 +124,7 @@ class Directed:
         outputs = [definition.outputs[position] for position in positions]
         nests, level = [self._output(output, finish) for output in outputs], None
         if helper is not None:
-            with located(self.path):
+            with located(self.path), in_entry(helper_name):
                 expect(helper.dimensions() == len(AXES), f"line {self.helper[0].line}: this needs an image of 4 axes")
                 level = place_helper(helper, self.helper, nests[0])
         for stage in definition.stages:
@@ -140,7 +141,7 @@ class Directed:
         at = [hl.Var(name) for name in reversed(sizes)]
         func[tuple(at)] = cast(output.dtype, finish(output[index], index[::-1]))
         func.reorder(*map(hl.Var, AXES), *(var for var in at if var.name() not in AXES))
-        with located(self.path):
+        with located(self.path), in_entry(self.group[-1].layer.name):
             return Nest(func, self.directives, sizes)
 
 

@@ -28,6 +28,8 @@ from dnn.layers import Kind, Operator, Tensor, TensorType, check_supported, cons
 from dnn.layers.registry import Body
 from dnn.layers.tensor import ValueNeeded, halide_type, recording
 
+MAX_FOLDED_GROWTH = 2**24
+
 # Runs the body of an If, Loop or Scan on its inputs, in order, and gives its outputs.
 BodyRunner = Callable[[Graph, Sequence[Array]], list[Array]]
 
@@ -93,7 +95,8 @@ class Step:
             name: Body(value, partial(run_body, value)) if isinstance(value, Graph) else value
             for name, value in self.node.attributes.items()
         }
-        with located(layer=self.layer.name):
+        # Infinities and NaNs pass without a warning, as they do through compiled code.
+        with located(layer=self.layer.name), np.errstate(all="ignore"):
             results = self.operator.call(self.operator.function, replace(self.node, attributes=attributes), arrays)
         return [np.asarray(result, order="C") for result in results]
 
@@ -193,7 +196,7 @@ class Tracer:
         results = None
         if outputs and all(tensor.known is not None for tensor in outputs):
             results = [tensor.value for tensor in outputs]
-        elif step.kind is not Kind.HOST and all(name in trace.constants for name in node.inputs if name):
+        elif all(name in trace.constants for name in node.inputs if name) and _is_worth_folding(step):
             arrays = [trace.constants.get(name) for name in node.inputs]
             if step.kind is Kind.RESHAPE and len(outputs) == 1:
                 results = [trace.constants[node.inputs[0]].reshape(outputs[0].shape)]
@@ -211,6 +214,14 @@ class Tracer:
         return True
 
 
+def _is_worth_folding(step: Step) -> bool:
+    """Asking for shapes must not fill memory, so a result far larger than its inputs is computed when the net runs."""
+    if step.kind is Kind.HOST:
+        return False
+    read, written = (sum(each.size for each in side or () if each) for side in (step.inputs, step.outputs))
+    return written <= read + MAX_FOLDED_GROWTH
+
+
 def _resolve(step: Step, trace: Trace, values: Mapping[str, Array | TensorType]) -> list[Tensor] | None:
     """Fill in the step's outputs by calling its definition, again for each input whose contents it asks for."""
     rule = step.operator.shapes if step.kind is Kind.HOST else step.operator.function
@@ -221,7 +232,7 @@ def _resolve(step: Step, trace: Trace, values: Mapping[str, Array | TensorType])
     ]
     while True:
         try:
-            with recording() as created:
+            with recording() as created, np.errstate(all="ignore"):
                 outputs: list[Tensor] = step.operator.call(rule, step.node, inputs)
             break
         except ValueNeeded as need:

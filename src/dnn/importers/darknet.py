@@ -4,6 +4,7 @@ The weights file has no names or shapes, so the size of every section's output i
 floats belong to the next. Names and defaults are OpenCV's: section 0 becomes conv_0, bn_0 and, oddly, leaky_1.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,7 +40,7 @@ _LACKING |= dict.fromkeys(["map", "share_index", "tree"], "")
 _LACKING |= dict.fromkeys(["antialiasing", "background", "bin_output", "binary", "classfix", "coordconv"], "0")
 _LACKING |= dict.fromkeys(["dontload", "dontloadscales", "extra", "flatten", "flipped", "maxpool_depth"], "0")
 _LACKING |= dict.fromkeys(["numload", "reverse", "rotate", "scale_wh", "spatial", "stretch", "stretch_sway"], "0")
-_LACKING |= dict.fromkeys(["sway", "xnor"], "0")
+_LACKING |= dict.fromkeys(["maxpool_zero_nonmax", "sway", "xnor"], "0")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class _Importer:
         self._keys = keys = Params(section.values)
         activation = keys.word("activation", "linear")
         if section.type in _SECTIONS:
-            keys.ignore(*(key for key, value in section.values.items() if _LACKING.get(key, value) == value))
+            keys.ignore(*(key for key, value in section.values.items() if _is_harmless(key, value)))
             _SECTIONS[section.type](self, keys)
         else:
             self._add(section.type, f"[{section.type}]" if is_known(section.type) else section.type, {})
@@ -122,7 +123,7 @@ class _Importer:
 
     def _mix(self, stem: str, type: str, params: dict[str, Any], shape: tuple[int, ...], **new_size: Any) -> None:
         """A convolution or a connected layer, with weights of this shape and then a bias or a batch norm."""
-        normalised, vector = self._keys.flag("batch_normalize"), (1, shape[0])
+        normalised, vector = self._keys.flag("batch_normalize") or self._keys.flag("cbn"), (1, shape[0])
         params = {**params, "num_output": shape[0], "bias_term": not normalised}
         vectors = ["bias", "scale", "mean", "variance"] if normalised else ["bias"]
         order: dict[str, tuple[int, ...]] = dict.fromkeys(vectors, vector)
@@ -177,6 +178,10 @@ class _Importer:
 
     def dropout(self, keys: Params) -> None:
         self._add("identity", "Identity", {})
+
+    def cost(self, keys: Params) -> None:
+        keys.ignore("scale")  # Of the loss.
+        self.dropout(keys)
 
     def crop(self, keys: Params) -> None:
         height, width, adjusts = keys.count("crop_height"), keys.count("crop_width"), not keys.flag("noadjust")
@@ -253,6 +258,10 @@ class _Importer:
         self._add(stem, "Region", params, [anchors.reshape(1, -1)], [self._last, *image])
 
 
+def _is_harmless(key: str, value: str | list[str]) -> bool:
+    return key not in _LACKING or re.sub(r"\.0*$", "", str(value)) == _LACKING[key]
+
+
 def _anchors(keys: Params) -> Array:
     sizes, count = keys.numbers("anchors"), keys.count("num")
     expect(len(sizes) == 2 * count, f"num={count} calls for {2 * count} anchor values, but there are {len(sizes)}")
@@ -265,7 +274,8 @@ _SECTIONS: dict[str, Callable[[_Importer, Params], None]] = {
     **dict.fromkeys(["maxpool", "max"], _Importer.maxpool),
     **dict.fromkeys(["avgpool", "avg"], _Importer.avgpool),
     **dict.fromkeys(["softmax", "soft"], _Importer.softmax),
-    **dict.fromkeys(["dropout", "cost"], _Importer.dropout),
+    "dropout": _Importer.dropout,
+    "cost": _Importer.cost,
     "crop": _Importer.crop,
     "route": _Importer.route,
     "shortcut": _Importer.shortcut,

@@ -51,6 +51,13 @@ _BLOB_ORDER = {"BatchNormalization": (3, 4, 1, 2)}
 _TYPE_ATTRIBUTES = {"dtype", "output_datatype", "output_dtype", "precision", "stash_type", "to"}
 
 
+def read(model: Source, config: None = None) -> Graph:
+    """With the outputs in the order of OpenCV's getUnconnectedOutLayers, by which programs unpack results."""
+    graph = read_onnx(model)
+    graph.outputs.sort()
+    return graph
+
+
 def read_onnx(source: Source) -> Graph:
     """Import a model from a path or from memory. Operators that we lack stay in the graph, for `check_supported`."""
     name = name_of(source)
@@ -157,9 +164,9 @@ class _Importer:
         read = dict.fromkeys(name for proto in protos.values() for name in _captured(proto))
         captured = [name for name in read if name not in constants]
         for attribute, proto in protos.items():
-            builder = self._build(proto, constants, depth + 1)
+            builder, own = self._build(proto, constants, depth + 1), set(_captured(proto))
             for name in captured:
-                builder.input(name if name in _captured(proto) else builder.fresh_name("unused"))
+                builder.input(name if name in own else builder.fresh_name("unused"))
             builder.graph.output_types = [_declared(output) for output in proto.output]
             node.attributes[attribute] = builder.finish([output.name for output in proto.output])
         if protos:

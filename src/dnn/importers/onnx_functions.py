@@ -15,6 +15,9 @@ from dnn.layers import OPERATORS
 
 _LARGEST_SHAPE_TENSOR = 64  # Type inference may read the contents of tensors this small.
 
+# What the onnx package's C++ exceptions become.
+_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError)
+
 
 def opsets_of(model: ModelProto | FunctionProto) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in model.opset_import}
@@ -93,7 +96,7 @@ class _Round:
                 body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                     max(typed), node.SerializeToString(), types
                 )
-            except (ValueError, RuntimeError, IndexError) as problem:
+            except _REFUSALS as problem:
                 raise error(f"cannot expand {node.op_type}: {problem}", layer=node.name) from problem
         else:
             body = fixed and schema.get_function_with_opset_version(max(fixed))  # type: ignore[attr-defined]
@@ -156,6 +159,6 @@ def _infer_types(model: ModelProto) -> dict[str, TypeProto]:
     )
     try:
         inferred = onnx.shape_inference.infer_shapes(skeleton)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as problem:
+    except _REFUSALS as problem:
         raise error(f"cannot infer the model's types: {problem}") from problem
     return {v.name: v.type for g in all_graphs(inferred.graph) for v in (*g.input, *g.output, *g.value_info)}

@@ -41,7 +41,7 @@ def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
 
 def dense_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
     values, indices = to_array(sparse.values, folder), to_array(sparse.indices, folder)
-    dense = np.zeros(limits.check_shape(sparse.dims, f"the tensor '{sparse.values.name}'"), values.dtype)
+    dense = np.zeros(limits.check_growth(sparse.dims, values.size, f"the tensor '{sparse.values.name}'"), values.dtype)
     try:
         if indices.ndim == 2:
             dense[tuple(indices.T)] = values

@@ -13,6 +13,7 @@ name for, and a protobuf map is declared as what it is on the wire: a repeated m
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,8 @@ MAX_NESTING = 100
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _CLOSING = {"{": "}", "<": ">"}
+# An escaped backslash, or one that starts no escape, as in a Windows path. Both mean a backslash.
+_BACKSLASH = re.compile(r"""\\\\|\\(?!['"abfnrtvxuU0-3]|[4-7](?![0-7]{2}))""")
 
 Fields = dict[str, list[Any]]
 """A message read without a schema: each field's values in file order, as int, float, bool, str or Fields."""
@@ -86,7 +89,7 @@ def parse_fields(data: bytes, what: str) -> Fields:
 def _text(data: bytes, what: str) -> Iterator[str]:
     try:
         # Comments come in every encoding, and must not stop a file from loading.
-        yield data.decode("utf-8-sig", errors="replace")
+        yield _BACKSLASH.sub(r"\\\\", data.decode("utf-8-sig", errors="replace"))
     except text_format.ParseError as cause:
         raise error(f"{what} is not valid protobuf text in UTF-8: {_shortened(str(cause))}") from None
     except RecursionError:  # The protobuf package does not count depth while it skips an unknown field.

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dnn import limits
-from dnn.errors import error, expect, located
+from dnn.errors import expect, located
 from dnn.graph import Array, Graph, GraphBuilder
 from dnn.importers.files import Source, name_of, read_bytes
 from dnn.importers.opencv_layers import add_layer, is_known
@@ -24,10 +24,8 @@ _SEQUENCES = ("Sequential", "SpatialLPPooling", "Inception", "Serial")
 _TABLE_ARITHMETIC = {"CAddTable": "sum", "CMulTable": "prod", "CMaxTable": "max", "CMinTable": "min"}
 
 
-def read(model: Source | None, config: None = None, binary: bool = True, evaluate: bool = True) -> Graph:
+def read(model: Source, config: None = None, binary: bool = True, evaluate: bool = True) -> Graph:
     """The network in a .t7 or .net file. Unless `evaluate`, a training batch norm uses each image's statistics."""
-    if model is None:
-        raise error("a Torch7 model needs its file")
     with located(name_of(model)):
         network = _network_in(load(read_bytes(model), binary))
         importer = _Importer(GraphBuilder(name_of(model)), evaluate, _unpooled(network))
@@ -49,7 +47,8 @@ def read_blob(source: Source, binary: bool = True) -> Array:
 
 def _as_matrix(tensor: Array) -> Array:
     """OpenCV's matrices have at least two axes."""
-    return np.array(tensor[:, None] if tensor.ndim == 1 else tensor, np.float32, order="C")
+    with np.errstate(all="ignore"):
+        return np.array(tensor[:, None] if tensor.ndim == 1 else tensor, np.float32, order="C")
 
 
 def _network_in(value: Any) -> TorchObject:

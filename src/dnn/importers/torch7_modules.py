@@ -76,8 +76,7 @@ def _batch_norm(module: Module) -> Translation:
         ones = np.ones(module.tensor("weight").shape, np.float32)
         statistics = [0 * ones, ones]
     elif module.tensors("running_std"):  # Before 2016, Torch kept 1 / sqrt(variance + eps).
-        with np.errstate(divide="ignore"):
-            statistics = [module.tensor("running_mean"), module.tensor("running_std") ** -2.0 - epsilon]
+        statistics = [module.tensor("running_mean"), module.tensor("running_std") ** -2.0 - epsilon]
     else:
         statistics = [module.tensor("running_mean"), module.tensor("running_var")]
     params = {"eps": epsilon, "has_weight": bool(weight), "has_bias": bool(bias)}

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dnn.errors import error
 from dnn.graph import Graph
 from dnn.importers.files import Source, name_of
@@ -23,9 +25,8 @@ class Format(NamedTuple):
         if model is None and config is None:
             raise error("no file was given")
         module = importlib.import_module(f"dnn.importers.{self.importer}")
-        graph: Graph = module.read_onnx(model) if self is ONNX else module.read(model, config, **options)
-        if self is ONNX:
-            graph.outputs.sort()  # The order of OpenCV's getUnconnectedOutLayers, by which programs unpack results.
+        with np.errstate(all="ignore"):  # A number that is too large for float32 becomes infinite, as it does in C.
+            graph: Graph = module.read(model, config, **options)
         return graph
 
 
@@ -81,13 +82,9 @@ def identify(first: Source, second: Source, framework: str) -> tuple[Format, Sou
 
 def _role(format_: Format, source: Source) -> str | None:
     extension = Path(name_of(source)).suffix.lower()
-    return (
-        "model"
-        if extension in format_.model_extensions
-        else "config"
-        if extension == format_.config_extension
-        else None
-    )
+    if extension in format_.model_extensions:
+        return "model"
+    return "config" if extension == format_.config_extension else None
 
 
 def read_model_optimizer(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from dnn.errors import error, expect, located
 from dnn.schedules.machine import Tile
 
 VERSION = 1
+"""Of the `kernels` section. Users keep tuned files, so a release that raises this must still read the earlier ones."""
 MAX_BYTES = 512 * 1024
 MAX_DIRECTIVES = 64
 """For one function, and also the most loops that one directive may name."""
@@ -54,20 +56,31 @@ class SchedulerFile:
 def read(path: str | os.PathLike[str]) -> SchedulerFile:
     with located(os.fspath(path)):
         root = _compose(_read_text(path))
+        if version := _fields(root).get("halidepy"):  # First, since a later version may have other sections.
+            cause = f"this release reads 'halidepy: {VERSION}', not {_text(version)}; upgrade halidepy, or tune again"
+            _expect(version, _text(version) == str(VERSION), cause)
         sections = _fields(root, "scheduling", "patterns", "halidepy", "kernels")
         _expect(root, sections.keys() & {"scheduling", "kernels"}, "expected a section 'scheduling' or 'kernels'")
-        if version := sections.get("halidepy"):
-            _expect(version, _text(version) == str(VERSION), f"only 'halidepy: {VERSION}' can be read by this version")
         _expect(root, version or "kernels" not in sections, f"the section 'kernels' needs 'halidepy: {VERSION}'")
 
         patterns, kernels = _fields(sections.get("patterns")), _pairs(sections.get("kernels"))
-        functions = _pairs(sections.get("scheduling"))
+        functions = _unique(_pairs(sections.get("scheduling")))
         return SchedulerFile(
             os.fspath(path),
-            {_text(key): Entry(_line(key), _entry(body, patterns)) for key, body in _unique(functions)},
+            {_text(key): _entry(key, body, patterns) for key, body in functions},
             {_text(key): _choice(body) for key, body in _unique(kernels)},
             {_text(key): _line(key) for key, _ in kernels},
         )
+
+
+@contextmanager
+def in_entry(function: str) -> Iterator[None]:
+    """Name the function in an error. Its line alone may be a pattern's, which many functions share."""
+    try:
+        yield
+    except error as problem:
+        problem.cause += f" (in the entry '{function}')"
+        raise
 
 
 def format_kernels(choices: Mapping[str, Choice]) -> str:
@@ -110,12 +123,19 @@ def _compose(text: str) -> yaml.Node:
     except yaml.reader.ReaderError as problem:
         line = text.count("\n", 0, problem.position) + 1
         raise error(f"line {line}: this is not YAML: {problem.reason}") from problem
+    except (ValueError, OverflowError) as problem:  # PyYAML's own slips, as over the escape "\UFFFFFFFF".
+        raise error(f"this is not YAML: {problem}") from problem
     if root is None:
         raise error("the file is empty")
     return root
 
 
-def _entry(body: yaml.Node, patterns: Nodes) -> tuple[Directive, ...]:
+def _entry(name: yaml.Node, body: yaml.Node, patterns: Nodes) -> Entry:
+    with in_entry(_text(name)):
+        return Entry(_line(name), _with_patterns(body, patterns))
+
+
+def _with_patterns(body: yaml.Node, patterns: Nodes) -> tuple[Directive, ...]:
     """A pattern's directives stand where it is named."""
     pairs = _pairs(body)
     params = _fields(next((value for key, value in pairs if _text(key) == "params"), None))

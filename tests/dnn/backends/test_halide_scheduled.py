@@ -96,14 +96,14 @@ def test_a_file_takes_effect_after_a_forward_and_survives_pickling(net, file):
 )
 def test_a_bad_directive_names_its_line_and_changes_nothing(net, file, entry, cause):
     before = outline(net, "LRN2")
-    with pytest.raises(dnn.error, match=rf"s\.yml: line 3: .*{cause}"):
+    with pytest.raises(dnn.error, match=rf"s\.yml: line 3: .*{cause}.* entry '{entry.partition(':')[0]}'"):
         net.setHalideScheduler(file("LRN2: {parallel: c}", entry))
     assert outline(net, "LRN2") == before
 
 
 def test_unrolling_too_much_for_a_shape_names_its_line(net, file):
     net.setHalideScheduler(file("Relu1: {unroll: [x, y]}"))
-    with pytest.raises(dnn.error, match=r"s\.yml: line 2: this makes 99 unrolled copies"):
+    with pytest.raises(dnn.error, match=r"s\.yml: line 2: this makes 99 unrolled copies.* entry 'Relu1'"):
         net.forward()
     net.setHalideScheduler("")
     assert net.forward().shape == (2, 7)

@@ -61,28 +61,27 @@ def test_bare_definition_with_generated_weights_is_like_opencvs(name):
 ANCHORS = "classes=2 num=3 anchors=2,3,4.5,2,6,7 jitter=.3"
 
 
+SECTIONS = [
+    "".join(conv(4, f"activation={name}") for name in ["leaky", "mish", "swish", "logistic", "relu", "tanh"]),
+    conv(6, "batch_normalize=1 groups=2 stride=2 activation=leaky") + "[convolutional] filters=2 size=3 padding=2",
+    conv(4) + "[maxpool] size=2 stride=1 [maxpool] size=5 stride=1 [maxpool] size=3 stride=2 padding=0",
+    conv(5) + "[dropout] probability=.2 [avgpool] [softmax] groups=1 [cost] type=sse",
+    conv(2) + "[connected] output=7 activation=leaky [connected] output=3 activation=linear",
+    conv(6) + conv(2) + "[route] layers=0 groups=3 group_id=1 [route] layers=-1,1,-3 [upsample] stride=2",
+    conv(4) + conv(4) + "[shortcut] from=-2 activation=leaky [shortcut] from=0 alpha=.5 [sam] from=1",
+    conv(6) + conv(2) + conv(4) + "[shortcut] from=0 [shortcut] from=1",
+    conv(4) + "[avgpool] [convolutional] filters=4 size=1 activation=logistic [scale_channels] from=0",
+    conv(8) + "[reorg] stride=2",
+    conv(2) + "[crop] crop_height=4 crop_width=7 flip=1",
+    conv(21) + f"[region] {ANCHORS} softmax=1 coords=4 thresh=.3",
+    conv(14) + f"[yolo] {ANCHORS} mask=2,0 scale_x_y=1.1",
+    conv(14) + f"[yolo] {ANCHORS} mask=1,2 nms_threshold=.3",
+    conv(7, "activation=logistic") + f"[yolo] {ANCHORS} mask=1 new_coords=1 scale_x_y=2",
+]
+
+
 @pytest.mark.parametrize("images", [1, 2])
-@pytest.mark.parametrize(
-    "layers",
-    [
-        "".join(conv(4, f"activation={name}") for name in ["leaky", "mish", "swish", "logistic", "relu", "tanh"]),
-        conv(6, "batch_normalize=1 groups=2 stride=2 activation=leaky") + "[convolutional] filters=2 size=3 padding=2",
-        conv(4) + "[maxpool] size=2 stride=1 [maxpool] size=5 stride=1 [maxpool] size=3 stride=2 padding=0",
-        conv(5) + "[dropout] probability=.2 [avgpool] [softmax] groups=1 [cost] type=sse",
-        conv(2) + "[connected] output=7 activation=leaky [connected] output=3 activation=linear",
-        conv(6) + conv(2) + "[route] layers=0 groups=3 group_id=1 [route] layers=-1,1,-3 [upsample] stride=2",
-        conv(4) + conv(4) + "[shortcut] from=-2 activation=leaky [shortcut] from=0 alpha=.5 [sam] from=1",
-        conv(6) + conv(2) + conv(4) + "[shortcut] from=0 [shortcut] from=1",
-        conv(4) + "[avgpool] [convolutional] filters=4 size=1 activation=logistic [scale_channels] from=0",
-        conv(8) + "[reorg] stride=2",
-        conv(2) + "[crop] crop_height=4 crop_width=7 flip=1",
-        conv(21) + f"[region] {ANCHORS} softmax=1 coords=4 thresh=.3",
-        conv(14) + f"[yolo] {ANCHORS} mask=2,0 scale_x_y=1.1",
-        conv(14) + f"[yolo] {ANCHORS} mask=1,2 nms_threshold=.3",
-        conv(7, "activation=logistic") + f"[yolo] {ANCHORS} mask=1 new_coords=1 scale_x_y=2",
-    ],
-    ids=range(15),
-)
+@pytest.mark.parametrize("layers", SECTIONS, ids=range(15))
 def test_sections_are_like_opencvs(layers, images):
     image = noise(1 if "scale_channels" in layers else images, 4, 8, 12)  # OpenCV fails on a batch there.
     assert_like_opencv("readNetFromDarknet", cfg(layers), darknet_weights(cfg(layers), image), inputs=image)
@@ -94,6 +93,18 @@ def test_a_connected_layers_batch_norm_follows_its_weights():
     weights = darknet_file([1, 2], matrix, [3, 4], [5, 6], [4, 16])
     expected = (X.reshape(1, -1) @ matrix.T - [5, 6]) / [2, 4] * [3, 4] + [1, 2]
     opencv4.assert_close(forward(cfg("[connected] output=2 batch_normalize=1"), weights), expected)
+
+
+def test_cross_batch_norm_is_batch_norm_and_keys_for_training_change_nothing():
+    config = TINY.replace(b"batch_normalize=1", b"cbn=1") + b"\n[upsample]\nscale=1.0\n[cost]\nscale=5"
+    weights = darknet_weights(TINY, X)
+    np.testing.assert_array_equal(forward(config, weights), forward(TINY, weights))
+
+
+@pytest.mark.filterwarnings("error")
+def test_numbers_too_large_for_float32_become_infinite_without_a_warning():
+    net = dnn.readNetFromDarknet(cfg(conv(7) + "[yolo] classes=2 num=1 anchors=1e300,2"))
+    assert net.getParam("yolo_1").tolist() == [[np.inf, 2]]
 
 
 def test_dilation_and_separate_strides():
@@ -157,6 +168,7 @@ def test_bad_weights_are_named(tmp_path, damage, message):
         (conv(255) + f"[yolo] {ANCHORS} mask=0,1", "need filters=14 before, not 255"),
         (conv(7) + f"[yolo] {ANCHORS} mask=3", "outside the 3 anchors"),
         (conv(4, "xnor=1 activation=plse") + "[lstm] output=9", "xnor=1.*conv_0.*plse.*plse_1.*lstm.*lstm_1"),
+        ("[maxpool] maxpool_zero_nonmax=1", "maxpool_zero_nonmax=1"),
         ("[softmax] groups=2 [upsample] stride=2 scale=3", "groups=2.*scale=3"),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import dnn
+from dnn.backends import tracing
 from dnn.importers.onnx import read_onnx
 from tests.dnn.onnx_models import (
     BACKENDS,
@@ -246,3 +247,20 @@ def test_a_tensors_declared_shape_is_checked(dims, cause):
     model = one_node("MatMul", X, WEIGHTS)
     model.graph.initializer[0].dims[:] = dims
     refusal(model, f"'c0'.*{cause}")
+
+
+def test_a_few_bytes_cannot_ask_for_gigabytes():
+    model = make_model([node("Add", "x,w")], {"x": X})
+    values, indices = (onnx.numpy_helper.from_array(np.ones(1, dtype), "w") for dtype in (np.float32, np.int64))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2**30]))
+    refusal(model, "'w' of shape .* is made from only 1 values")
+
+
+@BACKENDS
+def test_a_constant_far_larger_than_its_inputs_is_left_for_the_run(backend, monkeypatch):
+    monkeypatch.setattr(tracing, "MAX_FOLDED_GROWTH", 3)
+    nodes = [node("Expand", "one,shape", "ones"), node("MatMul", "x,ones")]
+    model = make_model(nodes, {"x": X}, constants={"one": np.float32(1), "shape": [3, 4]})
+    trace = tracing.Tracer(read_onnx(model.SerializeToString()), ["y"]).trace({"x": X})
+    assert [step.node.op for step in trace.steps] == ["Expand", "MatMul"]
+    assert_same(run(model, {"x": X}, backend), [X @ np.ones((3, 4), np.float32)])

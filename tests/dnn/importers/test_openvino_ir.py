@@ -74,14 +74,14 @@ def test_inputs_and_tensors_keep_their_names(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["efficientnet_b0", "vit_tiny"])
-def test_common_classifiers_with_generated_weights(name, tmp_path):
-    model = onnx.load(shared(f"../yardstick/graphs/{name}.onnx"))
-    for seed, tensor in enumerate(model.graph.initializer):
-        if tensor.doc_string:  # The weights are left out, and this has their mean and deviation.
-            mean, deviation = map(float, tensor.doc_string.split())
-            tensor.raw_data = (mean + deviation * noise(*tensor.dims, seed=seed)).tobytes()
-    assert_like_openvino(save(model, tmp_path, compress=True), noise(1, 3, 224, 224))
+@pytest.mark.parametrize(("name", "size"), [("ultraface_rfb320", (240, 320)), ("yunet_n_320_320", (320, 320))])
+def test_trained_detectors_in_half_precision(name, size, tmp_path):
+    path, x = save(onnx.load(shared(f"onnx/{name}.onnx")), tmp_path, compress=True), noise(1, 3, *size)
+    net = dnn.readNet(path)
+    net.setInput(x)
+    names = [output.any_name for output in openvino_peer.openvino().Core().read_model(path).outputs]
+    for ours, theirs in zip(net.forward(names), openvino_peer.run(path, x), strict=True):
+        opencv4.assert_close(ours, theirs)
 
 
 def f32(*values):
@@ -124,6 +124,12 @@ CASES = {
     "transposed groups": lambda o, x: o.group_convolution_backprop_data(x, noise(2, 2, 3, 2, 2), [2, 2]),
     "average pool": lambda o, x: o.avg_pool(x, [2, 2], [1, 1], [1, 1], [3, 3], False, "floor"),
     "average pool, ceil": lambda o, x: o.avg_pool(x, [2, 2], [0, 0], [0, 0], [3, 3], True, "ceil"),
+    "average pool, ceil, padded": lambda o, x: o.avg_pool(x, [2, 2], [1, 1], [1, 1], [3, 3], False, "ceil"),
+    "average pool, ceil, unpadded": lambda o, x: o.avg_pool(x, [2, 2], [0, 0], [0, 0], [3, 3], False, "ceil"),
+    "average pool past the data": lambda o, x: o.avg_pool(x, [3, 3], [1, 1], [1, 1], [2, 2], False, "ceil"),
+    "max pool, ceil_torch": lambda o, x: importlib.import_module("openvino.opset14").max_pool(
+        x, [4, 4], [1, 1], [1, 1], [1, 1], [2, 2], "ceil_torch"
+    ),
     "max pool": lambda o, x: o.max_pool(x, [2, 2], [1, 1], [0, 0], [0, 0], [3, 3], "floor", "same_upper"),
     "nearest": lambda o, x: o.interpolate(x, f32(2, 3), "nearest", "scales", axes=np.array([2, 3])),
     "linear": lambda o, x: o.interpolate(x, np.array([2, 4, 9, 7]), "linear_onnx", "sizes"),
@@ -172,6 +178,51 @@ def test_packed_weights(kind, tmp_path):
     packed = getattr(openvino_peer.openvino().Type, kind)
     path = built(lambda o, x: o.add(x, o.convert(o.constant(values, packed), np.float32)), tmp_path, (1, 5))
     assert interpreted(dnn.readNet(path), np.zeros((1, 5)))[0].tolist() == [values]
+
+
+XML = b"""<?xml version="1.0"?>
+<net name="small" version="11">
+  <layers>
+    <layer id="0" name="x" type="Parameter" version="opset1">
+      <data shape="1,1,2,3" element_type="f32"/>
+      <output><port id="0" names="x"><dim>1</dim><dim>1</dim><dim>2</dim><dim>3</dim></port></output>
+    </layer>
+    <layer id="1" name="taps" type="Const" version="opset1">
+      <data element_type="f16" shape="1, 1, 1, 2" offset="0" size="4"/>
+      <output><port id="0"><dim>1</dim><dim>1</dim><dim>1</dim><dim>2</dim></port></output>
+    </layer>
+    <layer id="2" name="conv" type="Convolution" version="opset1">
+      <data strides="1, 1" dilations="1, 1" pads_begin="0, 1" pads_end="0, 0" auto_pad="explicit"/>
+      <input><port id="0"/><port id="1"/></input>
+      <output><port id="2" names="y"><dim>1</dim><dim>1</dim><dim>2</dim><dim>3</dim></port></output>
+    </layer>
+    <layer id="3" name="result" type="Result" version="opset1"><input><port id="0"/></input></layer>
+  </layers>
+  <edges>
+    <edge from-layer="0" from-port="0" to-layer="2" to-port="0"/>
+    <edge from-layer="1" from-port="0" to-layer="2" to-port="1"/>
+    <edge from-layer="2" from-port="2" to-layer="3" to-port="0"/>
+  </edges>
+</net>
+"""
+BIN = np.array([10, 1], "<f2").tobytes()
+
+
+def test_a_file_that_needs_no_openvino_to_write():
+    (result,) = interpreted(dnn.readNetFromModelOptimizer(XML, BIN), np.arange(6).reshape(1, 1, 2, 3))
+    assert result.tolist() == [[[[0, 1, 12], [3, 34, 45]]]]
+
+
+def test_a_constant_may_start_at_any_byte():
+    xml = XML.replace(b'"f16"', b'"f32"').replace(b'offset="0" size="4"', b'offset="2" size="8"')
+    net = dnn.readNetFromModelOptimizer(xml, bytes(2) + np.array([10, 1], "<f4").tobytes())
+    assert interpreted(net, np.arange(6).reshape(1, 1, 2, 3))[0].tolist() == [[[[0, 1, 12], [3, 34, 45]]]]
+
+
+@pytest.mark.parametrize("strides", [b"1.5, 1", b"nan, 1", b"one, 1"])
+def test_an_attribute_of_the_wrong_kind_is_refused_on_reading(strides):
+    with pytest.raises(dnn.error, match="layer 'conv': its strides cannot be"):
+        dnn.readNetFromModelOptimizer(XML.replace(b'strides="1, 1"', b'strides="%s"' % strides), BIN)
 
 
 @pytest.fixture

@@ -46,3 +46,8 @@ def test_bad_text_gets_a_short_error(parse, text):
     with pytest.raises(error, match="the config") as raised:
         parse(text, "the config")
     assert len(str(raised.value)) < 300
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_backslash_that_starts_no_escape_stands_for_itself():
+    assert parse_fields(rb'path: "C:\data\\images\777\t\101"', "it") == {"path": ["C:\\data\\images\\777\tA"]}

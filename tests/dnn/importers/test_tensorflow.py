@@ -165,6 +165,13 @@ def test_a_short_list_of_elements_is_filled_with_its_last():
     assert interpreted(dnn.readNetFromTensorflow(g.binary()), np.zeros((1, 4)))[0].tolist() == [[1, 2, 2, 2]]
 
 
+def test_unsigned_constants_in_a_text_graph():
+    g = GraphDef()
+    listed = {"dtype": "DT_UINT32", "tensor_shape": {"dim": [{"size": 2}]}, "uint32_val": [1, 2**31]}
+    g.Add(g.input(1, 2), g.Cast(g.Const(value={"tensor": listed}), DstT=np.float32))
+    assert interpreted(dnn.readNetFromTensorflow("", g.text()), np.zeros((1, 2)))[0].tolist() == [[1, 2**31]]
+
+
 def detector(second_stage=False):
     """A frozen graph of weights, and the text graph that OpenCV's scripts write for the Object Detection API."""
     frozen, g = GraphDef(), GraphDef()
@@ -279,6 +286,7 @@ def test_a_custom_layer_gets_the_attributes_and_constants():
 
 STRING = {"tensor": {"dtype": 7}}
 HUGE = {"tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": 10**6}] * 2}}}
+FILLED = {"tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": 2**30}]}, "float_val": [1, 2]}}
 SHORT = {"tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": 9}]}, "tensor_content": b"1234"}}
 
 
@@ -301,6 +309,13 @@ SHORT = {"tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": 9}]}, "tensor_
             "over the batch or the channels",
         ),
         (lambda g, x: g.Mean(x, 7, name="m"), "layer 'm'.*no axis 7"),
+        (lambda g, x: g.Add(x, g.Const(value=FILLED, name="c")), "layer 'c'.*made from only 2 values"),
+        (lambda g, x: g.Add(x, g.Fill([2**30], 1.0, name="c")), "layer 'c'.*made from only 1 values"),
+        (lambda g, x: g.Add(x, g.Tile([1.0], [2**30], name="c")), "layer 'c'.*made from only 2 values"),
+        (lambda g, x: g.CropAndResize(x, x, [2**15, 2**14], name="c"), "layer 'c': a crop's grid"),
+        (lambda g, x: g.Slice(x, g.input(2**30, name="at"), [1], name="s"), "layer 's'.*the limit is 12"),
+        (lambda g, x: g.AddN(*(g.Neg(x) + ":60000" for _ in range(2))), "too many"),
+        (lambda g, x: g.LeakyRelu(x, alpha="half", name="r"), "layer 'r': its alpha cannot be 'half'"),
         (lambda g, x: g.Neg(1.0), "no node computes anything"),
     ],
 )

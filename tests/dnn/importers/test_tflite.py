@@ -134,13 +134,16 @@ def test_a_quantised_network_takes_and_gives_codes(tmp_path):
     assert interpreted(net, codes.transpose(0, 3, 1, 2))[0].dtype == np.uint8
 
 
-def test_sparse_weights_in_blocks():
+def sparse_weights(m):
     """Rows are dense, and list the pairs of columns that they have."""
-    m = Model()
     rows = {0: np.int8(1), 2: np.int8(1), 3: {0: ints(0, 1, 1, 3)}, 4: np.int8(3), 5: {0: np.array([1, 0, 1], "u1")}}
     sparsity = {0: ints(0, 1, 2), 1: ints(1), 2: [{1: 3}, rows, {1: 2}]}
-    stored = m.tensor((3, 4), data=np.arange(1, 7, dtype="f4"), sparsity=sparsity)
-    y = m.add(9, [m.input(1, 4), m.add(124, [stored], (3, 4)), -1], (1, 3), (8, {}), name="y")
+    return m.add(124, [m.tensor((3, 4), data=np.arange(1, 7, dtype="f4"), sparsity=sparsity)], (3, 4))
+
+
+def test_sparse_weights_in_blocks():
+    m = Model()
+    y = m.add(9, [m.input(1, 4), sparse_weights(m), -1], (1, 3), (8, {}), name="y")
     assert dnn.readNetFromTFLite(m.finish(y)).getParam("y").tolist() == [[0, 0, 1, 2], [0, 0, 0, 0], [3, 4, 5, 6]]
 
 
@@ -149,6 +152,12 @@ def test_a_batch_passes_through_a_reshape_to_one_picture():
     net = dnn.readNetFromTFLite(m.finish(m.add(22, [m.input(*SHAPE), ints(1, 240)], (1, 240))))
     x = noise(3, 4, 6, 10)
     np.testing.assert_array_equal(interpreted(net, x)[0], x.transpose(0, 2, 3, 1).reshape(3, 240))
+
+
+def with_fields(m, fields):
+    number = m.constant(np.ones(4, np.int8))
+    m.tensors[number] |= fields
+    return number
 
 
 @pytest.mark.parametrize(
@@ -160,6 +169,9 @@ def test_a_batch_passes_through_a_reshape_to_one_picture():
         (lambda m, x: m.add(19, [m.add(0, [x, 2], SHAPE)], SHAPE), "cycle"),
         (lambda m, x: m.add(19, [x], (10**6, 10**6), name="big"), "'big'.*too large"),
         (lambda m, x: m.add(0, [x, m.tensor((9,), data=noise(2))], SHAPE), "8 bytes of data"),
+        (lambda m, x: m.add(0, [x, with_fields(m, {4: {4: np.int8(2), 5: {}}})], SHAPE), "quantised in blocks"),
+        (lambda m, x: m.add(0, [x, with_fields(m, {1: np.int8(17)})], SHAPE), "type INT4"),
+        (lambda m, x: m.add(0, [x, with_fields(m, {0: ints(2**30), 6: {}})], SHAPE), "made from only 4 values"),
         (lambda m, x: m.add(19, [77], SHAPE), "damaged"),
     ],
 )

@@ -29,6 +29,12 @@ def _write(builder, value):
     return builder.EndObject()
 
 
+def write(root):
+    builder = flatbuffers.Builder()
+    builder.Finish(_write(builder, root), b"TFL3")
+    return bytes(builder.Output())
+
+
 def ints(*values):
     return np.array(values, np.int32)
 
@@ -69,8 +75,9 @@ class Model:
         self.operators.append(operator)
         return outputs[0] if results == 1 else outputs
 
-    def finish(self, *outputs):
+    def table(self, *outputs):
         subgraph = {0: self.tensors, 1: ints(*self.inputs), 2: ints(*outputs), 3: self.operators, 4: "main"}
-        builder = flatbuffers.Builder()
-        builder.Finish(_write(builder, {0: 3, 1: self.codes, 2: [subgraph], 4: self.buffers}), b"TFL3")
-        return bytes(builder.Output())
+        return {0: 3, 1: self.codes, 2: [subgraph], 4: self.buffers}
+
+    def finish(self, *outputs):
+        return write(self.table(*outputs))

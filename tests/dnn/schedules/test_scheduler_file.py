@@ -46,6 +46,16 @@ def test_files_as_editors_save_them(read, saved):
     assert read(saved) == read(TEXT)
 
 
+def test_a_tuned_file_of_version_1_opens(read):
+    """Users keep these files. Add a text for each new version, and never change this one."""
+    text = "%YAML:1.0\nhalidepy: 1\nkernels:\n  conv3:\n    tile: [4, 6]\n    winograd: 0\n  fc: {winograd: 1}\n"
+    assert read(text).kernels == {"conv3": Choice(Tile(4, 6), False), "fc": Choice(winograd=True)}
+
+
+def test_a_tuned_file_states_its_version():
+    assert scheduler_file.format_kernels({}).splitlines()[:2] == ["%YAML:1.0", "halidepy: 1"]
+
+
 def test_choices_are_read_as_written(read):
     choices = {"a: b\n#\u00e9": Choice(Tile(2, 6), False), "12": Choice(Tile(1, 3)), "no": Choice(winograd=True)}
     assert read(scheduler_file.format_kernels(choices)).kernels == choices
@@ -56,7 +66,7 @@ def test_choices_are_read_as_written(read):
     ("text", "message"),
     [
         (TEXT.replace("parallel", "paralel"), "line 5: 'paralel' is not a directive"),
-        (TEXT.replace("rows: 2", "row: 2"), "line 4: 'rows' is neither"),
+        (TEXT.replace("rows: 2", "row: 2"), "line 4: 'rows' is neither.* entry 'layer'"),
         (TEXT.replace("c: 4", "c: 0"), "line 8: '0' is neither"),
         (TEXT.replace("c: 4", "c:4"), "line 8: split needs a loop, a colon, a space"),
         (TEXT.replace("pattern: strip", "pattern: stripe"), "line 9: there is no pattern 'stripe'"),
@@ -72,7 +82,8 @@ def test_choices_are_read_as_written(read):
         ("[" * 5000, "nested too deeply"),
         ("#" * 600_000, "too large"),
         ("kernels: {}", "needs 'halidepy: 1'"),
-        ("halidepy: 2\nkernels: {}", "line 1: only 'halidepy: 1'"),
+        ("halidepy: 2\nsections_to_come: {}", "line 1: this release reads 'halidepy: 1', not 2; upgrade"),
+        ('scheduling: "\\UFFFFFFFF"', "this is not YAML"),
         ("halidepy: 1\nkernels: {a: {tile: [1]}}", "line 2: a tile is"),
         ("halidepy: 1\nkernels: {a: {winograd: 2}}", "line 2: expected 0 or 1"),
     ],

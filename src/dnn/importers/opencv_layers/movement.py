@@ -58,7 +58,8 @@ def shuffle_channel(layer: Draft, x: str) -> str:
 @rule("Reorg")
 def reorg(layer: Draft, x: str) -> str:
     """Darknet's reorg has SpaceToDepth's shape, but treats the channels as if stacked into one tall plane."""
-    tall, deep = layer.node_with_outputs("ReorgShapes", [x], 2, {"stride": layer.params.count("reorg_stride", 2)})
+    stride = layer.params.count("reorg_stride", layer.params.count("stride", 2))  # OpenCV's name, or Caffe's.
+    tall, deep = layer.node_with_outputs("ReorgShapes", [x], 2, {"stride": stride})
     return layer.node("Reshape", layer.node("Transpose", layer.node("Reshape", x, tall), perm=[0, 2, 4, 1, 3]), deep)
 
 

@@ -90,7 +90,8 @@ def local_response_normalisation(layer: Draft, x: str) -> str:
     size = params.count("local_size", 5)
     expect(size % 2, f"local_size must be odd, not {size}")
     alpha = params.number("alpha", 1) * (1 if params.flag("norm_by_size", True) else size if across else size**2)
-    beta, bias = params.number("beta", 0.75), params.number("bias", params.number("k", 1))
+    beta, k = params.number("beta", 0.75), params.number("k", 1)
+    bias = params.number("bias", k if across else 1)  # Caffe uses k only across channels.
     if across:
         return layer.node("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
     squares = layer.node("Mul", x, x)

@@ -50,7 +50,7 @@ def strided_slice(
     e: Emitter, x: Value, begin: Value, end: Value, strides: Value | None = None, **masks: Sequence[int] | int
 ) -> Value:
     bits = {name: sum(bit << place for place, bit in enumerate(listed(mask))) for name, mask in masks.items()}
-    return shared.strided_slice(e, x, begin, end, strides or integers([1] * (begin.length or 0)), **bits)
+    return shared.strided_slice(e, x, begin, end, strides or integers([1] * begin.axis_count()), **bits)
 
 
 @rule("Pad")
@@ -65,14 +65,14 @@ def pad(e: Emitter, x: Value, before: Value, after: Value, value: Value | None =
 def broadcast(e: Emitter, x: Value, shape: Value, axes: Value | None = None, *, mode: str = "numpy") -> Value:
     expect(mode in ("numpy", "bidirectional", "explicit"), f"the mode {mode} is not supported")
     if mode == "explicit" and axes:
-        x = e.node("Unsqueeze", x, integers(sorted(set(range(shape.length or 0)) - set(axes.ints("the axes")))))
+        x = e.node("Unsqueeze", x, integers(sorted(set(range(shape.axis_count())) - set(axes.ints("the axes")))))
     return e.node("Expand", x, shape)
 
 
 @rule("Tile")
 def tile(e: Emitter, x: Value, repeats: Value) -> Value:
     """The shorter of the shape and the repeats gains leading ones."""
-    missing = x.known_rank() - (repeats.length or x.known_rank())
+    missing = x.known_rank() - (repeats.axis_count() or x.known_rank())
     x = e.node("Unsqueeze", x, list(range(-missing))) if missing < 0 else x
     return e.node("Tile", x, e.join([1] * missing, repeats) if missing > 0 else repeats)
 

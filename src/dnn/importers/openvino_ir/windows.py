@@ -93,28 +93,40 @@ def _pool_window(
     *,
     kernel: Ints,
     strides: Ints,
+    dilations: Ints = (),
     pads_begin: Ints = (),
     pads_end: Ints = (),
     rounding_type: str = "floor",
     auto_pad: str = "explicit",
 ) -> dict[str, Any]:
-    padding = _padding(auto_pad, pads_begin, pads_end)
-    rounds_up = {"floor": False, "ceil": True, "ceil_torch": True}[rounding_type] and "auto_pad" not in padding
-    return {"kernel_shape": listed(kernel), "strides": listed(strides), "ceil_mode": int(rounds_up), **padding}
+    """Rounding up becomes more padding at the end, since it differs from ONNX's ceil_mode in two ways.
+
+    An average that counts padding divides by the whole kernel, and only ceil_torch drops a window past the data.
+    """
+    expect(rounding_type in ("floor", "ceil", "ceil_torch"), f"rounding_type={rounding_type} is not supported")
+    sizes, padding = listed(kernel), _padding(auto_pad, pads_begin, pads_end)
+    gaps = listed(dilations) or [1] * len(sizes)
+    if rounding_type != "floor" and "auto_pad" not in padding:
+        before, after = np.reshape(padding.get("pads", [0] * 2 * len(sizes)), (2, -1))
+        after = after + listed(strides) - 1
+        if rounding_type == "ceil_torch":
+            after = np.minimum(after, np.subtract(sizes, 1) * gaps)
+        padding = {"pads": before.tolist() + after.tolist()}
+    return {"kernel_shape": sizes, "strides": listed(strides), "dilations": gaps, **padding}
 
 
 @rule("MaxPool")
-def max_pool(e: Emitter, x: Value, *, outputs: int, dilations: Ints = (), axis: int = 0, **window: Any) -> list[Value]:
+def max_pool(e: Emitter, x: Value, *, outputs: int, axis: int = 0, **window: Any) -> list[Value]:
     expect(outputs == 1 or axis == 0, f"indices counted from axis {axis} are not supported")
-    attributes = _pool_window(**window) | ({"dilations": listed(dilations)} if dilations else {})
-    values, *indices = e.nodes("MaxPool", outputs, x, **attributes)
+    values, *indices = e.nodes("MaxPool", outputs, x, **_pool_window(**window))
     return [values, *(replace(value, dtype=INTEGER) for value in indices)]
 
 
 @rule("AvgPool")
-def average_pool(e: Emitter, x: Value, *, exclude_pad: bool, dilations: Ints = (), **window: Any) -> Value:
-    attributes = _pool_window(**window) | ({"dilations": listed(dilations)} if dilations else {})
-    return e.node("AveragePool", x, count_include_pad=int(not exclude_pad), **attributes)
+def average_pool(e: Emitter, x: Value, *, exclude_pad: bool, **window: Any) -> Value:
+    """Where no padding is declared, OpenVINO does not count what rounding up adds either."""
+    declared = _padding(window.get("auto_pad", "explicit"), window.get("pads_begin", ()), window.get("pads_end", ()))
+    return e.node("AveragePool", x, count_include_pad=int(bool(declared) and not exclude_pad), **_pool_window(**window))
 
 
 @rule("AdaptiveAvgPool")

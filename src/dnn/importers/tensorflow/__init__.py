@@ -84,7 +84,7 @@ def _definitions(file: Source | None, is_text: bool) -> dict[str, Any]:
 
 def _nodes(structure: dict[str, Any], binary: dict[str, Any]) -> tuple[Nodes, dict[str, list[str]]]:
     """The nodes of `structure` with what they need from `binary`, and each one's control inputs."""
-    nodes, controls = {}, {}
+    nodes, controls, tensor_count = {}, {}, 0
     waiting = list(structure)
     for name in waiting:
         if name not in nodes:
@@ -93,6 +93,8 @@ def _nodes(structure: dict[str, Any], binary: dict[str, Any]) -> tuple[Nodes, di
             if definition.op == "Const" and not any(has_elements(entry.value.tensor) for entry in definition.attr):
                 definition = binary.get(name, definition)
             nodes[name] = _node(definition)
+            tensor_count += len(nodes[name].outputs)
+            limits.check_node_count(tensor_count)
             controls[name] = [tensor for tensor in definition.input if tensor.startswith("^")]
             waiting += [producer(tensor) for tensor in nodes[name].inputs if producer(tensor) in binary]
     for name, node in nodes.items():
@@ -101,15 +103,13 @@ def _nodes(structure: dict[str, Any], binary: dict[str, Any]) -> tuple[Nodes, di
                 raise error(
                     f"it reads '{producer(tensor)}', which is missing: do the files belong together?", layer=name
                 )
-            if tensor not in (outputs := nodes[producer(tensor)].outputs):
-                outputs += [f"{producer(tensor)}:{port}" for port in range(len(outputs), _port_count(tensor))]
+            # A node does not state its number of outputs, so it has as many as are read.
+            outputs = nodes[producer(tensor)].outputs
+            ports = range(len(outputs), int(tensor.rpartition(":")[2]) + 1)
+            tensor_count += len(ports)
+            limits.check_node_count(tensor_count)
+            outputs += [f"{producer(tensor)}:{port}" for port in ports]
     return nodes, controls
-
-
-def _port_count(tensor: str) -> int:
-    count = int(tensor.rpartition(":")[2]) + 1
-    limits.check_node_count(count)
-    return count
 
 
 def _node(definition: Any) -> Node:

@@ -268,8 +268,8 @@ def batch_norm(
         return value.array is None or value.array.size > 0
 
     channels = next((value.length for value in (scale, offset, mean) if value.length), 0)
-    scale = scale if given(scale) else Value.of(np.ones(channels))
-    offset = offset if given(offset) else Value.of(np.zeros(channels))
+    scale = scale if given(scale) else e.node("Expand", 1.0, [channels])
+    offset = offset if given(offset) else e.node("Expand", 0.0, [channels])
     if is_training or not given(mean):
         return e.node("InstanceNormalization", x, e.blob(scale), e.blob(offset), epsilon=epsilon)
     mean, variance, scale, offset = (e.blob(e.reshape(value, [-1])) for value in (mean, variance, scale, offset))

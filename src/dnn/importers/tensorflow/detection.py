@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dnn import limits
 from dnn.importers.tensorflow.arithmetic import binary
 from dnn.importers.tensorflow.rules import rule
 from dnn.importers.translation import Emitter, Value
@@ -31,6 +32,7 @@ def multiply(e: Emitter, a: Value, b: Value, *, axis: int | None = None) -> Valu
 def crop_and_resize(e: Emitter, features: Value, detections: Value, size: Value) -> Value:
     """A picture for each row of a DetectionOutput. All are sampled at once, as one tall picture."""
     height, width = size.ints("the size")
+    limits.check_growth([height, width, 2], 0, "a crop's grid")
     corners = e.node("Slice", e.reshape(detections, [-1, 1, 1, 7]), [3], [7], [3])
     near, far = e.nodes("Split", 2, e.elementwise("Sub", e.elementwise("Mul", corners, 2), 1), axis=3, num_outputs=2)
     fractions = np.stack(np.meshgrid(np.linspace(0, 1, width), np.linspace(0, 1, height)), axis=-1)

@@ -35,6 +35,8 @@ _TYPES = [
     ("HALF", "<f2", "half_val"),
     ("RESOURCE", None, ""),
     ("VARIANT", None, ""),
+    ("UINT32", "<u4", "uint32_val"),
+    ("UINT64", "<u8", "uint64_val"),
 ]
 
 SCHEMA = Schema(
@@ -64,6 +66,8 @@ SCHEMA = Schema(
         "int64_val": (10, "int64[]"),
         "bool_val": (11, "bool[]"),
         "half_val": (13, "int32[]"),
+        "uint32_val": (16, "uint32[]"),
+        "uint64_val": (17, "uint64[]"),
     },
     enums={"DataType": {f"DT_{name}": number for number, (name, _, _) in enumerate(_TYPES)}},
 )
@@ -90,6 +94,7 @@ def tensor_array(tensor: Any) -> Array:
     listed = np.array(getattr(tensor, _TYPES[tensor.dtype][2]))
     listed = listed.astype("<u2").view(dtype) if dtype == np.float16 else listed.astype(dtype)
     expect(len(listed) <= size, f"a constant of shape {shape} lists {len(listed)} elements")
+    limits.check_growth(shape, len(listed))
     # The last element listed fills the rest, and with none listed all are 0.
     if len(listed) <= 1:
         return np.broadcast_to(listed[0] if len(listed) else dtype.type(0), shape)

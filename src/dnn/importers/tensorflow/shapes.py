@@ -7,6 +7,7 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.importers.tensorflow.rules import RULES, rule
+from dnn.importers.tensorflow.windows import flat_pads
 from dnn.importers.translation import Emitter, Value
 from dnn.importers.translation.emitter import END, INTEGER, integers, to_channels_first, to_channels_last
 
@@ -124,7 +125,7 @@ def cut(e: Emitter, x: Value, starts: Value, ends: Value, axes: Sequence[int], s
 
 @rule("Slice", "Slice")
 def slice_by_size(e: Emitter, x: Value, begin: Value, size: Value) -> Value:
-    count = begin.length or x.known_rank()
+    count = begin.axis_count() or x.known_rank()
     ends = e.elementwise("Where", e.elementwise("Less", size, 0), END, e.elementwise("Add", begin, size))
     return cut(e, x, begin, ends, range(count), [1] * count)
 
@@ -204,7 +205,7 @@ def mirror_pad(e: Emitter, x: Value, paddings: Value, *, mode: str) -> Value:
 def _stored_pads(e: Emitter, x: Value, paddings: Value) -> Value:
     if x.moved:
         paddings = e.node("Gather", paddings, to_channels_first(x.known_rank()), axis=0)
-    return e.reshape(e.node("Transpose", paddings, perm=[1, 0]), [-1])
+    return flat_pads(e, paddings)
 
 
 @rule("Tile", "Tile")

@@ -50,9 +50,8 @@ def convolve(e: Emitter, x: Value, weights: Value, bias: Value | None, **attribu
         x, zeros = x.unpadded
         attributes["pads"] = np.add(zeros, attributes.get("pads", 0)).tolist()
     filters, each, *_ = (0, 0) if weights.array is None else weights.array.shape
-    if (
-        x.channels > each > 0
-    ):  # TensorFlow states no number of groups: filters simply see fewer channels than there are.
+    # TensorFlow states no number of groups: filters simply see fewer channels than there are.
+    if x.channels > each > 0:
         attributes.setdefault("group", x.channels // each)
     return replace(e.node("Conv", x, e.blob(weights), bias and e.blob(bias), **attributes), channels=filters)
 
@@ -93,7 +92,7 @@ def _convolution(depthwise: bool) -> Callable[..., Value]:
                 np.all(np.equal(attributes["strides"], 1) | np.equal(rates, 1)),
                 "a strided convolution between SpaceToBatchND and BatchToSpaceND is not supported",
             )
-            pads = _flat_pads(e, e.elementwise("Sub", paddings, crops) if crops else paddings)
+            pads = flat_pads(e, e.elementwise("Sub", paddings, crops) if crops else paddings)
             if pads.array is not None and pads.array.min() >= 0:
                 attributes["pads"] = pads.array.tolist()
             else:
@@ -113,7 +112,7 @@ RULES.update(dict.fromkeys(("Conv2D", "Conv3D"), ("Convolution", _convolution(de
 RULES["DepthwiseConv2dNative"] = ("Convolution", _convolution(depthwise=True))
 
 
-def _flat_pads(e: Emitter, pairs: Value) -> Value:
+def flat_pads(e: Emitter, pairs: Value) -> Value:
     """From a (before, after) row for each axis to all the befores, then all the afters."""
     return e.reshape(e.node("Transpose", pairs, perm=[1, 0]), [-1])
 
@@ -250,7 +249,7 @@ def space_to_batch(e: Emitter, x: Value, block: Value, paddings: Value) -> Value
     """Each position within a block becomes a picture of its own."""
     blocks, rank = block.ints("the block shape"), x.known_rank()
     count = len(blocks)
-    grown = e.node("Pad", e.plain(x), _flat_pads(e, paddings), None, list(range(1, count + 1)))
+    grown = e.node("Pad", e.plain(x), flat_pads(e, paddings), None, list(range(1, count + 1)))
     sizes = e.elementwise("Div", e.shape(grown), np.array([1, *blocks] + [1] * (rank - count - 1)))
     # The axes become (batch, rows, block rows, columns, block columns, ..., the rest).
     places = [0, *(p for axis in range(count) for p in (axis + 1, rank + axis)), *range(count + 1, rank)]

@@ -21,6 +21,15 @@ _SCALARS = {
     "float": number_types.Float32Flags,
 }
 _TYPES = {0: "<f4", 1: "<f2", 2: "<i4", 3: "u1", 4: "<i8", 6: "?", 7: "<i2", 9: "i1", 10: "<f8", 15: "<u4", 16: "<u2"}
+_UNSUPPORTED_TYPES = {
+    5: "STRING",
+    8: "COMPLEX64",
+    12: "UINT64",
+    13: "RESOURCE",
+    14: "VARIANT",
+    17: "INT4",
+    18: "BFLOAT16",
+}
 
 
 class Table:
@@ -76,7 +85,7 @@ class Tensor:
 
 def element_type(number: int) -> np.dtype[Any]:
     if number not in _TYPES:
-        raise error(f"tensors of TFLite's type number {number} are not supported")
+        raise error(f"tensors of TFLite's type {_UNSUPPORTED_TYPES.get(number, number)} are not supported")
     return np.dtype(_TYPES[number])
 
 
@@ -89,6 +98,8 @@ def read_tensor(tensor: Table, buffers: list[Table]) -> Tensor:
     if buffer.scalar(1, "long") > 1:  # Large models keep their weights after the FlatBuffer.
         stored = np.frombuffer(buffer.data, "u1", buffer.scalar(2, "long"), buffer.scalar(1, "long"))
     quantization = tensor.table(4)
+    if quantization and quantization.scalar(4, "byte"):  # Its `details` then take the place of the scales.
+        raise error(f"the tensor '{name}' is quantised in blocks or in a custom way, which is not supported")
     steps = quantization.vector(2, "<f4") if quantization and dtype.kind in "iu" else np.empty(0)
     zeros = quantization.vector(3, "<i8") if quantization else np.empty(0)
     zeros = zeros if len(zeros) else np.zeros(1, np.int64)
@@ -105,7 +116,7 @@ def read_tensor(tensor: Table, buffers: list[Table]) -> Tensor:
         array = stored.view(dtype).reshape(shape)
     if quantization and steps.any():
         # Some converters gave a depthwise bias the axis of its weights, which a vector does not have.
-        along = [-1] + [1] * max(len(shape) - 1 - quantization.scalar(6), 0) if len(steps) > 1 else []
+        along = [-1] + [1] * len(shape[quantization.scalar(6) :][1:]) if len(steps) > 1 else []
         zero = zeros.reshape(along) if len(zeros) > 1 else zeros[0]
         array = np.asarray((array.astype(np.float32) - zero.astype(np.float32)) * steps.reshape(along))
     return Tensor(name, shape, dtype, array)
@@ -118,6 +129,7 @@ def _densify(elements: Array, shape: tuple[int, ...], sparsity: Table) -> Array:
     """
     order, blocked = sparsity.vector(0).tolist(), sparsity.vector(1).tolist()
     levels = sparsity.tables(2)
+    limits.check_growth(shape, elements.size, "a sparse tensor")
     paths = np.zeros((1, 0), np.int64)
     for level in levels:
         if level.scalar(0, "byte"):

@@ -18,9 +18,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from dnn import limits
 from dnn.errors import error, expect
 from dnn.graph import Array, GraphBuilder
 from dnn.importers.opencv_layers import add_layer
+from dnn.importers.translation.attributes import check_attributes
 from dnn.importers.translation.folding import fold
 from dnn.layers import OPERATORS, Kind
 
@@ -56,12 +58,15 @@ class Value:
     unmoved: Value | None = None
     unpadded: tuple[Value, list[int]] | None = None
 
+    def __post_init__(self) -> None:
+        limits.check_rank(self.rank or 0)
+
     @staticmethod
     def of(operand: Operand) -> Value:
         if isinstance(operand, Value):
             return operand
         array = np.asarray(operand)
-        array = array.astype(working_type(array.dtype), copy=False)
+        array = np.require(array, working_type(array.dtype), ["ALIGNED"])  # Files pack constants with no gaps.
         return Value("", array.ndim, array.dtype, array=array, length=len(array) if array.ndim == 1 else None)
 
     def shaped(self, rank: int | None, length: int | None = None) -> Value:
@@ -75,6 +80,11 @@ class Value:
         if self.rank is None:
             raise error("the number of dimensions of its input is unknown: give the model's input a shape")
         return self.rank
+
+    def axis_count(self) -> int:
+        """The length of a vector that has an entry for each axis of another tensor, or 0 if that is unknown."""
+        limits.check_rank(self.length or 0)
+        return self.length or 0
 
     def constant(self, what: str) -> Array:
         if self.array is None:
@@ -121,6 +131,7 @@ class Emitter:
         return self.nodes(op, 1, *operands, **attributes)[0]
 
     def nodes(self, op: str, count: int, /, *operands: Operand | None, **attributes: Any) -> list[Value]:
+        check_attributes(op, attributes)
         inputs = [None if operand is None else Value.of(operand) for operand in operands]
         while inputs[-1] is None:
             inputs.pop()

@@ -19,9 +19,8 @@ from dnn.layers import Kind, Tensor, constant, operator_of
 
 def _broadcasting(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(*arrays: Array, **attributes: Any) -> Any:
-        limits.check_shape(np.broadcast_shapes(*(array.shape for array in arrays)), "a constant")
-        with np.errstate(all="ignore"):
-            return function(*arrays, **attributes)
+        limits.check_growth(np.broadcast_shapes(*(array.shape for array in arrays)), max(a.size for a in arrays))
+        return function(*arrays, **attributes)
 
     return apply
 
@@ -46,17 +45,18 @@ def _slice(x: Array, starts: Array, ends: Array, axes: Array, steps: Array | Non
 
 
 def _gather(x: Array, indices: Array, axis: int = 0) -> Any:
-    limits.check_shape((*np.delete(x.shape, axis), *indices.shape), "a constant")
+    limits.check_growth((*np.delete(x.shape, axis), *indices.shape), x.size)
     return x.take(indices, axis)
 
 
 def _concat(*parts: Array, axis: int) -> Array:
-    limits.check_shape([sum(part.size for part in parts)], "a constant")
+    distinct = {id(part): part.size for part in parts}
+    limits.check_growth([sum(part.size for part in parts)], sum(distinct.values()))
     return np.concatenate(parts, axis)
 
 
 def _expand(x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, limits.check_shape(np.broadcast_shapes(x.shape, shape.tolist()), "a constant"))
+    return np.broadcast_to(x, limits.check_growth(np.broadcast_shapes(x.shape, shape.tolist()), x.size))
 
 
 _IN_NUMPY: dict[str, Callable[..., Any]] = {
@@ -72,10 +72,10 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "Greater": _broadcasting(np.greater),
     "Where": _broadcasting(np.where),
     "Neg": np.negative,
-    "Sqrt": _broadcasting(np.sqrt),
-    "Reciprocal": _broadcasting(np.reciprocal),
+    "Sqrt": np.sqrt,
+    "Reciprocal": np.reciprocal,
     "Round": np.rint,
-    "Clip": np.clip,
+    "Clip": _broadcasting(np.clip),
     "Cast": _cast,
     "Shape": lambda x: np.array(x.shape, np.int64),
     "Transpose": lambda x, perm: x.transpose(perm),
@@ -98,14 +98,15 @@ def fold(op: str, count: int, arrays: Sequence[Array | None], attributes: dict[s
     if operator.kind is Kind.HOST:
         return operator.call(operator.function, node, arrays)
     tensors = [None if array is None else constant(array) for array in arrays]
-    return [_interpreted(tensor) for tensor in operator.call(operator.function, node, tensors)]
+    stored = sum(tensor.size for tensor in tensors if tensor)
+    return [_interpreted(tensor, stored) for tensor in operator.call(operator.function, node, tensors)]
 
 
-def _interpreted(tensor: Tensor) -> Array:
-    result = np.empty(tensor.shape, tensor.dtype)
+def _interpreted(tensor: Tensor, stored: int) -> Array:
+    result = np.empty(limits.check_growth(tensor.shape, stored), tensor.dtype)
     try:
         if result.size:
             hl.interpret(tensor.func, hl.Buffer(result))
     except hl.HalideError as problem:
-        raise error(str(problem)) from problem
+        raise error(problem.cause) from problem
     return result
