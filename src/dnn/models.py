@@ -18,6 +18,12 @@ from dnn.nms import NMSBoxes, NMSBoxesBatched
 Path = str | os.PathLike[str]
 Detections = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]
 
+DETECTION_LAYERS = "DetectionOutput", "Region"
+
+
+def last_layer_type(net: Net) -> str:
+    return net.getLayer(len(net.getLayerNames())).type
+
 
 class Model:
     """Made from a Net, or from the files that `readNet` takes. The input's size starts as the declared one."""
@@ -46,6 +52,7 @@ class Model:
         return self
 
     def setInputMean(self, mean: Scalar) -> Self:
+        """What is subtracted from each channel before scaling."""
         self._param.mean = mean
         return self
 
@@ -56,26 +63,32 @@ class Model:
         return self
 
     def setInputCrop(self, crop: bool) -> Self:
+        """Whether to crop a picture's centre, instead of stretching it."""
         self._param.paddingmode = DNN_PMODE_CROP_CENTER if crop else DNN_PMODE_NULL
         return self
 
     def setInputSwapRB(self, swapRB: bool) -> Self:
+        """Whether to exchange the first and the third channel."""
         self._param.swapRB = swapRB
         return self
 
     def setOutputNames(self, outNames: Sequence[str]) -> Self:
+        """The outputs to compute, in place of the net's own."""
         self._output_names = as_list(outNames)
         return self
 
     def setPreferableBackend(self, backendId: int) -> Self:
+        """As `Net.setPreferableBackend`."""
         self._net.setPreferableBackend(backendId)
         return self
 
     def setPreferableTarget(self, targetId: int) -> Self:
+        """As `Net.setPreferableTarget`."""
         self._net.setPreferableTarget(targetId)
         return self
 
     def enableWinograd(self, useWinograd: bool) -> Self:
+        """As `Net.enableWinograd`."""
         self._net.enableWinograd(useWinograd)
         return self
 
@@ -92,6 +105,8 @@ class Model:
 
 
 class ClassificationModel(Model):
+    """For a net whose one output scores each class."""
+
     _softmax = False
 
     def setEnableSoftmaxPostProcessing(self, enable: bool) -> Self:
@@ -100,6 +115,7 @@ class ClassificationModel(Model):
         return self
 
     def getEnableSoftmaxPostProcessing(self) -> bool:
+        """Whether `classify` applies a softmax. At first it does not."""
         return self._softmax
 
     def classify(self, frame: ArrayLike) -> tuple[int, float]:
@@ -110,6 +126,8 @@ class ClassificationModel(Model):
 
 
 class SegmentationModel(Model):
+    """For a net that scores each class at each pixel."""
+
     def segment(self, frame: ArrayLike, mask: object = None) -> NDArray[np.uint8]:
         """Each pixel's best class, at the size of the net's first output."""
         scores = self.predict(frame)[0]
@@ -119,6 +137,8 @@ class SegmentationModel(Model):
 
 
 class KeypointsModel(Model):
+    """For a net that gives a heat map, or the coordinates, of each point."""
+
     def estimate(self, frame: ArrayLike, thresh: float = 0.5) -> NDArray[np.float32] | tuple[()]:
         """An (x, y) row for each point.
 
@@ -157,6 +177,7 @@ class DetectionModel(Model):
         return self
 
     def getNmsAcrossClasses(self) -> bool:
+        """Whether a box suppresses those of other classes. At first it does not."""
         return self._across_classes
 
     def detect(
@@ -166,8 +187,8 @@ class DetectionModel(Model):
 
         `nmsThreshold` concerns only YOLO, and 0 keeps every box. SSD's last layer has its own.
         """
-        kind = self._net.getLayer(len(self._net.getLayerNames())).type
-        if kind not in ("DetectionOutput", "Region"):
+        kind = last_layer_type(self._net)
+        if kind not in DETECTION_LAYERS:
             raise error(f"a DetectionModel needs a net that ends in DetectionOutput or Region, not in {kind}")
         outputs = self.predict(frame)
         size = np.array(np.shape(frame)[1::-1], np.int32)

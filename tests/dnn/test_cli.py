@@ -40,6 +40,11 @@ def test_info_lists_layers_with_names_as_text():
     assert rows("info means.pb --shape 2,3,8,8")[1][2] == "2x3x8x8"
 
 
+def test_a_picture_of_16_bits_is_scaled_as_imread_scales_it():
+    Image.fromarray(np.full((4, 6), 100 * 257, np.uint16)).save("deep.png")
+    assert rows("run means.pb deep.png --top 1")[1][2] == "100.0000"
+
+
 def test_run_lists_the_top_classes(folder):
     assert rows("run means.pb red.png --top 2")[1:] == [["class", "2", "200.0000"], ["class", "1", "50.0000"]]
     (folder / "names.txt").write_bytes("\ufeff[red]rød\r\ngreen\r\nblue\r\n".encode())

@@ -1,6 +1,7 @@
 """The compiled backend: a trace becomes kernels in one arena, and each run of kernels one native call.
 
-Read on in halide_lowering.py, which makes the kernels, and halide_forms.py, which picks the fast ones.
+Read on in halide_lowering.py, which decides the kernels: fast ones from halide_forms.py, and the rest from
+halide_actions.py.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 import halidepy as hl
+from dnn.backends.halide_actions import HostCall
 from dnn.backends.halide_forms import Options, Packings
 from dnn.backends.halide_kernel import Kernel
-from dnn.backends.halide_lowering import HostCall, lower
+from dnn.backends.halide_lowering import lower
 from dnn.backends.halide_memory import Memory
 from dnn.backends.reference import run_graph
 from dnn.backends.tracing import BodyRunner, Trace, Tracer, checked
@@ -33,20 +35,19 @@ class CompiledTrace:
         _refuse_absent_weights(trace)
         target = options.target()
         self.program = program = lower(trace, options, packings, options.chosen_machine())
-        self._memory = Memory(program, target)
-        self._array = self._memory.array
-        self._inputs = {name: self._array(slot) for name, slot in program.inputs.items()}
-        self._outputs = {name: self._array(stored) for name, stored in program.outputs.items()}
+        self._memory = memory = Memory(program, target)
+        self._inputs = {name: memory.array(slot) for name, slot in program.inputs.items()}
+        self._outputs = {name: memory.array(stored) for name, stored in program.outputs.items()}
 
         kernels = [action for action in program.actions if isinstance(action, Kernel)]
         compiled = _compile_each(kernels, target, progress)
         self._parts: list[_Native | _Host] = []
         for on_host, actions in itertools.groupby(program.actions, lambda action: isinstance(action, HostCall)):
             if on_host:
-                self._parts += [_Host(call, self._array) for call in actions if isinstance(call, HostCall)]
+                self._parts += [_Host(call, memory.array) for call in actions if isinstance(call, HostCall)]
             else:
                 run = [kernel for kernel in actions if isinstance(kernel, Kernel)]
-                self._parts.append(_Native(zip(run, compiled), self._memory))
+                self._parts.append(_Native(zip(run, compiled), memory))
 
     def run(self, values: Mapping[str, Array], run_body: BodyRunner) -> dict[str, Array]:
         """The trace's outputs, which the next run overwrites."""
@@ -84,18 +85,18 @@ def _compile_each(
     kernels: Sequence[Kernel], target: hl.Target, progress: Callable[[int, int], None] | None
 ) -> Iterator[hl.Callable]:
     """On two threads, so that LLVM, which needs no GIL, works on one kernel while Python lowers the next."""
-    started: dict[Hashable, Future[hl.Callable]] = {}
-    pool = ThreadPoolExecutor(2)
+    by_meaning: dict[Hashable, Future[hl.Callable]] = {}
+    started, compiled, pool = [], [], ThreadPoolExecutor(2)
     try:
         for kernel in kernels:
-            if (key := kernel.meaning or id(kernel)) not in started:
+            if (key := kernel.meaning or id(kernel)) not in by_meaning:
                 with checked(kernel.layer):
                     pipeline, params = kernel.pipeline()
-                started[key] = pool.submit(pipeline.compile_to_callable, params, target)
-        compiled = []
-        for kernel in kernels:
+                by_meaning[key] = pool.submit(pipeline.compile_to_callable, params, target)
+            started.append(by_meaning[key])
+        for kernel, future in zip(kernels, started):
             with checked(kernel.layer):
-                compiled.append(started[kernel.meaning or id(kernel)].result())
+                compiled.append(future.result())
             if progress:
                 progress(len(compiled), len(kernels))
     finally:

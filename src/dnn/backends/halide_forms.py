@@ -64,7 +64,10 @@ class Packings:
 
 @dataclass
 class Form:
-    """A fast kernel for a group's first step, and the chain that it must finish with."""
+    """A fast kernel for a group's first step, and the chain that it must finish with.
+
+    `define` must not refer to the `Forms` that made it: that cycle would keep a dropped Net's weights alive.
+    """
 
     inputs: list[Stored]
     define: Callable[[Sequence[hl.ImageParam], Finish], hl.Func]
@@ -147,12 +150,12 @@ class Forms:
     def expansion(self, first: Sequence[Step], second: Sequence[Step]) -> Form:
         conv, (weights, scale, early) = _convolution_of(first[0]), self._folded(first)
         window, taps, chain = self._depthwise(second)
-        shape = _input_shape(second[0])
+        shape, machine = _input_shape(second[0]), self.machine
         operands = [self.layouts.operand(operand, shape, True) for operand in early.operands]
 
         def define(params: Sequence[hl.ImageParam], finish: Finish) -> hl.Func:
             finishes = Epilogue(early, params[3:], [operand.shape for operand in operands]), finish
-            return expansion.expand_and_slide(conv, window, params[0], (params[1], params[2]), finishes, self.machine)
+            return expansion.expand_and_slide(conv, window, params[0], (params[1], params[2]), finishes, machine)
 
         image = self.layouts.blocked(first[0].node.inputs[0])
         arrays = [image, self._packed_directly(weights, scale, conv), taps, *operands]
@@ -213,14 +216,14 @@ class Forms:
             geometry = Window((height, width), (1, 1), (1, 1), (0, 0), (0, 0), (height, width), (1, 1))
         else:
             return None
-        window = windows.Window(batch, channels, *_axes(geometry))
+        window, machine = windows.Window(batch, channels, *_axes(geometry)), self.machine
         counts_padding = bool(step.node.attributes.get("count_include_pad"))
 
         def define(params: Sequence[hl.ImageParam], finish: Finish) -> hl.Func:
             if step.node.op == "MaxPool":
-                return windows.maxima(window, params[0], finish, self.machine)
+                return windows.maxima(window, params[0], finish, machine)
             count = hl.f32(taps_inside(geometry, (y, x), counts_padding))
-            return windows.means(window, params[0], count, finish, self.machine)
+            return windows.means(window, params[0], count, finish, machine)
 
         chain = chain_of(step.node.outputs[0], group[1:], self.constants)
         return Form([self.layouts.blocked(step.node.inputs[0])], define, chain)
@@ -265,13 +268,13 @@ class Forms:
         )
 
     def _row_means(self, group: Sequence[Step]) -> Form | None:
-        step, shape = group[0], _input_shape(group[0])
+        step, shape, machine = group[0], _input_shape(group[0]), self.machine
         sizes = rows.Rows(math.prod(shape[:-1]), math.prod(shape[-1:]))
-        if sizes.length < self.machine.lanes:
+        if sizes.length < machine.lanes:
             return None
         arrays = [self.layouts.plain(step.node.inputs[0]).reshape((sizes.count, sizes.length))]
         chain, runs = chain_of(step.node.outputs[0], group[1:], self.constants), (len(shape) - 1, 1)
-        return Form(arrays, lambda p, finish: rows.average(sizes, p[0], finish, self.machine), chain, False, runs)
+        return Form(arrays, lambda p, finish: rows.average(sizes, p[0], finish, machine), chain, False, runs)
 
     def _along_rows(self, group: Sequence[Step]) -> Form | None:
         step, shape, machine = group[0], _input_shape(group[0]), self.machine

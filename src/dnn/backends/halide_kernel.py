@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,8 @@ class Kernel:
     """Within one program, kernels of equal meaning are traced only once. None equals no other."""
 
     def pipeline(self) -> tuple[hl.Pipeline, list[hl.ImageParam]]:
-        params = [hl.ImageParam(halide_type(array.dtype), len(array.shape), "input") for array in self.inputs]
+        named = zip(self.inputs, _names(self.inputs))
+        params = [hl.ImageParam(halide_type(array.dtype), len(array.shape), name) for array, name in named]
         funcs = list(self.define(params))
         buffers = [*params, *(func.output_buffer() for func in funcs)]
         for buffer, array in zip(buffers, [*self.inputs, *self.outputs], strict=True):
@@ -40,6 +42,14 @@ class Kernel:
     def compile(self, target: hl.Target) -> hl.Callable:
         pipeline, params = self.pipeline()
         return pipeline.compile_to_callable(params, target)
+
+
+def _names(inputs: Sequence[Stored]) -> Iterator[str]:
+    """For loop nests and drawings: input, weights, weights_2, input_2."""
+    counts: Counter[str] = Counter()
+    for array in inputs:
+        counts[role := "input" if isinstance(array, Slot) else "weights"] += 1
+        yield role if counts[role] == 1 else f"{role}_{counts[role]}"
 
 
 def _fix_shape(buffer: Any, shape: Shape) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 import halidepy as hl
-from dnn.backends.halide_lowering import HostCall, Program
+from dnn.backends.halide_actions import HostCall
+from dnn.backends.halide_lowering import Program
 from dnn.backends.tracing import checked
 from dnn.graph import Array
 from dnn.optimize.layout import Stored

@@ -44,7 +44,8 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     axis, parts = axis_of(axis, first.rank), [first, *rest]
     fits = all(part.rank == first.rank and replaced(part.shape, axis) == replaced(first.shape, axis) for part in rest)
-    expect(fits, f"cannot concatenate {' and '.join(str(part.shape) for part in parts)} along the axis {axis}")
+    shapes = " and ".join(map(str, dict.fromkeys(part.shape for part in parts)))
+    expect(fits, f"cannot concatenate {shapes} along the axis {axis}")
     parts = [part for part in parts if part.shape[axis]] or [first]
     starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
 

@@ -155,7 +155,7 @@ def variables(rank: int) -> tuple[hl.Var, ...]:
 
 def wrap(source: hl.Func | hl.ImageParam | hl.Buffer, shape: Iterable[int], dtype: DTypeLike) -> Tensor:
     """A Tensor that reads an existing Func or buffer, whose arguments are the tensor's axes reversed."""
-    return compute(shape, dtype, lambda i: source[i[::-1]], "input")
+    return compute(shape, dtype, lambda i: source[i[::-1]], f"read_{source.name()}")
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:

@@ -40,6 +40,7 @@ _warned: set[str] = set()
 
 
 def getAvailableTargets(be: int) -> NDArray[np.int32] | tuple[()]:
+    """The targets that this machine has for a backend; `()` if there are none."""
     if be == DNN_BACKEND_CUDA:
         candidates = [DNN_TARGET_CUDA]
     else:

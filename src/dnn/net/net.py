@@ -94,9 +94,15 @@ class Net:
         self._start_afresh()
 
     @staticmethod
-    def readFromModelOptimizer(xml: Source | None = None, bin: Source | None = None, **buffers: Source) -> Net:
+    def readFromModelOptimizer(
+        xml: Source | None = None,
+        bin: Source | None = None,
+        *,
+        bufferModelConfig: Source | None = None,
+        bufferWeights: Source | None = None,
+    ) -> Net:
         """`readNetFromModelOptimizer`."""
-        return Net._checked(read_model_optimizer(xml, bin, **buffers))
+        return Net._checked(read_model_optimizer(xml, bin, bufferModelConfig, bufferWeights))
 
     @staticmethod
     def _checked(graph: Graph) -> Net:

@@ -31,6 +31,7 @@ class AsyncArray:
         return future.result() if timeoutNs is None else (True, future.result())
 
     def release(self) -> None:
+        """Give up the result. The computation still runs to its end."""
         self._future = None
 
     def _awaited(self) -> Future[Array]:

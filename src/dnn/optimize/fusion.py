@@ -67,19 +67,27 @@ def _is_one_float_tensor(step: Step) -> bool:
 
 
 def _can_follow(step: Step, first: Step) -> bool:
-    on_floats = all(given is None or given.dtype == np.float32 for given in step.inputs)
     return (
         isinstance(step.geometry, Pointwise)
         and step.kind is Kind.ELEMENTWISE
         and step.outputs == first.outputs
-        and on_floats
+        and all(given is None or given.dtype == np.float32 for given in step.inputs)
     )
 
 
 def meaning_of(step: Step) -> Hashable:
-    """All that decides what a step computes from its inputs. Its attributes must be numbers, text or lists of them."""
+    """All that decides what a step computes from its inputs."""
+    if not all(map(_is_told_by_repr, step.node.attributes.values())):
+        return object()
     values = tuple((position, value.tobytes()) for position, value in step.values.items())
     return step.node.op, repr(step.node.attributes), tuple(step.inputs), values
+
+
+def _is_told_by_repr(value: object) -> bool:
+    """Not so a large array, which is abbreviated, or a user's layer."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_told_by_repr, value))
+    return value is None or isinstance(value, int | float | str | np.generic | np.dtype)
 
 
 class Operand(NamedTuple):
@@ -130,10 +138,11 @@ class Chain:
     @property
     def meaning(self) -> Hashable:
         """Equal for chains that differ only in their tensors' names."""
-        own, operands = [self.head, *(operation.output for operation in self.operations)], self.operands
+        own = [self.head, *(operation.output for operation in self.operations)]
+        read = {operand: ~position for position, operand in enumerate(self.operands)}
 
         def place(operand: Operand | None) -> int | None:
-            return operand and (own.index(operand.name) if operand.name in own else ~operands.index(operand))
+            return operand and (own.index(operand.name) if operand.name in own else read[operand])
 
         return tuple((operation.meaning, *map(place, operation.inputs)) for operation in self.operations)
 

@@ -61,8 +61,21 @@ def test_only_kernels_that_compute_the_same_are_traced_once():
         sketch("Sub", sketch.conv(x, 3, 4), other),
         sketch("Sub", other, sketch.conv(x, 3, 4)),
     ]
-    meanings = [kernel.meaning for kernel in sketch.kernels(*wanted) if kernel.meaning]
+    meanings = [kernel.meaning for kernel in sketch.kernels(*wanted) if len(kernel.inputs) > 1]
     assert [meanings.index(meaning) for meaning in meanings] == [0, 0, 2, 3, 4]
+    sketch.check(*wanted)
+
+
+def test_generic_kernels_are_shared_only_if_their_attributes_and_constants_agree():
+    sketch = Sketch()
+    x = sketch.input(3, 3, 3)
+    wanted = [
+        *(sketch("Transpose", x, perm=perm) for perm in ([0, 2, 1], [0, 2, 1], [1, 0, 2])),
+        *(sketch("ReduceSum", x, sketch.constant([axis]), keepdims=0) for axis in (0, 0, 1)),
+        *(sketch("Elu", x, alpha=alpha) for alpha in (0.1, 0.1, 0.5)),
+    ]
+    meanings = [kernel.meaning for kernel in sketch.kernels(*wanted)]
+    assert [meanings.index(meaning) for meaning in meanings] == [0, 0, 2, 3, 3, 5, 6, 6, 8]
     sketch.check(*wanted)
 
 

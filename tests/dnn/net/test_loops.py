@@ -62,6 +62,16 @@ def test_shapes_are_those_set_or_declared():
             net.getLoopNest(layer)
 
 
+def test_each_buffer_and_func_of_a_kernel_has_a_name_of_its_own():
+    g = Sketch()
+    x = g.input(4, 8)
+    name = g("Add", g("Concat", x, g("Relu", x), axis=1), g.weights(16))
+    net = dnn.Net(g.graph())
+    net.setInput(g.inputs["x0"])
+    drawn = viz.pipeline(net.getPipeline(name)).source
+    assert {"input", "input_2", "weights", "read_input", "read_input_2"} <= set(re.findall(r"\w+", drawn))
+
+
 def test_a_layer_whose_shape_depends_on_data():
     g = Sketch()
     name = g("Neg", g("NonZero", g.input(9)))

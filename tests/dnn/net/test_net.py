@@ -56,6 +56,7 @@ def test_answers_have_opencvs_types_and_values(net):
             (net.empty(), net.getLayerNames(), net.getLayerTypes(), net.getLayersCount("ReLU")),
             (net.getLayerId("relu"), net.getLayerId("_input"), net.getLayerId("nothing")),
             (net.getLayer(0).name, net.getLayer(0).type, net.getLayer(layerName="conv").type, net.getLayer(2).blobs),
+            [net.getLayer(number).outputNameToIndex(name) for number in (0, 1) for name in ("data", "im_info")],
             (net.getUnconnectedOutLayers(), net.getUnconnectedOutLayersNames(), net.getParam("conv")),
             (net.getLayersShapes(x.shape), net.getLayersShapes(netInputShapes=[(2, 3, 7, 9)])),
             (net.getFLOPS(1, x.shape), net.getFLOPS(layerId=1, netInputShape=x.shape)),
@@ -78,6 +79,16 @@ def test_answers_have_opencvs_types_and_values(net):
 
     arguments = PROTOTXT, WEIGHTS, BIAS, X
     compare(answers(None, *arguments, net), opencv4.call(answers, *arguments))
+
+
+def test_layer_0_tells_which_inputs_there_are(net):
+    assert [net.getLayer(0).outputNameToIndex(name) for name in ("data", "im_info")] == [0, -1]
+
+
+def test_measures_follow_each_edit(net):
+    before = net.getFLOPS()
+    net.addLayerToPrev("more", "TanH")
+    assert net.getFLOPS() == before + 48
 
 
 def test_forward_takes_layers_tensors_and_pins(net, backend):
@@ -140,6 +151,42 @@ def test_an_error_leaves_the_net_usable(net, backend, misuse, message):
         misuse(net)
     net.setInput(X)
     assert_close(net.forward("conv"), convolved(X))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda net: net.forward("Relu"), "did you mean 'relu'"),
+        (lambda net: net.getLayer("xyz"), "no layer 'xyz'; getLayerNames lists"),
+        (lambda net: (net.addLayer("onnx_node!Mul_7", "ReLU"), net.getLayer("Mul_7")), "mean 'onnx_node!Mul_7'"),
+        (lambda net: net.getLayer(1.5), "the ids are integers up to 5"),
+        (lambda net: net.forward(X), "an input goes to setInput"),
+        (lambda net: net.forward([4, 5]), "by its name, not by 4"),
+        (lambda net: net.forward([["first"]]), r"by its name, not by \['first'\]"),
+        (lambda net: net.forwardAndRetrieve("first"), r"such as \['first'\]"),
+        (lambda net: net.setInputsNames("image"), r"such as \['image'\]"),
+        (lambda net: net.setInput("data", X), "name is a string, not of the type ndarray"),
+        (lambda net: net.setInput(None), "not None"),
+        (lambda net: net.setInput([[1, 2], [3]]), "its parts differ in shape"),
+        (lambda net: net.setInput(X, "", (1, 2, 3)), "scalefactor is one number"),
+        (lambda net: net.setParam("conv", 0, "weights.npy"), "a blob must be an array of numbers"),
+        (lambda net: net.getFLOPS(X), "must be a list of integers"),
+        (lambda net: net.setInputShape("data", (None, 3, 6, 6)), "must be a list of integers"),
+        (lambda net: net.setProgressCallback(True), "must be a function"),
+        (lambda net: (net.setInput(X[0].T), net.forward()), r"takes 4 dimensions.*\(1, 3, 6, 6\); blobFromImage"),
+        (lambda net: (net.setInput(X[..., :2]), net.forward()), r"shape \(1, 3, 6, 2\), and .* \(1, 3, 6, 6\)$"),
+        (lambda _: dnn.Net("model.onnx"), "readNet reads one"),
+        (lambda _: dnn.blobFromImage("dog.jpg"), "read 'dog.jpg' first"),
+        (lambda _: dnn.blobFromImage((True, X[0].T)), "parts of different shapes"),
+        (lambda _: dnn.blobFromImage(X[0].T, (300, 300)), "comes before the size"),
+        (lambda _: dnn.blobFromImage(X[0].T, mean="imagenet"), "a number for each channel"),
+        (lambda _: dnn.blobFromImages(None), "the picture is None"),
+        (lambda _: dnn.NMSBoxes([[0, 0, 1, 1]], ["dog"], 0.5, 0.4), "each score must be one number"),
+    ],
+)
+def test_a_common_mistake_is_explained(net, mistake, message):
+    with pytest.raises(dnn.error, match=message):
+        mistake(net)
 
 
 def test_forward_without_input_weights_or_layers():
