@@ -42,7 +42,7 @@ def within_limits(program: Program) -> Iterator[None]:
 def _check_nesting(funcs: Mapping[Function, FuncRecord]) -> None:
     depths: dict[Function | None, int] = {}
     for func, record in reversed(list(funcs.items())):
-        depths[func] = 1 + depths.get(record.schedule.compute and record.schedule.compute.func, 0)
+        depths[func] = 1 + depths.get(record.schedule.compute.func if record.schedule.compute else None, 0)
         if depths[func] > MOST_NESTED_FUNCS:
             raise HalideError(
                 f"{func.name} ends a chain of over {MOST_NESTED_FUNCS} Funcs, each computed inside the next, "

@@ -6,8 +6,8 @@ import base64
 import html
 import io
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,8 @@ from halidepy.ir import stmt as s
 from halidepy.ir.function import Function, Source
 from halidepy.ir.schedule import LoopKind
 from halidepy.lower.lane_reductions import needs_one_lane_at_a_time
+from halidepy.lower.state import Lowering
+from halidepy.lower.trim_loops import trim_loops
 from halidepy.lower.unroll import unroll
 
 if TYPE_CHECKING:
@@ -85,10 +87,24 @@ def animate(observed: Observed) -> Animation:
 
 def steps_of(observed: Observed) -> list[trace.Step]:
     """The statements are run while they still use coordinates, with the vector loops that later passes will leave."""
-    lowering = unroll(observed.after("constant_extents"))
+    lowering = _without_idle_iterations(unroll(observed.after("constant_extents")))
     loops = (stmt for stmt in s.walk(observed.after("flatten").body) if isinstance(stmt, s.For))
     lane_by_lane = {loop.var for loop in loops if loop.kind is LoopKind.VECTORIZED and needs_one_lane_at_a_time(loop)}
     return trace.record(lowering.program, lowering.body, observed.bound, lane_by_lane)
+
+
+def _without_idle_iterations(lowering: Lowering) -> Lowering:
+    """A tile that suits a real image is nearly all idle here. Unlike the compiler, a trace can shorten vectors too."""
+    loops = (stmt for stmt in s.walk(lowering.body) if isinstance(stmt, s.For))
+    lanes = {loop.var for loop in loops if loop.kind is LoopKind.VECTORIZED}
+
+    def with_vectors_as(kind: LoopKind, state: Lowering) -> Lowering:
+        def rule(stmt: s.Stmt) -> Iterator[s.Stmt]:
+            yield replace(stmt, kind=kind) if isinstance(stmt, s.For) and stmt.var in lanes else stmt
+
+        return state.with_body(s.map_statements(state.body, rule))
+
+    return with_vectors_as(LoopKind.VECTORIZED, trim_loops(with_vectors_as(LoopKind.SERIAL, lowering)))
 
 
 def _check_size(observed: Observed, demand: Demand) -> None:
