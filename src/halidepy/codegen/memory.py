@@ -23,9 +23,8 @@ from halidepy.ir.expr import Broadcast, Expr, Load, Ramp, Shuffle, Sum
 from halidepy.ir.stmt import Memory
 from halidepy.ir.traverse import postorder
 from halidepy.ir.types import BOOL, U8, Type
+from halidepy.lower.vectorize import WIDEST_SHUFFLED_STRIDE
 from halidepy.target import Target
-
-_WIDEST_SHUFFLED_STRIDE = 4
 
 
 class Pointer(NamedTuple):
@@ -191,7 +190,7 @@ def pattern_of(index: Expr) -> Pattern | None:
         base, offsets = index.args[0].args[0], list(index.picks)
     else:
         return None
-    if max(offsets) - min(offsets) >= _WIDEST_SHUFFLED_STRIDE * lanes:
+    if max(offsets) - min(offsets) >= WIDEST_SHUFFLED_STRIDE * lanes:
         return None
     form = Linear.of(base)
     return Pattern(Linear(form.terms).expr(), tuple(offset + form.constant for offset in offsets))

@@ -57,8 +57,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _load(pickled: bytes) -> tuple[Job, Compiled]:
     """Threads that race here may each load a copy, but they still share one compilation."""
     job: Job = pickle.loads(pickled)[1]
-    routines = {each: binding.current_argument(each) for each in job.program.inputs if isinstance(each, Routine)}
-    job = job._replace(arguments={**job.arguments, **routines})
+    routines: list[Parameter] = [each for each in job.program.inputs if isinstance(each, Routine)]
+    job = job._replace(arguments={**job.arguments, **{each: binding.current_argument(each) for each in routines}})
     return job, Compiled(job.program, job.target or get_jit_target_from_environment())
 
 

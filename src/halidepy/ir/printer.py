@@ -43,6 +43,13 @@ def name_of(var: Variable) -> str:
     return f"{owner.name}.{var.name}" if isinstance(owner, Function | Parameter) else var.name
 
 
+def loop_in_words(var: Variable) -> str:
+    """As an error names it: "x of f", or "r.x of f.update(0)"."""
+    if not isinstance(owner := var.owner, s.StageLoop):
+        return var.name
+    return f"{var.name} of {owner.func.name}" + (f".update({owner.stage - 1})" if owner.stage else "")
+
+
 class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []

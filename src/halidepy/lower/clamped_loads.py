@@ -18,10 +18,8 @@ from halidepy.ir.expr import ZERO, Broadcast, Expr, Load, Ramp, Reduce, Sum
 from halidepy.ir.ops import Op
 from halidepy.ir.traverse import rebuild, rewriter
 from halidepy.lower.state import Lowering
-from halidepy.lower.vectorize import has_masked_access
+from halidepy.lower.vectorize import WIDEST_SHUFFLED_STRIDE, has_masked_access
 from halidepy.target import Target
-
-_WIDEST_STRIDE = 4
 
 
 def densify_clamped_loads(lowering: Lowering) -> Lowering:
@@ -39,7 +37,7 @@ def _rule(target: Target, load: Expr) -> Expr:
         base, clamped, scale = index.args[0].args[0], index.args[1], index.coefficients[1]
     ramp = _unclamped(clamped)
     stride = as_int(ramp.args[1]) if isinstance(ramp, Ramp) and ramp is not clamped else None
-    if not stride or abs(stride * scale) > _WIDEST_STRIDE or index.reads_data:
+    if not stride or abs(stride * scale) > WIDEST_SHUFFLED_STRIDE or index.reads_data:
         return load
 
     mask = [load.mask] if load.mask else []

@@ -27,8 +27,8 @@ from halidepy.ir.types import F64
 from halidepy.lower.constraints import known_shapes
 from halidepy.lower.scopes import descend, rewrite_in_scope
 from halidepy.lower.state import Lowering
+from halidepy.target.processors import CACHE_LINE
 
-_CACHE_LINE = 64
 _LARGEST_ROUNDED_UP = 1 << 20
 """Storage is sized for the worst case, which makes its strides constant, if that is no more than so many elements."""
 _MOST_ELEMENTS = 2.0**44
@@ -111,7 +111,7 @@ class _Flattener:
             if each.alignment:
                 extent = _rounded_up(extent, each.alignment)
             elif position == 0 and len(order) > 1:  # rows that start on cache lines make vector stores aligned
-                line = _CACHE_LINE // min(type_.bytes for type_ in record.types)
+                line = CACHE_LINE // min(type_.bytes for type_ in record.types)
                 extent = select(lt(extent, 2 * line), extent, _rounded_up(extent, integer(line)))
             size = fresh_variable(f"{func.name}.{'size' if position == len(order) - 1 else 'stride'}")
             yield s.Let(size, strides[each.dimension] * extent)

@@ -101,7 +101,13 @@ def steps(program: Program, target: Target, layouts: Layouts | None = None) -> I
     """Each pass's name, and the state after it."""
     lowering = Lowering(program, target, layouts or Layouts.dense(program))
     for each in PASSES:
-        lowering = each.run(lowering)
+        try:
+            lowering = each.run(lowering)
+        except RecursionError:
+            raise HalideError(
+                "This schedule nests more loops and branches than Python's recursion limit lets the compiler follow.",
+                "Break a long chain of compute_at with a compute_root, or raise sys.setrecursionlimit.",
+            ) from None
         yield each.name, lowering
 
 

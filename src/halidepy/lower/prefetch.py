@@ -18,8 +18,7 @@ from halidepy.ir.schedule import Partition, Prefetch
 from halidepy.ir.traverse import calls_in
 from halidepy.lower.regions import Footprints
 from halidepy.lower.state import Lowering
-
-_CACHE_LINE = 64
+from halidepy.target.processors import CACHE_LINE
 
 
 def prefetch(lowering: Lowering) -> Lowering:
@@ -69,7 +68,7 @@ def _fetch(lowering: Lowering, request: Prefetch, ahead: s.For, at: s.For) -> It
     if not calls or any(len(box) < len(calls[0].args) for box in boxes):
         return
     box = [footprints.cover(spans) for spans in zip(*boxes)]
-    steps = [_CACHE_LINE // calls[0].type.bytes if dimension == 0 else 1 for dimension in range(len(box))]
+    steps = [CACHE_LINE // calls[0].type.bytes if dimension == 0 else 1 for dimension in range(len(box))]
     counters: list[Variable] = [fresh_variable(f"prefetch.{dimension}") for dimension in range(len(box))]
     site = tuple(span.min + counter * step for span, counter, step in zip(box, counters, steps))
     body: s.Block = tuple(s.Prefetch(each.with_args(site)) for each in {call.element: call for call in calls}.values())

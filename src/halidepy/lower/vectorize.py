@@ -42,6 +42,8 @@ from halidepy.lower.lifetimes import memories_in
 from halidepy.lower.state import Lowering
 from halidepy.target import Target, TargetFeature
 
+WIDEST_SHUFFLED_STRIDE = 4
+"""Up to this stride, dense accesses and a shuffle beat a gather."""
 _WIDEST_SHUFFLE = 4096
 """Lanes that are further apart than this are gathered. LLVM aborts on a vector of 65,536."""
 

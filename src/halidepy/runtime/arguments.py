@@ -14,8 +14,7 @@ from halidepy.ir.program import Program
 from halidepy.ir.traverse import calls_in
 from halidepy.ir.types import I32, TYPE_OF_DTYPE
 from halidepy.lower.state import Layouts
-
-_LARGEST_SHUFFLED_STRIDE = 4
+from halidepy.lower.vectorize import WIDEST_SHUFFLED_STRIDE
 
 
 def layouts_for(program: Program, arguments: Sequence[Argument]) -> Layouts:
@@ -132,4 +131,4 @@ def _small_strides(image: Image) -> list[tuple[int, int]]:
         considered = len(strides)
     elif strides[1:2] == (1,):
         considered = 1
-    return [(d, stride) for d, stride in enumerate(strides[:considered]) if 0 < abs(stride) <= _LARGEST_SHUFFLED_STRIDE]
+    return [(d, stride) for d, stride in enumerate(strides[:considered]) if 0 < abs(stride) <= WIDEST_SHUFFLED_STRIDE]

@@ -1,6 +1,7 @@
 """Pipelines called from `@njit` code."""
 
 import ctypes
+import sys
 import threading
 import time
 
@@ -75,7 +76,7 @@ def test_it_runs_while_another_thread_holds_the_gil(pipeline):
     np.testing.assert_array_equal(out, expected(IMAGE, 2, 3))
 
 
-_sleep = ctypes.CDLL(None).usleep
+_sleep, _TEN_MS = (ctypes.windll.kernel32.Sleep, 10) if sys.platform == "win32" else (ctypes.CDLL(None).usleep, 10_000)
 _sleep.argtypes, _sleep.restype = [ctypes.c_uint], ctypes.c_int
 
 
@@ -83,7 +84,7 @@ _sleep.argtypes, _sleep.restype = [ctypes.c_uint], ctypes.c_int
 def _wait_for_progress(progress, seen):
     seen[0] = progress[0]
     for _ in range(3000):
-        _sleep(10_000)
+        _sleep(_TEN_MS)
         seen[1] = progress[0]
         if seen[1] >= seen[0] + 10:
             break

@@ -93,6 +93,26 @@ def test_compiling_more_stages(shape, few, many, monkeypatch, tmp_path):
     assert large < 1.3 * small
 
 
+def test_a_nest_that_is_too_deep_is_refused():
+    stages = [edged()]
+    for _ in range(300):
+        stages.append(hl.Func())
+        stages[-1][x, y] = stages[-2][x, y]
+        stages[-2].compute_at(stages[-1], y)
+    with pytest.raises(hl.HalideError, match="Break a long chain of compute_at"):
+        stages[-1].realize([4, 4])
+
+
+@pytest.mark.parametrize("inner", ["unroll", "vectorize"])
+def test_too_many_unrolled_copies_are_refused(inner):
+    z, func = hl.Var("z"), hl.Func("cube")
+    func[x, y, z] = x + y + z
+    func.bound(x, 0, 100).bound(y, 0, 100).bound(z, 0, 100).vectorize(x).unroll(z)
+    getattr(func, inner)(y)
+    with pytest.raises(hl.HalideError, match="loop z of cube and those inside it would make 10,000 copies"):
+        func.compile_jit()
+
+
 def test_a_larger_image_takes_no_more_memory_between_tiled_stages():
     def peak(size):
         func, out = chain(4, lambda stage, out: stage.compute_at(out, x), size), hl.Buffer(hl.Float(32), [size, size])

@@ -6,7 +6,7 @@ from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
 from halidepy.ir.build import is_op
 from halidepy.ir.ops import Op
-from halidepy.ir.printer import name_of
+from halidepy.ir.printer import loop_in_words
 from halidepy.ir.program import Program
 from halidepy.ir.schedule import LoopKind, MemoryType
 from halidepy.ir.traverse import postorder
@@ -47,7 +47,7 @@ def _check(program: Program, block: s.Block, around: tuple[s.For | s.Produce, ..
 
 def _check_loop(loop: s.For, around: tuple[s.For | s.Produce, ...], loops: list[s.For], is_in_kernel: bool) -> None:
     def refusal(why: str, remedy: str) -> HalideError:
-        return HalideError(f"The {loop.kind.value} loop {name_of(loop.var)} {why}.", remedy, loop.site)
+        return HalideError(f"The {loop.kind.value} loop {loop_in_words(loop.var)} {why}.", remedy, loop.site)
 
     if loop.kind is LoopKind.PARALLEL and is_in_kernel:
         raise refusal("is inside a GPU kernel", "Use gpu_threads.")
@@ -55,7 +55,9 @@ def _check_loop(loop: s.For, around: tuple[s.For | s.Produce, ...], loops: list[
         return
     vector = next((each for each in loops if each.kind is LoopKind.VECTORIZED), None)
     if vector and loop.kind is LoopKind.GPU_BLOCK:
-        raise refusal(f"is inside the vectorized loop {name_of(vector.var)}", "Make the vectorized loop the inner one.")
+        raise refusal(
+            f"is inside the vectorized loop {loop_in_words(vector.var)}", "Make the vectorized loop the inner one."
+        )
     if sum(each.kind is loop.kind for each in loops) == 3:
         raise refusal("is inside three others, and a GPU has only three dimensions", "Fuse two of them.")
     if loop.kind is LoopKind.GPU_THREAD and not is_in_kernel:
@@ -69,4 +71,4 @@ def _check_loop(loop: s.For, around: tuple[s.For | s.Produce, ...], loops: list[
             remedy = (
                 "Reorder the loops over blocks so that they are next to each other, and outside those over threads."
             )
-            raise refusal(f"is separated from the other loops over blocks by {name_of(outer.var)}", remedy)
+            raise refusal(f"is separated from the other loops over blocks by {loop_in_words(outer.var)}", remedy)

@@ -24,7 +24,7 @@ from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
 from halidepy.ir.build import all_of, eq, integer, lt, maximum, negate, select
 from halidepy.ir.expr import ONE, ZERO, Effect, Expr, Variable, fresh_variable
-from halidepy.ir.printer import name_of
+from halidepy.ir.printer import loop_in_words
 from halidepy.ir.schedule import LoopKind
 from halidepy.lower.gpu.atomics import check_atomics
 from halidepy.lower.gpu.barriers import with_barriers
@@ -94,7 +94,7 @@ class _Sizes:
         elif isinstance(stmt, s.For):
             if _has_gpu_loop(stmt):
                 is_exact = stmt.kind is LoopKind.GPU_BLOCK and self.intervals(stmt.extent).is_point
-                what = f"The extent of {name_of(stmt.var)}"
+                what = f"The extent of {loop_in_words(stmt.var)}"
                 most = self.intervals(stmt.extent).max if is_exact else self.most(stmt.extent, facts, what)
                 assert most is not None
                 self.extents[stmt.var] = maximum(self.extents.get(stmt.var, ZERO), most)
