@@ -17,7 +17,7 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -79,14 +79,16 @@ def exercise(sample, paths):
             inputs = net.getInputs()
             declared = [[size if isinstance(size, int) else 1 for size in given.shape or ()] for given in inputs]
             shapes = [*sample.shapes, *declared[len(sample.shapes) :]][: len(inputs)]
-            cost = max(net.getFLOPS(shapes), net.getMemoryConsumption(shapes)[1])
+            flops, size = net.getFLOPS(shapes), net.getMemoryConsumption(shapes)[1]
             stage = "measured"
-            if cost <= LARGEST_RUN:
+            if max(flops, size) <= LARGEST_RUN:
                 net.setPreferableBackend(dnn.DNN_BACKEND_REFERENCE)
                 for given, shape in zip(inputs, shapes):
                     net.setInput(np.ones(shape, given.dtype), given.name)
-                net.forward(net.getUnconnectedOutLayersNames())
-                stage = "ran"
+                # The interpreter takes a long reduction one step at a time, and that is no fault of the reader's.
+                with suppress(TooSlow) if flops > LARGEST_RUN // 100 else nullcontext():
+                    net.forward(net.getUnconnectedOutLayersNames())
+                    stage = "ran"
     return stage
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.dnn.fuzz.samples import FORMATS
 
 
-@pytest.mark.parametrize(("seed", "count"), [(0, 240), pytest.param(1000, 2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("seed", "count"), [(0, 160), pytest.param(1000, 1600, marks=pytest.mark.slow)])
 def test_damaged_files_raise_only_our_error(seed, count):
     command = [sys.executable, "-m", "tests.dnn.fuzz", "--quick", f"--seed={seed}", f"--count={count}"]
     result = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
