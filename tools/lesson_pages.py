@@ -56,7 +56,7 @@ def write_page(source: Path, pages: Path) -> None:
     shutil.rmtree(pages / lesson.name, ignore_errors=True)
     pictures.save(pages)
     machine = f"{os.cpu_count()} cores of an {platform.machine()} processor ({llvm.get_host_cpu_name()})"
-    (pages / f"{lesson.name}.md").write_text(lesson.page(outputs, machine), "utf-8")
+    (pages / f"{lesson.name}.md").write_text(lesson.page(outputs, machine), "utf-8", newline="\n")
 
 
 def write_page_in_new_process(source: Path, pages: Path) -> bool:
@@ -82,7 +82,8 @@ def main() -> None:
         print(lesson.name + (f": skipped, as it {obstacle}" if obstacle else ""), flush=True)
         if not obstacle and not write_page_in_new_process(lesson.path, PAGES):
             failed.append(lesson.name)
-    (PAGES / "index.md").write_text(index_page([each for each in lessons if each.page_path.exists()]), "utf-8")
+    index = index_page([each for each in lessons if each.page_path.exists()])
+    (PAGES / "index.md").write_text(index, "utf-8", newline="\n")
     if failed:
         sys.exit(f"These lessons failed, and their pages are unchanged: {', '.join(failed)}")
 

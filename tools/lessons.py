@@ -1,6 +1,6 @@
 """A lesson is tutorials/NN_name.py, in jupytext's percent format. This reads one, and lays it out as a page.
 
-A lesson that cannot run everywhere says so in its first cell, in the words "needs the network" or "needs the `dask`
+A lesson that cannot run everywhere says so in its first cell, in the words "needs the internet" or "needs the `dask`
 extra" (or any other extra of pyproject.toml).
 """
 
@@ -26,14 +26,20 @@ _INDEX_HEAD = """\
 
 # Tutorials
 
-Each lesson teaches one idea, asserts what it claims, and ends with an exercise. Read it here with its output, run it
-as a script, or open it as a notebook. Start with the first part; the others can be taken in any order. The photos are
-scikit-image's samples, and `skimage.data` credits each.
+Each lesson teaches one idea, asserts what it claims, and ends with an exercise. Start with the first part; the other
+parts can be taken in any order. The photos are scikit-image's samples, and `skimage.data` credits each.
+
+Read a lesson here with its output, or run it from a checkout, in a [virtual environment](../installing.md). A script
+shows only what it prints. A notebook also shows the pictures, and needs [Graphviz](../installing.md#graphviz) for the
+graphs.
 
 ```sh
-pip install ".[test]"  # in a checkout; it brings the photos and jupytext
+pip install ".[test]"  # it brings the photos and jupytext
 python tutorials/{first}.py
+
+pip install notebook
 jupytext --to notebook tutorials/{first}.py
+jupyter notebook tutorials/{first}.ipynb
 ```
 """
 
@@ -48,13 +54,13 @@ class Lesson:
         self.title = self.cells[0].source.splitlines()[0].removeprefix("# ")
 
         opening = " ".join(self.cells[0].source.lower().replace("*", "").split())
-        self.needs_network = "needs the network" in opening
+        self.needs_internet = "needs the internet" in opening
         self.extras = re.findall(r"needs the `([\w-]+)` extra", opening)
 
     def obstacle(self) -> str | None:
-        """Why it cannot run here, if it cannot. Models come from Hugging Face, whose switch says "no network"."""
-        if self.needs_network and os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "true", "yes"):
-            return "needs the network"
+        """Why it cannot run here, if it cannot. Models come from Hugging Face, whose switch says "offline"."""
+        if self.needs_internet and os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "true", "yes"):
+            return "needs the internet"
         return next((f"needs the {extra} extra" for extra in self.extras if not is_installed(extra)), None)
 
     def page(self, outputs: Sequence[str] | None = None, machine: str = "") -> str:
@@ -87,7 +93,7 @@ def index_page(lessons: Sequence[Lesson]) -> str:
     for part, members in by_part(lessons).items():
         text += f"\n## {part}\n\n| Lesson | Subject |\n| --- | --- |\n"
         for lesson in members:
-            needs = ["the network"] * lesson.needs_network + [f"the `{extra}` extra" for extra in lesson.extras]
+            needs = ["the internet"] * lesson.needs_internet + [f"the `{extra}` extra" for extra in lesson.extras]
             note = f" (needs {' and '.join(needs)})" if needs else ""
             text += f"| {lesson.number} | [{lesson.title}]({lesson.name}.md){note} |\n"
     return text

@@ -73,7 +73,7 @@ brighter.realize(size)
 # %% [markdown]
 # The bright parts have gone wrong. Every Expr has a fixed type, and **nothing widens by itself**. The photo holds 8-bit
 # unsigned integers, so the sum is one too, and 200 + 90 wraps round to 34. Narrow types are worth this care, as
-# they are fast: a register that holds 8 floats holds 32 bytes.
+# they are fast: a register that holds 8 floats holds 32 of these.
 #
 # So widen, compute, and narrow again. `hl.u8_sat` clamps to 0..255 on the way back.
 

@@ -34,8 +34,8 @@ with np.testing.assert_raises(hl.HalideError) as caught:
 print(caught.exception.cause, caught.exception.remedy, sep="\n")
 
 # %% [markdown]
-# So split it, and vectorize the inner part. `vectorize(x, 4)` is short for both steps, and `x` then names the outer
-# loop.
+# `f.s0.x` is the loop over `x` in `f`'s first definition. So split it, and vectorize the inner part. `vectorize(x, 4)`
+# is short for both steps, and `x` then names the outer loop.
 
 # %%
 f = gradient().split(x, xo, xi, 4).vectorize(xi)

@@ -108,7 +108,8 @@ viz.animate(consumer, [SIZE, SIZE])
 #
 # Where values are *kept* is a separate choice from where they are computed. Compute for each row, but store outside
 # the loop over rows, and two of the three rows that an iteration needs are already there. The compiler sees that, and
-# computes only the new one. It also sees that older rows are dead, and *folds* the storage into a ring of four rows.
+# computes only the new one. It also sees that older rows are dead, and *folds* the storage into a ring of four rows,
+# which is three rounded up to a power of two.
 
 # %%
 producer, consumer = pipeline()

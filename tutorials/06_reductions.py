@@ -123,8 +123,8 @@ assert np.array_equal(total.realize([8, 6]), np.add.outer(range(6), range(8)).cu
 viz.animate(total, [8, 6])
 
 # %% [markdown]
-# The loops of an RDom have no such freedom. Two threads could add to one bin of the histogram at once, and lose a
-# count, so this is refused:
+# The loops of an RDom have that freedom only if their steps are independent. Two threads could add to one bin of the
+# histogram at once, and lose a count, so this is refused:
 
 # %%
 with np.testing.assert_raises(hl.HalideError) as caught:

@@ -5,7 +5,7 @@
 # check that the answer is the same. The times on this page were measured when it ran, and yours will differ.
 #
 # The algorithm is a 5 by 5 blur with weights 1, 4, 6, 4, 1, first across and then down. They sum to 256 in all, so 16
-# bits just hold the total. It does not change again.
+# bits just hold the total. From here on, only the schedule changes.
 
 # %%
 import time
@@ -120,7 +120,8 @@ attempt("tiles", out)
 # ## 5. Or slide
 #
 # Tiles read the photo in short pieces, and processors are better at fetching long runs. A window that slides down a
-# strip reads whole rows, and still keeps only eight of `across`. Which is faster depends on the machine, so try both.
+# strip reads whole rows, and still keeps only eight rows of `across`. Which is faster depends on the machine, so try
+# both.
 
 # %%
 across, out = blur()

@@ -2,8 +2,9 @@
 # # The interpreter
 #
 # Lessons 10 to 16 open up the compiler. Each builds a tiny version of one part, runs the real one beside it, and names
-# the files to read next, all under `src/halidepy`. The modules that they import from `halidepy.ir` and its neighbours
-# are there to be read; unlike the names in `hl`, they may change between releases.
+# the files to read next, under `src/halidepy`. To get inside, they import `halidepy.ir` and its neighbours, and use
+# members that begin with an underscore: `expr._node` is what an Expr wraps, and `func._function` what a Func does.
+# **None of those is public, and any may change between releases.**
 #
 # A compiler is right if its code does what the program means. So first we need to say what a program is, and what it
 # means.
@@ -51,9 +52,9 @@ for node in postorder([across.value()._node]):
 dot
 
 # %% [markdown]
-# There are four kinds of node: a `Const`, a `Variable`, an `Apply` of a primitive operator, and a `Call` of a Func or
-# an image. We wrote `x` twice, but it is there once, because nodes are *interned*: asking for one that exists gives the
-# same object. So `is` compares whole expressions, and a dictionary can remember a result for each.
+# A definition has four kinds of node: a `Const`, a `Variable`, an `Apply` of a primitive operator, and a `Call` of a
+# Func or an image. We wrote `x` twice, but it is there once, because nodes are *interned*: asking for one that exists
+# gives the same object. So `is` compares whole expressions, and a dictionary can remember a result for each.
 #
 # The primitives are few. `clamp` is not one, and the types have been settled already:
 

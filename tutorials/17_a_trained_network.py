@@ -1,8 +1,7 @@
 # %% [markdown]
 # # Running a trained network
 #
-# This lesson needs the network: its first run downloads 47 MB of weights from Hugging Face. It also needs
-# `pip install huggingface_hub safetensors`.
+# This lesson needs the internet: its first run downloads 47 MB of weights from Hugging Face.
 #
 # `dnn` has the interface of OpenCV's `cv2.dnn`. Underneath, each layer is a few Funcs with a schedule, compiled as in
 # the lessons so far. We will have ResNet-18, trained on ImageNet, say what is in two photos.

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Larger than memory, on Dask
 #
-# This lesson needs the `dask` extra.
+# This lesson needs the `dask` extra: in a checkout, `pip install ".[dask]"`.
 #
 # A Dask array is a grid of NumPy arrays, its *chunks*, which are loaded only when they are needed and may be on
 # different machines. To filter one, something must know which input pixels each chunk of the output depends on. That is
@@ -47,7 +47,7 @@ hl.Buffer(np.sqrt(abs(naive - expected.astype(np.float32))))
 # `halidepy.dask.lazy` gives each chunk a *window* on the input, as large as bounds inference says, while the
 # definitions go on seeing the whole photo's size. As plain loops:
 #
-# ```
+# ```text
 # for each chunk of the output:
 #     box = the part of the input that this chunk reads
 #     window = that box, put together from the input's chunks

@@ -5,7 +5,7 @@
 # of a block can share a little fast memory and wait for each other. Blocks can do neither. To Halide, these are just
 # two more kinds of loop, and the algorithm stays as it is.
 #
-# Only the last part uses a device, if there is one.
+# Only the last part uses a device. Without [a driver and its extra](../docs/gpu.md), it runs on the CPU.
 
 # %%
 import numpy as np
@@ -111,6 +111,6 @@ now
 # %% [markdown]
 # ## Exercise
 #
-# Give each thread four rows: split `y` by 4 before `gpu_tile`, unroll the inner loop, and compute `across` at `xi` with
-# its `y` unrolled. Where is `across` stored now, how many barriers are there, and how many pixels does a thread load
-# for each that it writes?
+# Give each thread four rows. Before `gpu_tile`, split `y` by 4, reorder the new inner loop inside `x`, and unroll it.
+# Then compute `across` at `xi`, with its `y` unrolled. Where is `across` stored now, how many barriers are there, and
+# how many pixels does a thread load for each that it writes?

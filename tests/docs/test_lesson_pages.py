@@ -87,9 +87,9 @@ def test_text_and_html_stay_in_one_block():
 
 
 def test_a_lesson_says_what_it_needs(tmp_path, monkeypatch):
-    lesson = lesson_of(tmp_path, "# %% [markdown]\n# # T\n# It **needs the\n# network**, and needs the `dask` extra.\n")
+    lesson = lesson_of(tmp_path, "# %% [markdown]\n# # T\n# It **needs the\n# internet**, and needs the `dask` extra\n")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert lesson.obstacle() == "needs the network"
+    assert lesson.obstacle() == "needs the internet"
     monkeypatch.delenv("HF_HUB_OFFLINE")
     assert lesson.obstacle() == (None if is_installed("dask") else "needs the dask extra")
     monkeypatch.setattr("importlib.metadata.distributions", lambda name: iter([]))
