@@ -5,8 +5,10 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test test-all test-long test-gpu lint bench docs lessons
 
+# `make demo IMAGE=photo.jpg` blurs a picture of your own. A variable of that name in the environment is not used.
+IMAGE =
 demo: $(VENV)/installed
-	$(BIN)/halidepy demo $(IMAGE)
+	$(BIN)/halidepy demo $(if $(IMAGE),"$(IMAGE)")
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
@@ -45,13 +47,15 @@ docs: $(VENV)/installed-docs
 lessons: $(VENV)/installed-test $(VENV)/installed-dask
 	$(BIN)/python -m tools.lesson_pages $(ONLY)
 
-$(BIN)/python:
+# Neither an old Python nor one that lacks ensurepip may leave an environment that later runs take for a good one.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("This needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml | $(BIN)/python
+$(VENV)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

@@ -48,6 +48,7 @@ validation:
 
 nav:
   - Home: index.md
+  - Installing: installing.md
   - Tutorials: # tools/site_hooks.py adds the lessons
       - All the lessons: tutorials/index.md
   - Language:
