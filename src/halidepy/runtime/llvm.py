@@ -22,10 +22,17 @@ if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock tha
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+def _has_jit_link(triple: str) -> bool:
+    """Small code must lie within 2 GiB of its constants. LLVM's JITLink sees to that, but its older linker may put
+    a large array between the two, and then aborts. llvmlite has only the older one on Windows."""
+    return "windows" not in triple
+
+
 @cache
 def _machine(triple: str, cpu: str, features: str) -> Any:
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small")
+    reloc, model = ("pic", "small") if _has_jit_link(triple) else ("static", "large")
+    return target.create_target_machine(cpu=cpu, features=features, opt=3, reloc=reloc, codemodel=model)
 
 
 class Optimised:
@@ -87,7 +94,8 @@ class Library:
             builder.import_symbol(name, address)
         for name in (names := list(exports)):
             builder.export_symbol(name)
-        self._engine = binding.create_lljit_compiler(suppress_errors=True)
+        use_jit_link = _has_jit_link(binding.get_process_triple())
+        self._engine = binding.create_lljit_compiler(use_jit_link=use_jit_link, suppress_errors=True)
         self._tracker = builder.link(self._engine, "library")
         self.addresses: dict[str, int] = {name: self._tracker[name] for name in names}
 

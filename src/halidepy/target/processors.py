@@ -37,7 +37,11 @@ EXTENSIONS = {
 }
 BASELINE_CPUS = {TargetArch.X86: "x86-64", TargetArch.ARM: "generic"}
 LLVM_ARCHES = {TargetArch.X86: "x86_64", TargetArch.ARM: "aarch64"}
-LLVM_SYSTEMS = {TargetOS.Linux: "unknown-linux-gnu", TargetOS.OSX: "apple-darwin", TargetOS.Windows: "pc-windows-msvc"}
+LLVM_SYSTEMS = {
+    TargetOS.Linux: "unknown-linux-gnu",
+    TargetOS.OSX: "apple-darwin",
+    TargetOS.Windows: "pc-windows-msvc-elf",  # COFF's unwind tables need all sections within 4 GiB
+}
 
 
 class Cpu(NamedTuple):

@@ -33,6 +33,23 @@ def test_eight_threads_and_then_a_fork(layer):
     assert layer != "omp" or errors.count("RuntimeWarning") == 1
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux puts new pages")
+def test_a_huge_array_does_not_come_between_code_and_its_constants():
+    run(r"""
+        import ctypes, mmap
+        from halidepy.runtime import llvm
+        text = "define double @f(double %x) { %y = fmul double %x, 1.5 ret double %y }"
+        code = llvm.Optimised(text, hl.get_host_target()).object_code()
+        first = llvm.Library(code, ["f"], {})
+        pages = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(20_000)]  # to fill every gap
+        huge = mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE, prot=0)
+        pages += [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(2_000)]  # and the one that aligning it left
+        pages[19_999].close()  # One page is now free on this side of it, and the next is on the far side.
+        library = llvm.Library(code, ["f"], {})
+        assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library.addresses["f"])(2) == 3
+        """)
+
+
 def test_the_cache_skips_lowering_ignores_names_and_survives_damage(tmp_path):
     folder = str(tmp_path / "cache")
     run("assert is_right(blur())", HALIDEPY_CACHE_DIR=folder)
