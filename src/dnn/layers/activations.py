@@ -46,7 +46,9 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
 
 
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
-    return x * sigmoid(x * like(alpha, x))
+    """x sigmoid(alpha x). As a gate it needs no relative accuracy near zero, and tanh takes half the time of exp."""
+    half = x * like(0.5, x)
+    return half + half * hl.tanh(half * like(alpha, x))
 
 
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:

@@ -9,6 +9,7 @@ A batch norm that has no weights to go into still becomes one multiply-add.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ import numpy as np
 
 from dnn.backends.tracing import Step
 from dnn.graph import Array
+from dnn.layers.activations import swish
 from dnn.optimize.fusion import Chain, Operand, Operation
 
 Constants = dict[str, Array]
@@ -63,7 +65,19 @@ def affine_form(step: Step, variable: str, constants: Constants) -> Affine | Non
 
 def chain_of(head: str | None, steps: Sequence[Step], constants: Constants) -> Chain:
     """The steps as one formula. Constants that it needs are added to `constants`."""
-    return Chain(head, tuple(_operation(step, constants) for step in steps))
+    operations = [_operation(step, constants) for step in steps]
+    for position, (gate, product) in enumerate(itertools.pairwise(steps), 1):
+        if _is_swish(gate, product):  # The sigmoid stays, and costs nothing unless a later step reads it too.
+            operations[position] = Operation(
+                swish, operations[position - 1].inputs, product.node.outputs[0], "swish", is_costly=True
+            )
+    return Chain(head, tuple(operations))
+
+
+def _is_swish(gate: Step, product: Step) -> bool:
+    """Exporters write it as two operators."""
+    factors = {*gate.node.inputs, *gate.node.outputs}
+    return (gate.node.op, product.node.op) == ("Sigmoid", "Mul") and set(product.node.inputs) == factors
 
 
 def _operation(step: Step, constants: Constants) -> Operation:

@@ -24,6 +24,9 @@ from dnn.schedules.machine import FEW_TASKS, FLOAT_BYTES, PARALLEL_WORK, TASKS, 
 
 UNROLLED_CHANNELS = 4
 """A loop over no more input channels than this, as in a network's first layer, is too short to be worth its test."""
+UNROLLED_PRODUCTS = 96
+"""With a run of channels unrolled, each load moves by one fixed stride, which a processor's prefetcher can follow.
+A run of more products than this takes too long to compile."""
 RUNS_AHEAD = 2
 """A pixel's blocks are a whole plane apart, which the processor's own prefetcher does not follow, and another core
 has often just written them. Two runs of arithmetic last about as long as a line takes to come from that core."""
@@ -180,6 +183,8 @@ def in_register_tiles(
     unroll_tile(sums.update().reorder(lane, block, x, step, run, tap_x, tap_y, y, n), lane, block, x)
     if conv.inputs // conv.groups <= UNROLLED_CHANNELS:
         sums.update().unroll(step).unroll(run)
+    elif tile.vectors * tile.pixels * channels.run <= UNROLLED_PRODUCTS:
+        sums.update().unroll(step)
     else:
         repeat_small_tile(sums.update(), step, channels.run, tile)
     if isinstance(source, hl.ImageParam) and source_lanes > 1 and channels.runs > RUNS_AHEAD:

@@ -8,6 +8,7 @@ Of two vectorized loops, one inside the other, the shorter is unrolled: its copi
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeGuard
@@ -18,17 +19,25 @@ from halidepy.ir.expr import ONE
 from halidepy.ir.schedule import LoopKind
 from halidepy.lower.state import Lowering
 
+MOST_UNROLLED_PREFETCHES = 16
+
 
 def unroll(lowering: Lowering) -> Lowering:
     return lowering.with_body(s.map_statements(s.map_statements(lowering.body, _one_vector_loop_deep), _unrolled))
 
 
 def _unrolled(stmt: s.Stmt) -> Iterator[s.Stmt]:
-    if isinstance(stmt, s.For) and stmt.kind is LoopKind.UNROLLED:
+    if isinstance(stmt, s.For) and (stmt.kind is LoopKind.UNROLLED or _is_a_few_prefetches(stmt)):
         # The simplifier turns a loop of one iteration into its body, with the counter filled in.
         yield from (replace(stmt, min=stmt.min + index, extent=ONE) for index in range(_length(stmt)))
     else:
         yield stmt
+
+
+def _is_a_few_prefetches(loop: s.For) -> bool:
+    """No schedule can name this loop, and it would cost more than the prefetches do."""
+    is_short = len(loop.body) * (as_int(loop.extent) or math.inf) <= MOST_UNROLLED_PREFETCHES
+    return is_short and all(isinstance(stmt, s.Prefetch) for stmt in loop.body)
 
 
 def _one_vector_loop_deep(stmt: s.Stmt) -> Iterator[s.Stmt]:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.dnn.sketch import Sketch
 
@@ -33,6 +34,18 @@ def test_division_by_zero_stays_infinite():
     y = sketch("Div", y, sketch.constant(0.0))
     (result,) = sketch.check(y).run([y], sketch.inputs)
     assert np.isinf(result).all()
+
+
+@pytest.mark.parametrize("reads_gate_again", [False, True])
+def test_a_value_times_its_sigmoid_is_right_everywhere(reads_gate_again):
+    sketch, values = Sketch(), np.float32([-1e30, -200, *np.linspace(-20, 20, 321), 200, 1e30])
+    x = sketch.input(len(values), value=values)
+    gate = sketch("Sigmoid", x)
+    y = sketch("Mul", gate, x)
+    y = sketch("Add", y, gate) if reads_gate_again else y
+    (result,) = sketch.check(y).run([y], sketch.inputs)
+    expected = (values + reads_gate_again) * (1 + np.tanh(values.astype(np.float64) / 2)) / 2
+    np.testing.assert_allclose(result, expected, rtol=1e-6, atol=4e-6)
 
 
 def test_a_lone_batch_norm_reads_a_scale_and_a_shift():

@@ -152,6 +152,13 @@ def test_prefetch_reaches_the_machine_code():
     assert "prefetch" in f.compile_to_assembly(target=AVX512)
 
 
+def test_a_few_prefetches_need_no_loop():
+    src, f = image(hl.Float(32), 9, 64), hl.Func("f")
+    f[x, y] = src[x, y]
+    f.bound(x, 0, 64).prefetch(src, y, y, 2)
+    assert lowered(f, [64, 9]).count("prefetch src[") == 4
+
+
 def test_undef_leaves_the_output_alone():
     f = hl.Func("f")
     f[x] = hl.select(x % 3 == 0, hl.undef(hl.Int(32)), x)
