@@ -35,6 +35,7 @@ bench: $(VENV)/installed-peers
 	$(BIN)/python benchmarks/race_pipelines.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/race_networks.py
+	$(BIN)/python benchmarks/race_networks.py --batch 8 --size 160 --rounds 1
 	$(BIN)/python benchmarks/network_costs.py
 	$(BIN)/python benchmarks/race_autoscheduler.py
 	$(BIN)/python benchmarks/race_libraries.py
