@@ -93,13 +93,14 @@ def measure_engine(engine, path, batch, size):
 
 
 def race(engines, path, options):
-    """The table's figures for one network, dnn's speed, and whether its results are each peer's."""
+    """The table's figures for one network, dnn's speed, and the peers whose results are not dnn's."""
     results = alternate(measure_engine, engines, options.rounds, str(path), options.batch, options.size)
     ours, *theirs = (statistics.median(each.run for each in results[engine]) for engine in engines)
     first_result = statistics.median(each.first_result for each in results["dnn"])
-    pairs = (pair for peer in engines[1:] for pair in zip(results["dnn"][0].outputs, results[peer][0].outputs))
+    outputs = {engine: [output.ravel() for output in results[engine][0].outputs] for engine in engines}
+    dissenters = [peer for peer in engines[1:] if not all(map(agree, outputs["dnn"], outputs[peer]))]
     figures = [1e3 * ours, *(1e3 * run for run in theirs), min(theirs) / ours, first_result]
-    return figures, min(theirs) / ours, all(agree(mine.ravel(), peers.ravel()) for mine, peers in pairs)
+    return figures, min(theirs) / ours, dissenters
 
 
 def main():
@@ -123,10 +124,10 @@ def main():
             path = Path(scratch, f"{name}.onnx") if name in NETWORKS else Path(name)
             if name in NETWORKS:
                 onnx.save(NETWORKS[name](size=options.size), path)
-            figures, speed, same = race(engines, path, options)
+            figures, speed, dissenters = race(engines, path, options)
             rows.append([path.stem, *(f"{figure:.2f}" for figure in figures)])
             speeds.append(speed)
-            different += [] if same else [path.stem]
+            different += [f"{path.stem} in {peer}" for peer in dissenters]
 
     heading = ["Network", *(f"{engine}, ms" for engine in engines), "Speed", "dnn's cold start, s"]
     print(markdown_table(heading, rows), end="\n\n")
