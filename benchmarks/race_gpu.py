@@ -48,7 +48,7 @@ def device_name(api):
     from halidepy.runtime.gpu.devices import device_for
 
     target = hl.Target(f"host-{api}")
-    return hl.host_supports_target_device(target) and device_for(target.gpu_api()).name
+    return hl.host_supports_target_device(target) and device_for(target._gpu_api()).name
 
 
 def cublas_seconds():
