@@ -47,7 +47,7 @@ def check_all_three(program, target=None):
 def test_interpreters_and_jit_agree_exactly_under_every_directive():
     drawn = set()
 
-    @share_of_examples(50)
+    @share_of_examples(5)
     @example(numbered_program(1114))  # storage hoisted to a loop that compute_with shares
     @examples_of_every_feature
     @given(programs())
@@ -57,6 +57,13 @@ def test_interpreters_and_jit_agree_exactly_under_every_directive():
 
     agree()
     assert FEATURES - drawn == set()
+
+
+@pytest.mark.slow
+@share_of_examples(50)
+@given(programs())
+def test_interpreters_and_jit_agree_exactly_on_many_programs(program):
+    check_all_three(program)
 
 
 @pytest.mark.parametrize("extensions", [[hl.TargetFeature.AVX2], []], ids=["avx2", "plain"])
@@ -69,6 +76,7 @@ def test_jit_is_exact_on_older_x86(extensions, program):
     check_compiled(program, reference(program), target)
 
 
+@pytest.mark.slow
 @share_of_examples(7)
 @given(programs(default_floats=True))
 def test_default_floats_stay_within_their_bound(program):

@@ -1,0 +1,29 @@
+"""Each race still runs, on one small case, and its contenders agree. No time is checked."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "arguments", "peers"),
+    [
+        ("race_pipelines.py", ["two_pass_blur"], ["halide"]),
+        ("race_autoscheduler.py", ["two_pass_blur", "--no-halide"], ["halide"]),
+        ("race_libraries.py", ["dilate"], ["cv2", "scipy"]),
+        ("race_networks.py", ["resnet18", "--size", "32"], ["onnxruntime"]),
+        ("race_gpu.py", ["stencil"], ["halide", "pyopencl"]),
+    ],
+)
+def test_a_race_runs_and_its_results_agree(script, arguments, peers):
+    for peer in peers:
+        pytest.importorskip(peer)
+    command = [sys.executable, BENCHMARKS / script, *arguments, "--rounds", "1"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert "All results agree." in finished.stdout or finished.stdout.count("no device") == 2
