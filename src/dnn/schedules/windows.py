@@ -99,9 +99,10 @@ def _slide(
     xi, strip, y_task, block_task = (hl.Var(name) for name in ("xi", "strip", "y_task", "block_task"))
     output.split(x, x, xi, even_piece(columns.outputs, PIXELS), hl.TailStrategy.ShiftInwards)
     output.split(y, y_task, y, cut.rows, guard).split(y, strip, y, strip_rows, guard)
-    output.split(block, block_task, block, cut.blocks, guard).reorder(strip, block, y_task, block_task).vectorize(lane)
+    output.split(block, block_task, block, cut.blocks, guard).reorder(strip, block, block_task, y_task).vectorize(lane)
     work = planes * rows.outputs * columns.outputs * rows.kernel * columns.kernel
-    run_as_tasks(output, [y_task, block_task, n], work >= PARALLEL_WORK)
+    # Convolutions deal out rows to the threads. Doing the same here, each thread reads mostly what it wrote itself.
+    run_as_tasks(output, [block_task, y_task, n], work >= PARALLEL_WORK)
 
     if finish.is_costly:
         unroll_tile(partial.in_().compute_at(output, x), lane, x)
