@@ -20,6 +20,8 @@ from halidepy.ir.stmt import Box, Span, Sweep
 from halidepy.ir.traverse import calls_in
 from halidepy.lower.state import Lowering
 
+_ENDS_IN_A_CHAIN = 10
+
 
 class Region(NamedTuple):
     """A box, or nothing at all if the condition is false. When it is true, the box is not empty."""
@@ -105,7 +107,11 @@ class Footprints:
             alike.setdefault(frozenset(form.terms.items()), []).append(form)
         pick = min if op is Op.MIN else max
         best = [pick(forms, key=lambda form: form.constant).expr() for forms in alike.values()]
-        return reduce(lambda a, b: self.simplify.extreme(op, a, b), best)
+        # Each step of a chain tries a proof against all the ends before it, so many ends are taken in short chains.
+        while len(best) > 1:
+            chains = (best[start : start + _ENDS_IN_A_CHAIN] for start in range(0, len(best), _ENDS_IN_A_CHAIN))
+            best = [reduce(lambda a, b: self.simplify.extreme(op, a, b), chain) for chain in chains]
+        return best[0]
 
     def hull(self, regions: Iterable[Region]) -> Region:
         """The smallest region that holds them all."""
