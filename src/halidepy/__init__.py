@@ -1,6 +1,6 @@
 """The Halide language in Python. `import halidepy as hl` stands in for `import halide as hl`."""
 
-from halidepy.errors import HalideError, PlanError
+from halidepy.errors import HalideError, PlanError, ScheduleWarning
 from halidepy.ir.schedule import LoopAlignStrategy, MemoryType, Partition, TailStrategy
 from halidepy.lang import boundary as BoundaryConditions
 from halidepy.lang.argument import Argument, ArgumentKind
@@ -196,6 +196,7 @@ __all__ = [
     "RDom",
     "RVar",
     "Range",
+    "ScheduleWarning",
     "Stage",
     "StmtOutputFormat",
     "TailStrategy",

@@ -81,6 +81,10 @@ class PlanError(HalideError):
         return failure
 
 
+class ScheduleWarning(UserWarning):
+    """A schedule that runs, but probably not as was meant. It is reported at the line that looks mistaken."""
+
+
 class CompilerBug(AssertionError):
     """A lowered program broke one of the compiler's own rules. It is never the user's fault."""
 

@@ -20,6 +20,7 @@ from halidepy.analysis.ranges import Limits, floor_divide, limits_before_wrappin
 from halidepy.ir.build import as_int, conjuncts, is_op
 from halidepy.ir.expr import FALSE, TRUE, ZERO, Apply, Expr, Variable
 from halidepy.ir.ops import Op
+from halidepy.ir.order import order_key
 from halidepy.ir.stmt import BLOCK_INDEX, THREAD_INDEX, Kernel, Span
 from halidepy.ir.traverse import fold
 from halidepy.ir.types import Number
@@ -122,7 +123,7 @@ class Facts:
         binding = self._bindings.get(node) if isinstance(node, Variable) else None
         low, high = binding.limits if binding else limits_before_wrapping(node, operands)
         lowest, highest = limits_of_type(node)
-        if is_op(node, Op.CAST):
+        if is_op(node, Op.CAST) or is_op(node, Op.REINTERPRET):
             lowest, highest = node.type.lowest, node.type.highest
         if low < lowest or high > highest:
             self._wrapping.add(node)
@@ -171,7 +172,7 @@ class Facts:
         factor, terms = _lowest_terms(form)
         best = self._highest.get(terms)
         if best is None:
-            reduced = Linear(dict(terms))
+            reduced = Linear({atom: coefficient // factor for atom, coefficient in form.terms.items()})
             best = min(self._ceilings.get(terms, math.inf), self._highest_of_each_term(reduced))
             if self._steps_left > 0:
                 self._steps_left -= 1
@@ -203,12 +204,12 @@ class Facts:
     def innermost(self, form: Linear) -> Expr:
         """The atom to replace first, so that what it is made of still has the chance to cancel."""
 
-        def priority(atom: Expr) -> tuple[int, bool, bool, int]:
+        def priority(atom: Expr) -> tuple[int, bool, bool, object]:
             # A choice between two bounds is best left until it is known which of the other cases it must serve.
             is_choice = is_op(atom, Op.MIN if form.terms[atom] > 0 else Op.MAX)
-            return self.depth(atom), not isinstance(atom, Variable), not is_choice, atom.serial
+            return self.depth(atom), not isinstance(atom, Variable), not is_choice, order_key(atom)
 
-        return max(form.terms, key=priority)
+        return max(form.terms, key=priority) if len(form.terms) > 1 else next(iter(form.terms))
 
     def replace(self, atom: Expr, form: Linear) -> Replacement | None:
         """Bound the form in terms of what this atom is made of."""

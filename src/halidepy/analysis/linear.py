@@ -8,13 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from operator import attrgetter
 from typing import NamedTuple
 
 from halidepy.ir.expr import Const, Expr, Sum
+from halidepy.ir.order import in_order
 from halidepy.ir.types import I32, Type
-
-_serial = attrgetter("serial")
 
 
 class Linear(NamedTuple):
@@ -68,7 +66,7 @@ class Linear(NamedTuple):
     def expr(self, type_: Type = I32) -> Expr:
         if not self.terms:
             return Const(type_, self.constant)
-        atoms = tuple(sorted(self.terms, key=_serial))
+        atoms = tuple(in_order(self.terms) if len(self.terms) > 1 else self.terms)
         coefficients = tuple([self.terms[atom] for atom in atoms])
         return atoms[0] if coefficients == (1,) and not self.constant else Sum(atoms, coefficients, self.constant)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from enum import Flag
 from functools import reduce
 from operator import or_
@@ -29,13 +30,16 @@ def trend(expr: Expr, var: Variable, facts: Facts) -> Trend:
 
     def times(moving: Trend, factor: Expr) -> Trend:
         low, high = (factor.value, factor.value) if isinstance(factor, Const) else facts.limits(factor)
-        if var in factor.variables or low < 0 < high:
+        may_make_nan = factor.type.is_float and not 0 < abs(low) < math.inf
+        if var in factor.variables or low < 0 < high or may_make_nan:
             return Trend.EITHER
         return moving if low >= 0 else moving.flipped()
 
     def rule(node: Expr, operands: list[Trend]) -> Trend:
         if var not in node.variables:
             return Trend.STILL
+        if not node.type.is_float and not node.type.is_index and facts.may_wrap(node):
+            return Trend.EITHER
         match node:
             case Variable():
                 return Trend.UP
@@ -49,7 +53,7 @@ def trend(expr: Expr, var: Variable, facts: Facts) -> Trend:
                 return times(operands[1], a)
             case Apply(Op.MUL | Op.DIV, (_, b)):
                 return times(operands[0], b)
-            case Apply(Op.CAST, _) if node.type.is_float or node.args[0].type.is_float:
+            case Apply(Op.CAST, (a,)) if node.type.is_float or (a.type.is_float and node.type.kind != "bool"):
                 return operands[0]
             case Apply(Op.SUB, _):
                 return operands[0] | operands[1].flipped()

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from halidepy.ir.expr import Apply, Broadcast, Const, Expr, Sum
 from halidepy.ir.ops import Op
-from halidepy.ir.types import Number
+from halidepy.ir.types import Number, Type
 
 Limits: TypeAlias = tuple[Number, Number]
 """(lowest, highest). An end that is not known is an infinity."""
@@ -20,6 +20,11 @@ UNLIMITED: Limits = (-math.inf, math.inf)
 def limits_of_type(node: Expr) -> Limits:
     """Index arithmetic is on ordinary integers, with no limit. All else lives in a register of its type."""
     return UNLIMITED if node.type.is_index and not node.reads_data else (node.type.lowest, node.type.highest)
+
+
+def within_type(limits: Limits, type_: Type) -> Limits:
+    low, high = (min(max(end, type_.lowest), type_.highest) for end in limits)
+    return low, high
 
 
 def limits_before_wrapping(node: Expr, operands: Sequence[Limits]) -> Limits:
@@ -43,7 +48,7 @@ def limits_before_wrapping(node: Expr, operands: Sequence[Limits]) -> Limits:
         case Op.SUB, [(a, b), (c, d)]:
             return a - d, b - c
         case Op.MUL, [first, second]:
-            return _product(first, second)
+            return product_of(first, second)
         case Op.DIV, [(a, b), (c, d)] if c > 0:
             return min(floor_divide(a, c), floor_divide(a, d)), max(floor_divide(b, c), floor_divide(b, d))
         case Op.DIV, [(a, b), (c, _)]:
@@ -54,22 +59,33 @@ def limits_before_wrapping(node: Expr, operands: Sequence[Limits]) -> Limits:
             return min(a, c), min(b, d)
         case Op.MAX, [(a, b), (c, d)]:
             return max(a, c), max(b, d)
+        case Op.ABSD, [first, second]:
+            (a, b), (c, d) = (within_type(limits, node.args[0].type) for limits in (first, second))
+            return max(a - d, c - b, 0), max(b - c, d - a)
         case Op.SELECT, [_, (a, b), (c, d)]:
             return min(a, c), max(b, d)
-        case Op.CAST, [(a, b)] if not node.args[0].type.is_float and node.type.kind != "bool":
-            return max(a, node.args[0].type.lowest), min(b, node.args[0].type.highest)
+        case Op.CAST | Op.REINTERPRET, [first] if not node.args[0].type.is_float and node.type.kind != "bool":
+            return within_type(first, node.args[0].type)
         case Op.CAST, _ if node.type.kind != "bool" and (floats := limits_of_float(node.args[0])):
-            low, high = (min(max(end, node.type.lowest), node.type.highest) for end in floats)
+            low, high = within_type(floats, node.type)
             return int(low), int(high)
         case Op.SHL, [first, (c, d)] if c >= 0 and d < node.type.bits:
-            return _product(first, (2**c, 2**d))
-        case Op.SHR, [(a, b), (c, d)]:
-            exact = c == d and 0 <= c < node.type.bits
-            return (floor_divide(a, 2**c), floor_divide(b, 2**c)) if exact else (min(a, 0), max(b, 0))
+            return product_of(first, (2**c, 2**d))
+        case Op.SHR, [(a, b), (c, d)] if c >= 0:
+            near, far = (2 ** min(amount, node.type.bits) for amount in (c, d))
+            return floor_divide(a, near if a < 0 else far), floor_divide(b, far if b < 0 else near)
+        case Op.SHR, [(a, b), _]:
+            return min(a, 0), max(b, 0)
+        case Op.NOT, [(a, b)]:
+            all_ones = node.type.wrap(-1)
+            return all_ones - b, all_ones - a
         case Op.AND, [(a, b), (c, d)] if a >= 0 or c >= 0:
             return 0, min(b if a >= 0 else math.inf, d if c >= 0 else math.inf)
         case Op.OR | Op.XOR, [(a, b), (c, d)] if a >= 0 and c >= 0 and b + d < math.inf:
-            return 0, (1 << int(max(b, d)).bit_length()) - 1
+            return max(a, c) if node.op is Op.OR else 0, min(b + d, (1 << int(max(b, d)).bit_length()) - 1)
+        case Op.POPCOUNT | Op.CLZ, [(a, b)] if a >= 0:
+            least, most = (int(min(end, node.type.highest)).bit_length() for end in (a, b))
+            return (min(least, 1), most) if node.op is Op.POPCOUNT else (node.type.bits - most, node.type.bits - least)
         case Op.POPCOUNT | Op.CLZ | Op.CTZ, _:
             return 0, node.type.bits
     return limits_of_type(node)
@@ -105,6 +121,6 @@ def floor_divide(value: Number, divisor: Number) -> Number:
     return -(value < 0) if math.isinf(divisor) else value // divisor
 
 
-def _product(first: Limits, second: Limits) -> Limits:
+def product_of(first: Limits, second: Limits) -> Limits:
     corners = [a * b if a and b else 0 for a in first for b in second]
     return min(corners), max(corners)

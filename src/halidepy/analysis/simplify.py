@@ -11,15 +11,15 @@ only folded where they are constant, because few identities hold for them.
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
-from typing import Any
 
+from halidepy.analysis.constants import fold_constants
 from halidepy.analysis.facts import Facts
 from halidepy.analysis.linear import Linear
-from halidepy.ir.build import as_int, is_op
+from halidepy.ir.build import as_int, eq, is_op, select
 from halidepy.ir.expr import FALSE, TRUE, Apply, Const, Effect, Expr, Sum, Variable
+from halidepy.ir.function import Parameter
 from halidepy.ir.ops import COMPARISONS, Op
+from halidepy.ir.order import in_order
 from halidepy.ir.traverse import fold, rebuild
 from halidepy.ir.types import Type
 
@@ -56,19 +56,13 @@ class Simplifier:
         return Const(var.type, low) if low == high else var
 
     def apply(self, op: Op, args: tuple[Expr, ...], type_: Type) -> Expr:
-        if args and all(isinstance(arg, Const) for arg in args) and (folded := _fold(op, args, type_)):
+        if folded := fold_constants(op, args, type_):
             return folded
-        if op is Op.SELECT:
-            condition, if_true, if_false = args
-            if isinstance(condition, Const) or if_true is if_false:
-                return if_true if condition is TRUE else if_false
-        elif op is Op.CAST:
+        if op is Op.CAST:
             return self.cast(type_, args[0])
-        elif op is Op.LIKELY and isinstance(args[0], Const):
-            return args[0]
-        elif type_.kind == "bool" and op in (Op.AND, Op.OR, Op.NOT):
-            return self.negate(args[0]) if op is Op.NOT else _logic(op, *args)
-        elif len(args) == 2 and not args[0].type.is_float:
+        if op is Op.NOT and type_.kind == "bool":
+            return self.negate(args[0])
+        if len(args) == 2 and not args[0].type.is_float:
             if op in COMPARISONS:
                 return self.compare(op, *args)
             if op in (Op.MIN, Op.MAX):
@@ -115,7 +109,7 @@ class Simplifier:
         x, y = Linear(first.terms), Linear(second.terms)
         if a.reads_data or b.reads_data:
             return Apply(Op.MUL, (a, b))
-        factors = sorted([x.expr(), y.expr()], key=lambda factor: factor.serial)
+        factors = in_order([x.expr(), y.expr()])
         parts = [(Linear.of(Apply(Op.MUL, tuple(factors))), 1), (x, second.constant), (y, first.constant)]
         return Linear.weighted(parts, first.constant * second.constant).expr(a.type)
 
@@ -177,7 +171,7 @@ class Simplifier:
             case Apply(Op.LT | Op.LE as op, (a, b)) if not a.type.is_float:  # NaN fails both ways round
                 return Apply(Op.LE if op is Op.LT else Op.LT, (b, a))
             case Apply(Op.OR, (a, b)) if not condition.reads_data:
-                return _logic(Op.AND, self.negate(a), self.negate(b))
+                return self.apply(Op.AND, (self.negate(a), self.negate(b)), condition.type)
         return Apply(Op.NOT, (condition,))
 
     def cast(self, type_: Type, value: Expr) -> Expr:
@@ -192,44 +186,43 @@ def _is_integer(expr: Expr) -> bool:
     return expr.type.kind in ("int", "uint")
 
 
-def _logic(op: Op, a: Expr, b: Expr) -> Expr:
-    decisive = FALSE if op is Op.AND else TRUE
-    if decisive in (a, b):
-        return decisive
-    if isinstance(a, Const) or a is b:
-        return b
-    return a if isinstance(b, Const) else Apply(op, (a, b))
+class IndexSimplifier(Simplifier):
+    """For an index that is yet to be bounded.
+
+    Interval arithmetic is exact where each variable appears once. With x in [0, 10], `(x - 5)*(x - 5)` is in [0, 25],
+    but all that it can say of `x*x - 10*x + 25` is [-75, 125]. So products of varying factors are left whole.
+    """
+
+    def apply(self, op: Op, args: tuple[Expr, ...], type_: Type) -> Expr:
+        if op is Op.SUB and not type_.is_float and not type_.is_index:  # these have no linear forms to cancel in
+            if args[0] is args[1]:
+                return args[0].like(0)
+            if (quotient := quotient_in_product(args[1])) and quotient.args[0] is args[0]:
+                return self(left_over(quotient))
+        return super().apply(op, args, type_)
+
+    def multiply(self, a: Expr, b: Expr) -> Expr:
+        if isinstance(a, Const) or isinstance(b, Const) or not (varies(a) or varies(b)):
+            return super().multiply(a, b)
+        if a.reads_data or b.reads_data or (varies(a) and varies(b)):
+            return Apply(Op.MUL, (a, b))
+        form, factor = (Linear.of(a), b) if varies(a) else (Linear.of(b), a)
+        product = Apply(Op.MUL, tuple(in_order([Linear(form.terms).expr(), factor])))
+        return Linear.of(product).plus(Linear.of(factor), form.constant).expr(a.type)
 
 
-_FOLDS: dict[Op, Callable[[Any, Any], Any]] = {
-    Op.ADD: operator.add,
-    Op.SUB: operator.sub,
-    Op.MUL: operator.mul,
-    Op.STRICT_ADD: operator.add,
-    Op.STRICT_SUB: operator.sub,
-    Op.STRICT_MUL: operator.mul,
-    Op.MIN: lambda a, b: a if a < b else b,
-    Op.MAX: lambda a, b: a if a > b else b,
-    Op.EQ: operator.eq,
-    Op.NE: operator.ne,
-    Op.LT: operator.lt,
-    Op.LE: operator.le,
-}
+def quotient_in_product(node: Expr) -> Expr | None:
+    """The `a/b` of `(a/b)*b`."""
+    orders = (node.args, node.args[::-1]) if is_op(node, Op.MUL) else ()
+    return next((first for first, second in orders if is_op(first, Op.DIV) and first.args[1] is second), None)
 
 
-def _fold(op: Op, args: tuple[Any, ...], type_: Type) -> Const | None:
-    """An operator on constants, for those that bounds are made of."""
-    values = [arg.value for arg in args]
-    if op in _FOLDS:
-        result = _FOLDS[op](*values)
-        return Const(type_, result if type_.is_float or type_.is_index else type_.wrap(int(result)))
-    if op is Op.CAST and type_.is_float:
-        return Const(type_, values[0]) if abs(values[0]) <= 2**53 else None  # or it would be rounded twice
-    if op is Op.CAST and type_.kind != "bool" and math.isfinite(values[0]):
-        whole = math.trunc(values[0])
-        return Const(
-            type_, min(max(whole, type_.lowest), type_.highest) if args[0].type.is_float else type_.wrap(whole)
-        )
-    if op in (Op.FLOOR, Op.CEIL) and math.isfinite(values[0]):
-        return Const(type_, math.copysign((math.floor if op is Op.FLOOR else math.ceil)(values[0]), values[0]))
-    return None
+def left_over(quotient: Expr) -> Expr:
+    """`a - (a/b)*b`, which is `a % b` unless b is 0."""
+    a, b = quotient.args
+    return a % b if as_int(b) else select(eq(b, 0), a, a % b)
+
+
+def varies(expr: Expr) -> bool:
+    """Whether it may differ from one point of a definition to another."""
+    return expr.reads_data or not all(isinstance(var.owner, Parameter) for var in expr.variables)

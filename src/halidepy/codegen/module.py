@@ -37,12 +37,12 @@ class Module:
         """Each place where the code calls back into Python: what it says, and the types of the values."""
         self.slots = 0
         """How many blocks of scratch memory a thread needs at once."""
-        self.is_parallel = False
+        self.is_parallel = self.has_parallel_externs = False
         self.gpu = Launches(lowering, self.sends)
         self._emit_entry(lowering)
 
     def _emit_entry(self, lowering: Lowering) -> None:
-        frame = Frame(self, {}, is_root=True)
+        frame = Frame(self, {})
         memory_of = {memory.parameter: memory for memory in memories_in(lowering.body)}
         words = (frame.b.offset("%arguments", "i64", index) for index in itertools.count())
         for parameter in lowering.program.parameters:

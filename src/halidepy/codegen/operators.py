@@ -62,6 +62,9 @@ def _integer(b: Builder, op: Op, operands: Sequence[Value]) -> Value:
             return b.binary(f"icmp {sign}{op.name.lower()}", *operands)
         case Op.MIN | Op.MAX:
             return b.intrinsic(sign + op.value, *operands)
+        case Op.ABSD:
+            distance = b.binary("sub", _integer(b, Op.MAX, operands), _integer(b, Op.MIN, operands))
+            return Value(Type("uint", first.type.bits, first.type.lanes), distance.name)
         case Op.NOT:
             return b.binary("xor", first, -1)
         case Op.DIV | Op.MOD:

@@ -24,27 +24,31 @@ if TYPE_CHECKING:
     from halidepy.codegen.module import Module
 
 _SMALL_ALLOCATION = 16 << 10
-_STACK_FOR_A_FRAME = 256 << 10
-"""A worker's whole stack may be 2 MB."""
+_STACK_FOR_FRAMES = 32 << 10, 96 << 10, 128 << 10, 32 << 10
+"""For the entry, a Func at the root, a parallel loop in that, and one in that. Each frame further in gets half as much.
+
+Together they leave room for spills and for a call into Python, on a worker whose whole stack is 512 KiB.
+"""
 FAILED, FOUND = 0, 2
 """Two of the host's answers to a message. Any other means to go on."""
 
 
 class Frame(Body):
-    def __init__(self, module: Module, slots: dict[s.Memory, int], is_root: bool = False) -> None:
+    def __init__(self, module: Module, slots: dict[s.Memory, int], depth: int = 0) -> None:
         super().__init__(Builder(module.declarations), module.target, module.may_fuse)
-        self.module, self.is_root = module, is_root
+        self.module, self.depth = module, depth
         self.slots = dict(slots)
         """The scratch slot of each live allocation that is not on the stack, the caller's included."""
         self.sizes: dict[s.Memory, Value] = {}
-        self.stack_bytes = 0
+        last = min(depth, len(_STACK_FOR_FRAMES) - 1)
+        self.stack_left = _STACK_FOR_FRAMES[last] >> depth - last
         self.holds_lock = False
 
     def statement(self, stmt: s.Stmt) -> None:
         match stmt:
             case s.For() if stmt.kind is LoopKind.PARALLEL:
                 self.parallel(stmt)
-            case s.Produce() if self.is_root:  # LLVM's time grows faster than a function's size
+            case s.Produce() if self.depth == 0:  # LLVM's time grows faster than a function's size
                 function, closure = self.outline(stmt.body, None)
                 self.stop_if_failed(self.b.raw(f"call i32 {function}(ptr {closure}, i64 0, i64 0, ptr %worker)"))
             case s.Allocate():
@@ -72,6 +76,7 @@ class Frame(Body):
 
     def parallel(self, loop: s.For) -> None:
         self.module.is_parallel = True
+        self.module.has_parallel_externs |= any(isinstance(stmt, s.Extern) for stmt in s.walk(loop.body))
         task, closure = self.outline(loop.body, loop)
         arguments = "ptr %worker", f"ptr {task}", f"ptr {closure}", self.offset(loop.extent)
         self.stop_if_failed(self.b.call("i32", "halidepy_parallel_for", *arguments))
@@ -80,14 +85,14 @@ class Frame(Body):
         """Make a function of a body, or of some iterations of a loop. Returns it, and its closure: what it uses."""
         whole = (loop,) if loop else body
         used = frozenset[Variable]().union(*(expr.variables for expr in s.expressions_in(whole)))
-        variables = [var for var in sorted(used, key=lambda var: var.serial) if var in self.known]
+        variables = [var for var in sorted(used, key=lambda var: var.rank) if var in self.known]
         wanted = memories_in(whole) - {stmt.memory for stmt in s.walk(whole) if isinstance(stmt, s.Allocate)}
         memories = [memory for memory in self.pointers if memory in wanted]
         fields = [*(str(self.known[var]) for var in variables), *(f"ptr {self.pointers[m].name}" for m in memories)]
         types = [*(llvm_type(self.known[var].type) for var in variables), *["ptr"] * len(memories)]
         layout = f"{{{', '.join(types)}}}"
 
-        closure, inner, unpacked = self.b.alloca(layout), Frame(self.module, self.slots), []
+        closure, inner, unpacked = self.b.alloca(layout), Frame(self.module, self.slots, self.depth + 1), []
         for index, (type_text, field) in enumerate(zip(types, fields)):
             self.b.do(f"store {field}, ptr {self.b.raw(f'getelementptr {layout}, ptr {closure}, i32 0, i32 {index}')}")
             address = inner.b.raw(f"getelementptr {layout}, ptr %closure, i32 0, i32 {index}")
@@ -106,9 +111,9 @@ class Frame(Body):
     def allocate(self, stmt: s.Allocate) -> None:
         memory, count = stmt.memory, as_int(stmt.size)
         self.sizes[memory] = size = self.b.binary("mul", self.offset(stmt.size), memory.type.bytes)
-        limit = {MemoryType.Heap: 0, MemoryType.Auto: _SMALL_ALLOCATION}.get(stmt.place, _STACK_FOR_A_FRAME)
-        if count and count * memory.type.bytes <= min(limit, _STACK_FOR_A_FRAME - self.stack_bytes):
-            self.stack_bytes += count * memory.type.bytes
+        limit = {MemoryType.Heap: 0, MemoryType.Auto: _SMALL_ALLOCATION}.get(stmt.place, self.stack_left)
+        if count and count * memory.type.bytes <= min(limit, self.stack_left):
+            self.stack_left -= count * memory.type.bytes
             name = self.b.alloca(f"[{count} x {llvm_type(stored_type(memory.type))}]")
             self.b.call("void", "llvm.lifetime.start.p0", f"ptr {name}")
         else:
@@ -132,8 +137,7 @@ class Frame(Body):
     def cached(self, stmt: s.Cached) -> None:
         """The host is sent where the storage is, and copies into or out of it."""
         values = [constant(BOOL, 1)]
-        latest = {memory.name: memory for memory in self.sizes if memory.source is stmt.func}
-        for memory in latest.values():
+        for memory in stmt.memories:
             values += self.b.value(I64, f"ptrtoint ptr {self.pointers[memory].name} to i64"), self.sizes[memory]
         values += map(self.held, stmt.key)
         answer = self.tell_host(Message("recall", "", subject=stmt.func), values)

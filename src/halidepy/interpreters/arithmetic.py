@@ -110,6 +110,7 @@ _RULES: dict[Op, Callable[..., Any]] = {
     Op.MOD: _modulo,
     Op.MIN: lambda a, b: np.where(a < b, a, b),
     Op.MAX: lambda a, b: np.where(a > b, a, b),
+    Op.ABSD: lambda a, b: _unsigned(np.asarray(np.maximum(a, b) - np.minimum(a, b))),
     Op.STRICT_ADD: np.add,
     Op.STRICT_SUB: np.subtract,
     Op.STRICT_MUL: np.multiply,

@@ -27,7 +27,7 @@ from halidepy.ir.traverse import postorder
 from halidepy.ir.types import I32, I64, Type
 
 _CLEAN = np.zeros(1, bool)
-_ON_32_BITS = (Op.REINTERPRET, Op.SHL, Op.POPCOUNT, Op.CLZ, Op.CTZ, Op.CALL, Op.RAISES)
+_ON_32_BITS = (Op.REINTERPRET, Op.ABSD, Op.SHL, Op.POPCOUNT, Op.CLZ, Op.CTZ, Op.CALL, Op.RAISES)
 
 
 def interpret(program: Program, body: s.Block, arguments: Mapping[Parameter, Argument]) -> None:

@@ -22,10 +22,12 @@ also why there is no `let` expression: an expression is a graph, and a shared no
 
 from __future__ import annotations
 
-import itertools
+import re
 import weakref
-from typing import TYPE_CHECKING, Any, Self
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from halidepy.ir.numbered import Numbered, next_serial
 from halidepy.ir.ops import COMPARISONS, Op
 from halidepy.ir.types import BOOL, I32, Number, Type
 from halidepy.locks import fork_safe_lock
@@ -39,31 +41,35 @@ if TYPE_CHECKING:
 # keep it alive for ever. The node holds its parts, so their ids cannot be reused while the entry is live.
 _nodes: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 _lock = fork_safe_lock()
-_serials = itertools.count()
 _NO_VARIABLES: frozenset[Variable] = frozenset()
+_DIGITS = re.compile("([0-9]+)")
+
+Rank: TypeAlias = tuple[int, tuple[object, ...]]
 
 
 class Expr:
-    __slots__ = ("__weakref__", "args", "reads_data", "serial", "type", "variables")
+    __slots__ = ("__weakref__", "args", "height", "reads_data", "type", "variables")
 
     type: Type
     args: tuple[Expr, ...]
     variables: frozenset[Variable]
     reads_data: bool
     """Whether the value depends on memory or has an effect, so that it matters when it is evaluated."""
-    serial: int
-    """The order of creation, which gives the terms of a Sum a canonical order."""
+    height: int
+    """The length of the longest path down to a leaf."""
 
     @classmethod
     def _intern(cls, key: object, type_: Type, args: tuple[Expr, ...], **fields: object) -> Self:
         self = object.__new__(cls)
-        variables, reads_data = _NO_VARIABLES, False
+        variables, reads_data, height = _NO_VARIABLES, False, 0
         for arg in args:
             if not arg.variables <= variables:
                 variables = variables | arg.variables if variables else arg.variables
             reads_data = reads_data or arg.reads_data
+            if arg.height >= height:
+                height = arg.height + 1
         self.type, self.args, self.variables, self.reads_data = type_, args, variables, reads_data
-        self.serial = next(_serials)
+        self.height = height
         for name, value in fields.items():
             setattr(self, name, value)
         if isinstance(self, Variable):
@@ -129,20 +135,32 @@ class Variable(Expr):
     Param's or an image's Parameter owns its value and shape, and a lowered loop's counter belongs to its stage.
     """
 
-    __slots__ = ("name", "owner")
+    __slots__ = ("name", "owner", "rank")
     name: str
     owner: object
+    rank: Rank
+    """Its place in the canonical order. See `ir/order.py`."""
 
     def __new__(cls, name: str, owner: object = None, type_: Type = I32) -> Variable:
         key = (name, id(owner), type_)
-        return _nodes.get(key) or cls._intern(key, type_, (), name=name, owner=owner)
+        return _nodes.get(key) or cls._intern(key, type_, (), name=name, owner=owner, rank=_rank_of(name, owner))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variable, (self.name, self.owner, self.type)
 
 
+def _rank_of(name: str, owner: object) -> Rank:
+    if isinstance(owner, Variable):
+        return _rank_of(f"{owner.name}.{name}", owner.owner)
+    if owner is not None and not isinstance(owner, str | Enum | Numbered):
+        return next_serial(), ()  # such an owner is made for just this variable
+    # Generated names count up through the process, so v9 must come before v10 as v0 comes before v1.
+    parts = ((len(part), part) if at % 2 else part for at, part in enumerate(_DIGITS.split(name)))
+    return owner.serial if isinstance(owner, Numbered) else 0, tuple(parts)
+
+
 class Apply(Expr):
-    """A primitive operator. Only CAST, REINTERPRET and UNDEF need to be told their type."""
+    """A primitive operator. Only CAST, REINTERPRET, ABSD and UNDEF need to be told their type."""
 
     __slots__ = ("op",)
     __match_args__ = ("op", "args")

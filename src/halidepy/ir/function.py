@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from halidepy.errors import Site
 from halidepy.ir.build import is_op
 from halidepy.ir.expr import Const, Expr, Variable
+from halidepy.ir.numbered import Numbered
 from halidepy.ir.ops import Op
 from halidepy.ir.schedule import FuncSchedule, StageSchedule
 from halidepy.ir.types import Number, Type
@@ -31,7 +32,7 @@ class Range(NamedTuple):
 
 
 @dataclass(eq=False)
-class Domain:
+class Domain(Numbered):
     """An RDom: the owner of its RVars. A definition copies what it needs from it."""
 
     name: str
@@ -91,6 +92,11 @@ class FuncRecord:
     def map(self, on_expr: Callable[[Expr], Expr]) -> FuncRecord:
         return replace(self, stages=tuple(stage.map(on_expr) for stage in self.stages))
 
+    def forgotten_updates(self) -> list[int]:
+        """The stages that have had no directive, though the pure definition has."""
+        is_scheduled = [stage.schedule.site is not None for stage in self.stages]
+        return [index for index, each in enumerate(is_scheduled) if is_scheduled[0] and not each]
+
     def is_pure_in(self, dimension: int) -> bool:
         """Whether every update keeps this dimension's Var in place, so that its slices are independent."""
         return all(stage.args[dimension] is self.vars[dimension] for stage in self.stages)
@@ -118,7 +124,7 @@ class ParameterRecord:
     trace_loads: bool = False
 
 
-class _Recorded(Generic[Record]):
+class _Recorded(Numbered, Generic[Record]):
     edits: ClassVar[int] = 0
     """Takes a new value whenever any record is replaced. While it stands still, every snapshot is still current."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halidepy.errors import HalideError, OutputMismatchError, Site
+from halidepy.ir.numbered import Numbered
 
 if TYPE_CHECKING:
     from halidepy.ir.function import Source
@@ -20,7 +21,7 @@ MessageKind: TypeAlias = Literal["fault", "mismatch", "print", "trace", "recall"
 
 
 @dataclass(frozen=True, eq=False)
-class Message:
+class Message(Numbered):
     """`text` is a format string: `{0}`, `{1}`... are values known at run time, and `{name}` is the subject's name.
 
     Names stay out of the text so that programs that differ only in their names can share machine code. Braces in a

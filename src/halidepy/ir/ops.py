@@ -17,6 +17,7 @@ class Op(Enum):
     MOD = "%"  # integers only: never negative, and 0 when dividing by 0
     MIN = "min"  # `a if a < b else b`, so the second operand wins when either is NaN
     MAX = "max"  # `a if a > b else b`
+    ABSD = "absd"  # integers only: the distance between them, in the unsigned type of their width
 
     # Float arithmetic that is rounded on its own, never as part of a fused multiply-add.
     STRICT_ADD = "strict_add"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -20,6 +21,8 @@ _PRECEDENCE |= {Op.MOD: 7, Op.EQ: 1, Op.NE: 1, Op.LT: 1, Op.LE: 1}
 _ATOM = 9
 _LONGEST_REPEAT = 48
 """A shared node whose text is longer than this is given a name. Spelling out a graph can take exponential space."""
+_SERIAL = re.compile("[$][0-9]+")
+"""The end of a generated name, whose length depends on how many the process has made."""
 
 
 def format_expr(expr: Expr) -> str:
@@ -143,7 +146,7 @@ class _Printer:
         texts: dict[Expr, tuple[str, int]] = {}
         for node in order:
             texts[node] = self.node(node, [texts[arg] for arg in node.args])
-            if uses[node] > 1 and node.args and len(texts[node][0]) > _LONGEST_REPEAT:
+            if uses[node] > 1 and node.args and len(_SERIAL.sub("", texts[node][0])) > _LONGEST_REPEAT:
                 name = f"t{next(self.temporaries)}"
                 self.line(f"{name} = {texts[node][0]}")
                 texts[node] = name, _ATOM

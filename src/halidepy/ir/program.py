@@ -31,6 +31,10 @@ class Program:
     def inputs(self) -> list[Parameter]:
         return list(self.parameters)[: -len(self.output_buffers)]
 
+    def is_current(self) -> bool:
+        """Whether none of its Funcs and parameters has been given another definition or directive since."""
+        return all(owner.record is record for part in (self.funcs, self.parameters) for owner, record in part.items())
+
 
 def snapshot(outputs: tuple[Function, ...], requirements: tuple[Expr, ...] = ()) -> Program:
     """Everything that these outputs depend on, through their algorithms or their schedules."""

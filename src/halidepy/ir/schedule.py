@@ -174,6 +174,8 @@ class StageSchedule:
     """Schedules that take this one's place when their condition holds. The first that holds wins."""
     failure: str | None = None
     """From `specialize_fail`: the error to raise when none holds."""
+    site: Site | None = field(default=None, compare=False)
+    """The first directive on this stage, if it has had any."""
 
 
 @dataclass(frozen=True)
@@ -220,3 +222,6 @@ class FuncSchedule:
     trace_realizations: bool = False
     trace_tags: tuple[str, ...] = ()
     estimates: tuple[Bound, ...] = ()
+    was_inlined_on_purpose: bool = field(default=False, compare=False)
+    storage_site: Site | None = field(default=None, compare=False)
+    """The latest directive about its storage, if it has had any."""

@@ -36,6 +36,7 @@ from halidepy.ir.build import negate
 from halidepy.ir.expr import ZERO, Effect, Expr, Variable
 from halidepy.ir.function import Function, Parameter, Source
 from halidepy.ir.message import Message
+from halidepy.ir.numbered import Numbered
 from halidepy.ir.schedule import LoopKind, MemoryType, Partition
 from halidepy.ir.types import Type
 
@@ -71,7 +72,7 @@ class StageLoop:
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class Memory(Numbered):
     """A flat array: one element of a Func's value, or an input image."""
 
     name: str
@@ -220,9 +221,11 @@ class Cached(_HasBody):
     func: Function
     key: tuple[Expr, ...]
     body: Block
+    memories: tuple[Memory, ...] = ()
+    """That storage, once it has been flattened."""
 
     def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
-        return Cached(self.func, tuple(map(on_expr, self.key)), on_block(self.body))
+        return replace(self, key=tuple(map(on_expr, self.key)), body=on_block(self.body))
 
     def expressions(self) -> tuple[Expr, ...]:
         return self.key

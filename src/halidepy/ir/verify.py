@@ -9,7 +9,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.expr import Apply, Call, Expr, Load, Sum, Variable
 from halidepy.ir.ops import COMPARISONS, Op
 from halidepy.ir.traverse import postorder
-from halidepy.ir.types import BOOL, I32
+from halidepy.ir.types import BOOL, I32, Type
 
 
 def verify(block: s.Block, defined: Iterable[Variable], allocated: Iterable[s.Memory] = ()) -> None:
@@ -56,6 +56,8 @@ def _is_well_typed(node: Expr) -> bool:
             return all(type_.lanes == node.type.lanes for type_ in types)
         case Apply(op, _) if op in COMPARISONS:
             return types[0] is types[1]
+        case Apply(Op.ABSD, _):
+            return types[0] is types[1] and node.type is Type("uint", types[0].bits, types[0].lanes)
         case Apply() | Sum():
             return all(type_ is node.type for type_ in types)
         case Call():

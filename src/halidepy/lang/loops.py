@@ -71,6 +71,7 @@ class LoopEditor:
     def __exit__(self, error_type: type | None, *details: object) -> None:
         if error_type is None:
             self._check_races()
+            self.update(site=self.schedule.site or user_site())
             schedule = _with_specialization(self.definition.schedule, self.path, self.schedule)
             self.store(replace(self.definition, schedule=schedule))
 

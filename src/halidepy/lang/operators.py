@@ -154,8 +154,7 @@ def absd(a: Value, b: Value) -> Expr:
     x, y = promote(as_node(a), as_node(b))
     if x.type.is_float or x.type is BOOL:
         return abs(infix.binary(Op.SUB, x, y))
-    high, low = (convert(unsigned(x.type), ir.Apply(op, (x, y))) for op in (Op.MAX, Op.MIN))
-    return Expr(ir.Apply(Op.SUB, (high, low)))
+    return Expr(ir.Apply(Op.ABSD, (x, y), unsigned(x.type)))
 
 
 def logical_not(value: Value) -> Expr:

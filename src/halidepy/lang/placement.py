@@ -28,6 +28,9 @@ class PlacementDirectives:
         self._function.record = replace(record, schedule=replace(record.schedule, **changes))
         return self
 
+    def _store(self, **changes: Any) -> Self:
+        return self._schedule(storage_site=user_site(), **changes)
+
     def _place(self, field: str, place: Any, var: LoopName | None = None) -> Self:
         level = place if isinstance(place, LoopLevel) else LoopLevel(place, var)
         if level._level and level._level.func is self._function:
@@ -49,7 +52,7 @@ class PlacementDirectives:
 
     def compute_inline(self) -> Self:
         """Compute each value where it is used, which is the default."""
-        return self._place("compute", LoopLevel.inlined())
+        return self._schedule(was_inlined_on_purpose=True)._place("compute", LoopLevel.inlined())
 
     @also_takes(loop_level="f", rvar="var")
     def store_at(self, f: Any, var: LoopName | None = None) -> Self:
@@ -129,11 +132,11 @@ class PlacementDirectives:
             raise HalideError(f"The storage order of {self._function.name} names a Var twice.", "Name each Var once.")
         storage = {layout.dimension: layout for layout in self._function.record.schedule.storage}
         moved = iter(dimensions)
-        return self._schedule(storage=tuple(storage[next(moved) if d in dimensions else d] for d in storage))
+        return self._store(storage=tuple(storage[next(moved) if d in dimensions else d] for d in storage))
 
     def _lay_out(self, var: Var, **changes: Any) -> Self:
         dimension, storage = self._dimension(as_loop(var)), self._function.record.schedule.storage
-        return self._schedule(storage=tuple(replace(s, **changes) if s.dimension == dimension else s for s in storage))
+        return self._store(storage=tuple(replace(s, **changes) if s.dimension == dimension else s for s in storage))
 
     def align_storage(self, dim: Var, alignment: Any) -> Self:
         """Pad this dimension in memory to a multiple of `alignment` elements."""
@@ -149,7 +152,7 @@ class PlacementDirectives:
 
     def store_in(self, memory_type: MemoryType) -> Self:
         check_choice(memory_type, MemoryType)
-        return self._schedule(memory_type=memory_type)
+        return self._store(memory_type=memory_type)
 
     def copy_to_device(self, device_api: DeviceAPI = DeviceAPI.Default_GPU) -> Self:
         """Never needed: values are copied to the device just before a kernel reads them."""
@@ -166,11 +169,11 @@ class PlacementDirectives:
 
     def async_(self) -> Self:
         """Allow this Func to run ahead of its consumer."""
-        return self._schedule(is_async=True)
+        return self._store(is_async=True)
 
     def ring_buffer(self, extent: Any) -> Self:
         """Let an asynchronous producer rotate among this many copies of its storage."""
-        return self._schedule(ring_buffer=self._size(extent, "ring buffer's extent"))
+        return self._store(ring_buffer=self._size(extent, "ring buffer's extent"))
 
     def trace_loads(self) -> Self:
         return self._schedule(trace_loads=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from halidepy.errors import HalideError, user_site
@@ -30,6 +31,7 @@ def requirement(condition: Any, parts: Sequence[Any]) -> Expr:
 def attach(function: Function, checks: Iterable[Expr]) -> None:
     """Have every pipeline that uses this Func make these checks."""
     carried_requirements[function] = (*carried_requirements.get(function, ()), *checks)
+    function.record = replace(function.record)  # so that what was compiled without them is out of date
 
 
 def snapshot_with_requirements(outputs: tuple[Function, ...], own: tuple[Expr, ...]) -> Program:

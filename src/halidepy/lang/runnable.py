@@ -23,6 +23,7 @@ from halidepy.lang.buffer import Buffer
 from halidepy.lang.callable import Callable
 from halidepy.lang.input_bounds import bind_inputs_of_the_needed_size
 from halidepy.lang.requirements import snapshot_with_requirements
+from halidepy.lang.schedule_warnings import warn_about_slips
 from halidepy.lower.passes import lower
 from halidepy.lower.state import Layouts
 from halidepy.runtime import threads  # noqa: F401  it must see every fork, from the start
@@ -41,7 +42,8 @@ class StmtOutputFormat(Enum):
 
 
 class Runnable:
-    _latest: tuple[object, Compiled] | None = None
+    _latest: tuple[int, str | None, Compiled] | None = None
+    """What was last compiled, after the edit count at which it was known to be current and the target asked for."""
 
     def _outputs(self) -> tuple[Function, ...]:
         raise NotImplementedError
@@ -52,17 +54,21 @@ class Runnable:
     def _program(self) -> Program:
         return snapshot_with_requirements(self._outputs(), self._requirements())
 
+    def _checked_program(self) -> Program:
+        program = self._program()
+        warn_about_slips(program)
+        return program
+
     def _compiled(self, target: Target | None) -> Compiled:
-        key = edit_count(), target and str(target)
-        latest = self._latest
-        if latest is None or latest[0] != key:
+        edits, asked, latest = edit_count(), None if target is None else str(target), self._latest
+        if latest and latest[1] == asked and (latest[0] == edits or latest[2].program.is_current()):
+            compiled = latest[2]
+        else:
             from halidepy.runtime.compiled import Compiled  # LLVM is loaded only once something is compiled
 
-            latest = self._latest = (
-                key,
-                Compiled(self._program(), target_or_default(target, get_jit_target_from_environment)),
-            )
-        return latest[1]
+            compiled = Compiled(self._checked_program(), target_or_default(target, get_jit_target_from_environment))
+        self._latest = edits, asked, compiled
+        return compiled
 
     def realize(self, sizes: Any = (), target: Target | None = None, *, dst: Any = None) -> binding.Realization:
         """Compute the outputs: into new Buffers of these sizes, which are returned, or into the Buffers given."""
@@ -101,7 +107,9 @@ class Runnable:
 
     def loop_nest(self) -> str:
         """The schedule's loops and productions, one to a line and indented as they nest."""
-        return format_loop_nest(lower(self._program(), get_target_from_environment(), until="check_levels").body)
+        return format_loop_nest(
+            lower(self._checked_program(), get_target_from_environment(), until="check_levels").body
+        )
 
     def print_loop_nest(self) -> None:
         print(self.loop_nest(), end="")
@@ -129,7 +137,7 @@ class Runnable:
     ) -> str:
         """The statements that machine code is made from, or those after the pass of this name."""
         text = format_block(
-            lower(self._program(), target_or_default(target, get_target_from_environment), until=after).body
+            lower(self._checked_program(), target_or_default(target, get_target_from_environment), until=after).body
         )
         if fmt is StmtOutputFormat.HTML:
             title = html.escape(", ".join(func.name for func in self._outputs()))
@@ -170,7 +178,7 @@ class Runnable:
         from halidepy.codegen.module import Module
         from halidepy.runtime.executable import device_source
 
-        module = Module(lower(self._program(), target_or_default(target, get_target_from_environment)))
+        module = Module(lower(self._checked_program(), target_or_default(target, get_target_from_environment)))
         return _written(filename, device_source(module))
 
     def _optimised(self, target: Target | None) -> Optimised:
@@ -178,7 +186,7 @@ class Runnable:
         from halidepy.runtime.llvm import Optimised
 
         target = target_or_default(target, get_target_from_environment)
-        return Optimised(Module(lower(self._program(), target)).text(), target)
+        return Optimised(Module(lower(self._checked_program(), target)).text(), target)
 
 
 def program_of(pipeline: object) -> Program:

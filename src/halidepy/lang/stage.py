@@ -266,11 +266,11 @@ class Stage(LoopDirectives):
         return " ".join(["Vars:", *(loop.var.name for loop in self._editor().schedule.loops), OUTERMOST.name])
 
     def unscheduled(self) -> None:
-        """Assert that this stage keeps its default schedule on purpose."""
-        editor = self._editor()
-        definition = editor.definition
-        if editor.schedule != default_schedule(dict(definition.domain), pure_vars(self._function, definition.args)):
-            raise HalideError(f"{editor.name} has been scheduled.", "Remove its directives, or unscheduled().")
+        """Assert that this stage keeps its default schedule on purpose, which silences the warning about that."""
+        with self._editor() as editor:
+            domain, args = editor.definition.domain, editor.definition.args
+            if editor.schedule != default_schedule(dict(domain), pure_vars(self._function, args)):
+                raise HalideError(f"{editor.name} has been scheduled.", "Remove its directives, or unscheduled().")
 
     @also_takes(r="preserved")
     def rfactor(self, preserved: LoopName | Sequence[tuple[LoopName, Var]], v: Var | None = None) -> Func:

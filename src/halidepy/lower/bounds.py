@@ -22,7 +22,7 @@ from halidepy.ir.function import Function, Parameter, Source
 from halidepy.ir.message import Message
 from halidepy.ir.program import Program, sources_of
 from halidepy.ir.schedule import Bound
-from halidepy.lower.check_overflow import check_overflow
+from halidepy.lower.check_overflow import check_overflow, check_region
 from halidepy.lower.regions import Footprints, Region
 from halidepy.lower.state import Lowering, computed_in, is_needed, stage_box
 
@@ -101,6 +101,7 @@ class Inference:
         for func in consumers_first:
             record = self.funcs[func]
             region = self.footprints.hull(self.demands[func])
+            self.checks += check_region(func, record.stages[0].site, region)
             for bound in record.schedule.bounds:
                 region = self.apply_bound(func, bound, region)
             if func in self.computed_here:
@@ -108,6 +109,8 @@ class Inference:
             touched = []
             for index in reversed(range(len(record.stages))):
                 region = region._replace(box=self.named(func, index, region.box))
+                if func in self.computed_here:
+                    self.lets += self.check_extents(func, index, region)
                 own, writes = self.add_sweep(self.footprints.whole_stage(func, index, region))
                 touched.append(writes)
                 if own:  # an update needs the stages before it wherever it reads
@@ -117,6 +120,7 @@ class Inference:
             wider = self.footprints.hull(touched).box
             box = (region.box[d] if record.is_pure_in(d) else span for d, span in enumerate(wider))
             self.storage[func] = region._replace(box=tuple(box))
+            self.checks += check_region(func, record.stages[0].site, self.storage[func])
 
     def named(self, func: Function, stage: int, box: s.Box) -> s.Box:
         record, named = self.funcs[func], []
@@ -142,13 +146,22 @@ class Inference:
             )
             fault = Message("fault", cause, "Widen the bound, or ask for less.", func, bound.site)
             self.checks.append(_require_inside(needed, span, region.condition, fault))
-        elif bound.extent and func in self.computed_here:
-            cause = f"{{name}}'s extent in dimension {bound.dimension} is bounded to {{0}}, but {{1}} is needed."
-            fault = Message("fault", cause, "Raise the bound, or compute it further in.", func, bound.site)
-            fits = any_of([negate(region.condition), le(needed.extent, bound.extent)])
-            self.lets.append(s.require(fits, fault, bound.extent, needed.extent))
         box = (span.map(self.simplify) if d == bound.dimension else old for d, old in enumerate(region.box))
         return region._replace(box=tuple(box))
+
+    def check_extents(self, func: Function, stage: int, region: Region) -> Iterator[s.Stmt]:
+        """`bound_extent` fixes the loops of every stage, and later updates may need more of an earlier one."""
+        record = self.funcs[func]
+        for bound in record.schedule.bounds:
+            dimension, is_last = bound.dimension, stage == len(record.stages) - 1
+            has_loop = record.stages[stage].args[dimension] is record.vars[dimension]
+            if bound.extent and not bound.min and (is_last or (has_loop and not record.is_pure_in(dimension))):
+                extent = region.box[dimension].extent
+                cause = f"{{name}}'s extent in dimension {dimension} is bounded to {{0}}, but {{1}} is needed."
+                fault = Message("fault", cause, "Raise the bound, or compute it further in.", func, bound.site)
+                yield s.require(
+                    any_of([negate(region.condition), le(extent, bound.extent)]), fault, bound.extent, extent
+                )
 
     def with_storage(self, block: s.Block) -> Iterator[s.Stmt]:
         for stmt in block:

@@ -1,55 +1,130 @@
-"""Clamp each index that comes from data to the range that interval analysis finds for it.
+"""Keep each index within the interval that bounds inference will find for it, whatever the data.
 
-    lut(i32(min(1.0, f(x)*f(x)) * 255))      ->      lut(clamp(i32(min(1.0, f(x)*f(x)) * 255), 0, 255))
+    lut(f(x) + 1), where f(x) = input(x)/2      ->      lut(clamp(f(x) + 1, 1, 128))
 
-Bounds inference trusts that range, but data can escape it: through a NaN, an overflow, or a point that a rounded-up
-tail read without anyone having computed it. Where the simplifier can rule those out, it removes the clamp again.
+The interval holds every value that the interpreter can give. Compiled code can still leave it: through an overflow, a
+fused multiply-add, or a point that a rounded-up tail read without anyone having computed it. Where the simplifier can
+rule those out, it removes the clamp again.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from halidepy.analysis.facts import Facts
-from halidepy.analysis.intervals import Interval, Intervals, ValueBounds
-from halidepy.analysis.simplify import Simplifier
-from halidepy.ir.build import clamp
-from halidepy.ir.expr import Call, Expr
-from halidepy.ir.program import Program
-from halidepy.ir.traverse import calls_in, rebuild, rewriter
+from halidepy.analysis.intervals import Bounds, Interval, Intervals
+from halidepy.analysis.simplify import IndexSimplifier
+from halidepy.ir.build import clamp, eq, is_op, negate
+from halidepy.ir.expr import Call, Effect, Expr, Variable
+from halidepy.ir.function import Definition, Function
+from halidepy.ir.message import Message
+from halidepy.ir.ops import Op
+from halidepy.ir.program import Program, schedules_of
+from halidepy.ir.schedule import Split, TailStrategy
+from halidepy.ir.traverse import calls_in, fold, postorder, rebuild
+from halidepy.lower.nan_indices import WithoutNan
 from halidepy.lower.state import Lowering
+
+_Element = tuple[object, int]
 
 
 def clamp_indices(lowering: Lowering) -> Lowering:
-    value_bounds = _bounds_of_values_in_indices(lowering.program)
-    interval_of, simplify = Intervals({}, value_bounds), Simplifier(Facts())
-
-    def clamped(index: Expr) -> Expr:
-        if index.reads_data:
-            low, high = interval_of(index)
-            if low and high:
-                return simplify(clamp(index, low, high))
-        return index
-
-    clamp_calls = rewriter(lambda node: rebuild(node, map(clamped, node.args)) if isinstance(node, Call) else node)
-    records = {}
-    for func, record in lowering.program.funcs.items():
-        stages = (stage.map(clamp_calls) for stage in record.stages)
-        records[func] = replace(record, stages=tuple(replace(s, args=tuple(map(clamped, s.args))) for s in stages))
-    return replace(lowering.with_funcs(records), value_bounds=value_bounds)
+    program, clamper = lowering.program, _Clamper(lowering.program)
+    records, is_used = {}, set[object](() if _computes_garbage(program) else program.outputs)
+    for func, record in reversed(list(program.funcs.items())):
+        stages = []
+        for stage in record.stages:
+            is_sure = func in is_used and not stage.predicates
+            used_calls = _surely_used((*stage.args, *stage.values) if is_sure else ())
+            is_used.update(call.source for call in used_calls)
+            stages.append(clamper.stage(func, stage, used_calls, is_sure))
+        records[func] = replace(record, stages=tuple(stages))
+    return replace(lowering.with_funcs(records), value_bounds=clamper.value_bounds)
 
 
-def _bounds_of_values_in_indices(program: Program) -> ValueBounds:
-    """For `lut(f(x))`, what `f` can hold. A Func with updates, or an extern one, may hold anything."""
+class _Clamper:
+    def __init__(self, program: Program) -> None:
+        self.facts = Facts()
+        self.simplify = IndexSimplifier(self.facts)
+        self.value_bounds: dict[_Element, Bounds] = {}
+        self.usual_values: dict[_Element, Interval] = {}
+        for func in _funcs_in_indices(program):
+            record = program.funcs[func]
+            everywhere = Intervals(dict.fromkeys(record.vars, Interval()), self.value_bounds)
+            for element, value in enumerate(map(self.simplify, record.stages[0].values)):
+                self.value_bounds[func, element] = everywhere.bounds(value)._replace(unwrapped=None)
+                if value.type.is_index and (usual := WithoutNan(everywhere, self.usual_values)(value)) is not value:
+                    self.usual_values[func, element] = everywhere(usual)
+        self.intervals = Intervals({}, self.value_bounds)
+        self.without_nan = WithoutNan(self.intervals, self.usual_values)
+
+    def stage(self, func: Function, stage: Definition, used_calls: set[Call], is_sure: bool) -> Definition:
+        """A NaN is a fault only where the value that it leads to is sure to be used.
+
+        A NaN in data may still read an input, at some place within it. The interpreter reports that as out of bounds,
+        so as with an overflow, there is no right value to differ from.
+        """
+        cause = "{name} uses an index that is made from NaN."
+        remedy = "Limit it with hl.clamp, which turns NaN into its upper limit."
+        fault = Message("fault", cause, remedy, func, stage.site)
+
+        def rule(node: Expr, args: list[Expr]) -> Expr:
+            if not isinstance(node, Call):
+                return rebuild(node, args)
+            is_input = not isinstance(node.source, Function)
+            faults = [fault if node in used_calls and not (is_input and arg.reads_data) else None for arg in args]
+            return rebuild(node, map(self.clamped, args, faults))
+
+        memo: dict[Expr, Expr] = {}
+        stage = stage.map(lambda expr: fold(expr, rule, memo) if expr.reads_data else expr)
+        return replace(stage, args=tuple(self.clamped(arg, fault if is_sure else None) for arg in stage.args))
+
+    def clamped(self, index: Expr, fault: Message | None) -> Expr:
+        if isinstance(index, Variable):
+            return index
+        nodes = postorder([index])
+        if not index.reads_data and not any(node.type.is_float for node in nodes):
+            return index
+        index = self.simplify(index)
+        result = usual = self.without_nan(index)
+        if any(map(self.may_stray, nodes)):
+            low, high = self.intervals(usual)
+            result = self.simplify(clamp(usual, low, high)) if low and high else usual
+        return Effect(fault, (result, negate(eq(usual, index)))) if fault and usual is not index else result
+
+    def may_stray(self, node: Expr) -> bool:
+        if isinstance(node, Call):
+            return (node.source, node.element) in self.value_bounds
+        return node.reads_data and (node.type.is_float or (node.type.is_index and self.facts.may_wrap(node)))
+
+
+def _funcs_in_indices(program: Program) -> list[Function]:
+    """The `f` of each `lut(f(x))`, producers first. A Func with updates, or an extern one, may hold anything."""
     wanted: set[object] = set()
     for func, record in reversed(list(program.funcs.items())):
         for stage in record.stages:
             indices = [*stage.args, *(arg for call in calls_in(stage.expressions()) for arg in call.args)]
             wanted.update(call.source for call in calls_in([*indices, *(stage.values if func in wanted else ())]))
-    bounds: dict[tuple[object, int], Interval] = {}
-    for func, record in program.funcs.items():
-        if func in wanted and len(record.stages) == 1 and not record.is_extern:
-            interval_of = Intervals(dict.fromkeys(record.vars, Interval()), bounds)
-            for element, value in enumerate(record.stages[0].values):
-                bounds[func, element] = interval_of(value)
-    return bounds
+    return [
+        f for f, record in program.funcs.items() if f in wanted and len(record.stages) == 1 and not record.is_extern
+    ]
+
+
+def _surely_used(roots: Iterable[Expr]) -> set[Call]:
+    """The calls that no select can discard."""
+    pending, seen = list(roots), set[Expr]()
+    while pending:
+        if (node := pending.pop()).reads_data and node not in seen:
+            seen.add(node)
+            pending += node.args[:1] if is_op(node, Op.SELECT) else node.args
+    return {node for node in seen if isinstance(node, Call)}
+
+
+def _computes_garbage(program: Program) -> bool:
+    """Whether the schedule may ask for points that nothing needs, where a NaN would not be the program's fault."""
+    stages = (stage for record in program.funcs.values() for stage in record.stages)
+    reshapes = (each for stage in stages for schedule in schedules_of(stage.schedule) for each in schedule.reshapes)
+    return any(isinstance(each, Split) and each.tail is TailStrategy.RoundUp for each in reshapes) or any(
+        bound.min is None for record in program.funcs.values() for bound in record.schedule.bounds
+    )

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import add, mul
 from typing import NamedTuple
@@ -71,7 +72,15 @@ class _Flattener:
             yield from self.allocate(stmt, facts)
             return
         stmt = descend(stmt, facts, self.statement).map(rewriter(self.load), lambda inner: inner)
+        if isinstance(stmt, s.Cached):
+            stmt = self.cached(stmt)
         yield from self.store(stmt) if isinstance(stmt, s.Provide) else [stmt]
+
+    def cached(self, stmt: s.Cached) -> s.Cached:
+        """Two places that compute one region may lay it out differently, so the strides join the key."""
+        layouts = [self.layouts[stmt.func, element] for element in range(len(self.funcs[stmt.func].types))]
+        key = (*stmt.key, *layouts[0].strides, *layouts[0].folds.values())
+        return replace(stmt, key=key, memories=tuple(layout.memory for layout in layouts))
 
     def load(self, node: Expr) -> Expr:
         if not isinstance(node, Call):

@@ -7,7 +7,7 @@ g(x) = f(x) + f(x + 1)
 from __future__ import annotations
 
 from halidepy.analysis.facts import Facts
-from halidepy.analysis.simplify import Simplifier
+from halidepy.analysis.simplify import IndexSimplifier
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Call, Expr
 from halidepy.ir.function import FuncRecord, Function, Source
@@ -30,7 +30,7 @@ def inline(lowering: Lowering) -> Lowering:
 class Expander:
     def __init__(self, inlined: dict[Source, FuncRecord]) -> None:
         self.inlined = inlined
-        self.simplify = Simplifier(Facts())
+        self.simplify = IndexSimplifier(Facts())
         self.expanded: dict[Expr, Expr] = {}
         self.bodies: dict[Call, Expr] = {}
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from halidepy.analysis.simplify import simplify
+from halidepy.analysis.evaluate import evaluate
 from halidepy.ir import stmt as s
 from halidepy.ir.expr import Expr, Variable
 from halidepy.ir.function import Parameter
 from halidepy.ir.program import Program
-from halidepy.ir.traverse import substitute
+from halidepy.ir.traverse import rewriter
 from halidepy.lower.bounds import infer_at_root
 from halidepy.lower.overcompute import Reach
 from halidepy.lower.passes import lower
+from halidepy.lower.transcendentals import expand_transcendental
 from halidepy.target import Target
 
 
@@ -23,14 +24,14 @@ def input_bounds(program: Program, target: Target, known: Mapping[Variable, Expr
     touched = Reach(lowering, lowering.body, needed)
     values = dict(known)
 
-    def evaluate(expr: Expr) -> Expr:
-        return simplify(substitute(expr, {var: values[var] for var in expr.variables if var in values}))
+    def value_of(expr: Expr) -> Expr:
+        return evaluate(rewriter(expand_transcendental)(expr), values)  # to the last bit, as machine code will
 
     for let in (*needed.lets, *touched.lets):
         if isinstance(let, s.Let):
-            values[let.var] = evaluate(let.value)
+            values[let.var] = value_of(let.value)
     return {
-        source: tuple(span.map(evaluate) for span in touched.footprints.hull(regions).box)
+        source: tuple(span.map(value_of) for span in touched.footprints.hull(regions).box)
         for source, regions in touched.demands.items()
         if isinstance(source, Parameter)
     }

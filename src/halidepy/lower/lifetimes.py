@@ -17,8 +17,13 @@ def free_early(lowering: Lowering) -> Lowering:
 
 
 def memories_in(block: s.Block) -> set[s.Memory]:
-    loads = {node.memory for node in postorder(s.expressions_in(block)) if isinstance(node, Load)}
-    return loads | {stmt.memory for stmt in s.walk(block) if isinstance(stmt, s.Store | s.Allocate | s.Fetch)}
+    memories = {node.memory for node in postorder(s.expressions_in(block)) if isinstance(node, Load)}
+    for stmt in s.walk(block):
+        if isinstance(stmt, s.Store | s.Allocate | s.Fetch):
+            memories.add(stmt.memory)
+        elif isinstance(stmt, s.Cached):
+            memories.update(stmt.memories)
+    return memories
 
 
 def _with_frees(block: s.Block) -> s.Block:
@@ -28,8 +33,7 @@ def _with_frees(block: s.Block) -> s.Block:
     result: list[s.Stmt] = []
     for stmt in reversed(block):
         used = memories_in((stmt,))
-        is_cached = isinstance(stmt, s.Cached) and stmt.func
-        last_used_here = [memory for memory in live if memory in used or memory.source is is_cached]
+        last_used_here = [memory for memory in live if memory in used]
         result += (*map(s.Free, last_used_here), stmt)
         live = [memory for memory in live if memory not in last_used_here]
     return tuple(reversed(result))

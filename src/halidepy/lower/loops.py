@@ -20,14 +20,16 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from halidepy.ir import stmt as s
-from halidepy.ir.build import any_of, likely, lt
+from halidepy.ir.build import any_of, likely, lt, negate
 from halidepy.ir.expr import FALSE, TRUE, ZERO, Expr, Variable
 from halidepy.ir.function import Function
 from halidepy.ir.message import Message, literal
 from halidepy.ir.schedule import OUTERMOST, ROOT, Level, StageSchedule
 from halidepy.ir.traverse import calls_in
+from halidepy.lower.check_overflow import check_fused_loops
 from halidepy.lower.compute_with import Groups, shared_loop
 from halidepy.lower.externs import extern_statement
+from halidepy.lower.specializations import specialized
 from halidepy.lower.state import Lowering, is_needed
 from halidepy.lower.traversal import Traversal
 
@@ -36,6 +38,15 @@ class _Nest(NamedTuple):
     block: s.Block
     reads: frozenset[object] = frozenset()
     produces: frozenset[Function] = frozenset()
+
+
+class _Case(NamedTuple):
+    """A stage under one of its schedules, with the conditions of the specializations that lead to that."""
+
+    func: Function
+    stage: int
+    schedule: StageSchedule
+    assumed: tuple[Expr, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,8 +63,8 @@ class _Cursor:
     """Conditions that are known but not yet tested, because the loops so far are shared with another stage."""
 
     @staticmethod
-    def start(traversal: Traversal, owed: Sequence[Expr]) -> _Cursor:
-        lets, conditions, store = traversal.body()
+    def start(traversal: Traversal, assumed: Sequence[Expr], owed: Sequence[Expr]) -> _Cursor:
+        lets, conditions, store = traversal.body(specialized(traversal.definition, assumed))
         unbound = frozenset([*(counter for _, counter in traversal.loops), *(let.var for let in lets)])
         return _Cursor(traversal, lets, conditions, store, unbound, owed=owed)
 
@@ -74,6 +85,14 @@ class _Cursor:
     @property
     def is_innermost(self) -> bool:
         return self.depth == len(self.traversal.loops)
+
+    @property
+    def sources(self) -> frozenset[object]:
+        """What the stage reads under any specialization. Bounds inference may find some not needed in this one."""
+        definition = self.traversal.definition
+        return frozenset(
+            call.source for call in calls_in([*definition.args, *definition.values, *definition.predicates])
+        )
 
     @property
     def level(self) -> Level:
@@ -133,7 +152,9 @@ class _Builder:
         """All the stages of one Func, or of several that `compute_with` ties together."""
         nests = [
             self.specialize(
-                [(func, index, self.funcs[func].stages[index].schedule) for func, index in stages], group, available
+                [_Case(func, index, self.funcs[func].stages[index].schedule) for func, index in stages],
+                group,
+                available,
             )
             for stages in self.groups.stages_of(group)
         ]
@@ -143,21 +164,22 @@ class _Builder:
 
     def specialize(
         self,
-        stages: list[tuple[Function, int, StageSchedule]],
+        stages: list[_Case],
         group: Sequence[Function],
         available: frozenset[Function],
     ) -> _Nest:
-        for position, (func, index, schedule) in enumerate(stages):
+        for position, (func, index, schedule, assumed) in enumerate(stages):
             if schedule.specializations:
-                first, rest = (
-                    schedule.specializations[0],
-                    replace(schedule, specializations=schedule.specializations[1:]),
-                )
+                first = schedule.specializations[0]
+                rest = replace(schedule, specializations=schedule.specializations[1:])
+                cases = (first.schedule, first.condition), (rest, negate(first.condition))
                 then, otherwise = (
                     self.specialize(
-                        [*stages[:position], (func, index, each), *stages[position + 1 :]], group, available
+                        [*stages[:position], _Case(func, index, each, (*assumed, holds)), *stages[position + 1 :]],
+                        group,
+                        available,
                     )
-                    for each in (first.schedule, rest)
+                    for each, holds in cases
                 )
                 branches = s.If(first.condition, then.block, otherwise.block)
                 return _one_after_another([then, otherwise])._replace(block=(branches,))
@@ -166,15 +188,17 @@ class _Builder:
                 site = self.funcs[func].stages[index].site
                 return _Nest((s.require(FALSE, Message("fault", cause, "Add one for this case.", func, site)),))
         cursors = []
-        for func, index, schedule in stages:
+        for func, index, schedule, assumed in stages:
             owed = [lt(ZERO, range_.extent) for _, range_ in self.funcs[func].stages[index].domain]
             owed += [is_needed(func)] if len(group) > 1 else []
-            cursors.append(_Cursor.start(Traversal(self.lowering, func, index, schedule), owed))
+            cursors.append(_Cursor.start(Traversal(self.lowering, func, index, schedule), assumed, owed))
         if self.funcs[func := stages[0][0]].is_extern:
             call = extern_statement(self.lowering, func)
             note = s.Iteration((cursors[0].sweep(),), is_whole_stage=True)
             return _Nest((note, call), frozenset(each.source for each in calls_in(call.expressions())))
-        return self.level(cursors, available)
+        nest = self.level(cursors, available)
+        checks = (check for cursor in cursors for check in check_fused_loops(cursor.traversal))
+        return nest._replace(block=(*checks, *nest.block))
 
     def level(self, cursors: Sequence[_Cursor], available: frozenset[Function]) -> _Nest:
         """All that lies inside the loops opened so far."""
@@ -182,10 +206,8 @@ class _Builder:
             return _only_if(cursors[0].owed, self.level([replace(cursors[0], owed=())], available))
 
         # A Func with updates cannot be inlined. Unscheduled, it is computed just before each point that reads it.
-        stores = [
-            e for cursor in cursors if cursor.is_innermost for e in (*cursor.store.expressions(), *cursor.conditions)
-        ]
-        local = frozenset(self.computed_at.get(None, set()) & {call.source for call in calls_in(stores)}) - available
+        reads = {source for cursor in cursors if cursor.is_innermost for source in cursor.sources}
+        local = frozenset(self.computed_at.get(None, set()) & reads) - available
         local -= {cursor.traversal.func for cursor in cursors}
 
         classes = self.groups.sharing_next_loop([(cursor.traversal, cursor.depth) for cursor in cursors])
@@ -222,8 +244,7 @@ class _Builder:
         )
 
     def store(self, cursor: _Cursor) -> _Nest:
-        reads = frozenset(call.source for call in calls_in([*cursor.store.expressions(), *cursor.conditions]))
-        nest = _only_if(cursor.conditions, _Nest((cursor.store,), reads))
+        nest = _only_if(cursor.conditions, _Nest((cursor.store,), cursor.sources))
         if not cursor.traversal.schedule.atomic:
             return nest
         is_threaded = any(loop.is_reduction and loop.kind.is_threaded for loop, _ in cursor.traversal.loops)

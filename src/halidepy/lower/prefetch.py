@@ -50,13 +50,13 @@ def _fetch(lowering: Lowering, request: Prefetch, ahead: s.For, at: s.For) -> It
     # Lets are followed from the top of the `ahead` loop, with its counter moved on. Loops inside `at` run.
     interval_of, calls = Intervals({}, lowering.value_bounds), list[Call]()
     later = ahead.var + request.offset
-    interval_of.memo[ahead.var] = Interval(later, later)
+    interval_of.bind(ahead.var, Interval(later, later))
     inside = set(s.walk(at.body))
     for stmt in s.walk(ahead.body):
         if isinstance(stmt, s.Let):
-            interval_of.memo[stmt.var] = interval_of(stmt.value)
+            interval_of.bind(stmt.var, interval_of(stmt.value))
         elif isinstance(stmt, s.For) and stmt in inside:
-            interval_of.memo[stmt.var] = Interval(ZERO, interval_of(stmt.max).max)
+            interval_of.bind(stmt.var, Interval(ZERO, interval_of(stmt.max).max))
         if stmt in inside:
             calls += (call for call in calls_in(stmt.expressions()) if call.source is request.source)
 

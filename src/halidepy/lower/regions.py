@@ -9,15 +9,16 @@ from typing import NamedTuple
 from halidepy.analysis.facts import Facts
 from halidepy.analysis.intervals import Intervals
 from halidepy.analysis.linear import Linear
-from halidepy.analysis.simplify import Simplifier
+from halidepy.analysis.simplify import IndexSimplifier, Simplifier
 from halidepy.analysis.solve import Limit, limits_from, narrowed
 from halidepy.errors import HalideError
 from halidepy.ir.build import all_of, any_of, conjuncts, le, lt, select
-from halidepy.ir.expr import TRUE, ZERO, Expr, Variable
+from halidepy.ir.expr import ONE, TRUE, ZERO, Expr, Variable
 from halidepy.ir.function import Definition, Function, Source
 from halidepy.ir.ops import Op
 from halidepy.ir.stmt import Box, Span, Sweep
 from halidepy.ir.traverse import calls_in
+from halidepy.lower.specializations import cases_of
 from halidepy.lower.state import Lowering
 
 _ENDS_IN_A_CHAIN = 10
@@ -33,7 +34,7 @@ class Region(NamedTuple):
 class Footprints:
     def __init__(self, lowering: Lowering) -> None:
         self.funcs, self.value_bounds = lowering.program.funcs, lowering.value_bounds
-        self.simplify = Simplifier(Facts())
+        self.simplify, self.simplify_index = Simplifier(Facts()), IndexSimplifier(Facts())
 
     def whole_stage(self, func: Function, index: int, region: Region) -> Sweep:
         """The sweep that computes a region with one stage."""
@@ -53,7 +54,7 @@ class Footprints:
         interval_of = Intervals(spans, self.value_bounds)
 
         def span_of(source: Source, dimension: int, index: Expr) -> Span:
-            low, high = interval_of(index)
+            low, high = interval_of(self.simplify_index(index))
             if low is None or high is None:
                 raise HalideError(
                     f"{sweep.func.name} uses {source.name} at an unbounded index in dimension {dimension}.",
@@ -62,22 +63,24 @@ class Footprints:
                 )
             return Span(self.simplify(low), self.simplify(high))
 
-        def region_of(source: Source, sites: Sequence[tuple[Expr, ...]]) -> Region:
+        def region_of(source: Source, sites: Sequence[tuple[Expr, ...]], case: Expr) -> Region:
             dimensions = enumerate(map(dict.fromkeys, zip(*sites)))
-            return Region(tuple(self.cover(span_of(source, d, i) for i in each) for d, each in dimensions), condition)
+            box = tuple(self.cover(span_of(source, d, index) for index in each) for d, each in dimensions)
+            return Region(box, condition if case is TRUE else self.simplify(all_of([condition, case])))
 
-        calls: dict[Source, list[tuple[Expr, ...]]] = {}
-        for call in calls_in(stage.expressions()):
-            calls.setdefault(call.source, []).append(call.args)
-        return {source: region_of(source, sites) for source, sites in calls.items()}, region_of(
-            sweep.func, [stage.args]
-        )
+        reads = {}
+        for source, cases in _reads_of(stage).items():
+            regions = [region_of(source, sites, case) for case, sites in cases.items()]
+            reads[source] = regions[0] if len(regions) == 1 else self.hull(regions)
+        return reads, region_of(sweep.func, [stage.args], TRUE)
 
     def within_predicates(
         self, stage: Definition, spans: Mapping[Variable, Span]
     ) -> tuple[dict[Variable, Span], list[Expr]]:
         """The spans cut down by the stage's where clauses, and the conditions for anything to be left of them."""
         spans = {var: span.map(self.simplify) for var, span in spans.items()}
+        # An RVar of one value stands still over the whole stage, so it must in each tile too, however it is split.
+        spans |= {var: Span(first, first) for var, (first, extent) in stage.domain if self.simplify(extent) is ONE}
         nonempty = []
         for clause in (c for each in stage.predicates if not each.reads_data for c in conjuncts(self.simplify(each))):
             if spans.keys().isdisjoint(clause.variables):
@@ -127,3 +130,14 @@ class Footprints:
             ends = zip(*spans, self.cover(spans))
             box.append(Span(*(select(a.condition, select(b.condition, both, x), y) for x, y, both in ends)))
         return Region(tuple(span.map(self.simplify) for span in box), self.simplify(any_of([a.condition, b.condition])))
+
+
+def _reads_of(stage: Definition) -> dict[Source, dict[Expr, list[tuple[Expr, ...]]]]:
+    """The coordinates at which each source is read, under each condition. One may be read under none at all."""
+    cases = [(condition, set(calls_in(case.expressions()))) for condition, case in cases_of(stage)]
+    reads: dict[Source, dict[Expr, list[tuple[Expr, ...]]]] = {}
+    for call in calls_in(stage.expressions()):
+        conditions = [condition for condition, calls in cases if call in calls]
+        condition = TRUE if len(conditions) == len(cases) else any_of(conditions)
+        reads.setdefault(call.source, {}).setdefault(condition, []).append(call.args)
+    return reads

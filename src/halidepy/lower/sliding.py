@@ -22,7 +22,7 @@ from halidepy.analysis.simplify import Simplifier
 from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
 from halidepy.ir.build import all_of, any_of, is_op, le, lt, maximum, minimum, negate, select
-from halidepy.ir.expr import Const, Expr, Variable
+from halidepy.ir.expr import TRUE, Const, Expr, Variable
 from halidepy.ir.function import Function
 from halidepy.ir.message import Message
 from halidepy.ir.ops import Op
@@ -40,6 +40,8 @@ class Enclosing(NamedTuple):
 
     loop: s.For | None
     holds: Expr
+    is_memoized: bool = False
+    """It stands for a Func whose loops are skipped when its values are in the cache."""
 
 
 @dataclass
@@ -110,6 +112,8 @@ class Slider:
             return s.If(stmt.condition, then, otherwise)
         if isinstance(stmt, s.For):
             path = (*path, Enclosing(stmt, lt(stmt.var, self.expand(stmt.extent, values))))
+        if isinstance(stmt, s.Produce) and any(self.funcs[func].schedule.memoized for func in stmt.funcs):
+            path = (*path, Enclosing(None, TRUE, is_memoized=True))
         return stmt.map(s.unchanged, lambda inner: self.block(inner, path, values, stored))
 
     def expand(self, expr: Expr, values: dict[Variable, Expr]) -> Expr:
@@ -126,7 +130,7 @@ class Slider:
         decided = self.decisions[func]
         window = [span.map(lambda end: self.expand(end, unslid)) for span in names]
         fresh, needed = list(window), [unslid[is_needed(func)]]
-        for position, (loop, _) in enumerate(between):
+        for position, (loop, *_) in enumerate(between):
             inside = between[position + 1 :]
             if loop is None:
                 continue
@@ -178,6 +182,8 @@ class Slider:
             return f"it is computed at {sites} places in that loop"
         if any(each.holds.reads_data for each in inside):
             return "whether it is computed depends on data"
+        if any(each.is_memoized for each in inside):
+            return "it is computed inside a memoized Func, which some iterations may skip"
         # Where stores stray outside the window, or wrap around, inner loops that move it would spoil old values.
         strays = self.straying_dimensions(func)
         wraps = {each.dimension for each in self.funcs[func].schedule.storage if each.fold}

@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 from halidepy.ir.build import all_of, clamp, le, likely, lt, minimum
 from halidepy.ir.expr import ONE, ZERO, Expr, Variable, fresh_variable
-from halidepy.ir.function import FuncRecord, Function
+from halidepy.ir.function import Definition, FuncRecord, Function
 from halidepy.ir.program import schedules_of
-from halidepy.ir.schedule import ONCE, Fuse, Loop, Rename, Split, StageSchedule, TailStrategy
+from halidepy.ir.schedule import ONCE, Fuse, Loop, LoopKind, Rename, Split, StageSchedule, TailStrategy
 from halidepy.ir.stmt import Box, Let, Provide, Span, StageLoop, Sweep
 from halidepy.ir.traverse import substituter
 from halidepy.lower.state import Lowering, stage_box
@@ -140,7 +140,7 @@ class Traversal:
         """The coordinate at which a loop starts, if it runs over a whole Var."""
         return next((start for own, start in self._origins.values() if own is counter), ZERO)
 
-    def body(self) -> tuple[list[Let], list[Expr], Provide]:
+    def body(self, definition: Definition) -> tuple[list[Let], list[Expr], Provide]:
         """The lets that lead from the counters to the Vars, the conditions for computing a point, and its store."""
         lets, guards = [], []
         for step in reversed(self._steps):
@@ -153,9 +153,21 @@ class Traversal:
             if step.tail is not _Tail.ROUND_UP:
                 guards.append(lt(step.inner if step.tail is _Tail.SHIFT else step.old, self.extents[step.old]))
         place = substituter({var: start + counter for var, (counter, start) in self._origins.items()})
-        stage = self.definition.map(place)
+        stage = definition.map(place)
         conditions = [each if each.reads_data else likely(each) for each in (*guards, *stage.predicates)]
         return lets, conditions, Provide(self.func, stage.args, stage.values)
+
+    def fused_in_lanes(self) -> list[Variable]:
+        """The counters, made by fusing, that differ between the lanes of a vector or the threads of a GPU."""
+        varying = {counter for loop, counter in self.loops if loop.kind is LoopKind.VECTORIZED or loop.kind.is_gpu}
+        fused = []
+        for step in reversed(self._steps):
+            if isinstance(step, Fuse) and step.fused in varying:
+                fused.append(step.fused)
+                varying |= {step.inner, step.outer}
+            elif isinstance(step, _Split) and varying & {step.inner, step.outer}:
+                varying.add(step.old)
+        return fused
 
     def sweep(self, fixed: Collection[Variable], conditions: Collection[Expr] = ()) -> Sweep:
         """The Vars' ranges while the `fixed` counters stand still and the others run."""

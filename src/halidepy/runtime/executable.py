@@ -42,6 +42,12 @@ class MachineCode:
     sends: list[Any]
     """Each message, with its subject and its site as positions in the fingerprint."""
     gpu: DeviceCode | None
+    has_parallel_externs: bool
+    """Whether an extern stage is called inside a parallel loop."""
+
+    @property
+    def has_externs(self) -> bool:
+        return any(kind == "extern" for kind, *_ in self.sends)
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ def _compile(program: Program, fingerprint: Fingerprint, target: Target, layouts
         for message, types in module.sends
     ]
     kernels = astuple(code) if (code := device_code(module)) else None
-    header = json.dumps([module.slots, module.is_parallel, sends, kernels]).encode()
+    header = json.dumps([module.slots, module.is_parallel, sends, kernels, module.has_parallel_externs]).encode()
     return header + b"\n" + llvm.Optimised(module.text(), target).object_code()
 
 
@@ -138,7 +144,6 @@ def device_source(module: Module) -> str:
 def _load(key: str, stored: bytes) -> MachineCode:
     header, _, object_code = stored.partition(b"\n")
     library = llvm.Library(object_code, [ENTRY], native.library().addresses)
-    slots, is_parallel, sends, kernels = json.loads(header)
-    return MachineCode(
-        key, library, library.addresses[ENTRY], slots, is_parallel, sends, kernels and DeviceCode(*kernels)
-    )
+    slots, is_parallel, sends, kernels, has_parallel_externs = json.loads(header)
+    entry, gpu = library.addresses[ENTRY], kernels and DeviceCode(*kernels)
+    return MachineCode(key, library, entry, slots, is_parallel, sends, gpu, has_parallel_externs)

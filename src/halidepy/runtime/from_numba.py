@@ -134,7 +134,7 @@ def _implementation(caller: _Caller, number: int) -> Callable[[Any], None]:
     slots, buffers = np.array(caller.slots, np.int64), np.array(caller.buffers, np.int64)
     equalities = np.array(caller.equalities, np.int64).reshape(-1, 3)
     teams = np.array([team.address for team in caller.teams], np.int64)
-    run_one = _RUN(native.library().addresses["halidepy_run_one"])
+    run_one, job = _RUN(native.library().addresses["halidepy_run_one"]), caller.job.address
 
     def run(values: Any) -> None:
         words = template.copy()
@@ -142,7 +142,8 @@ def _implementation(caller: _Caller, number: int) -> Callable[[Any], None]:
             for team in range(TEAMS):
                 state = _exchange(states + 8 * team, _BUSY)
                 if state != _BUSY:
-                    if run_one(teams[team], entry, np.int64(words.ctypes.data), state == _WITH_POOL) & HAS_FAILED:
+                    account = job if state == _WITH_POOL else 0
+                    if run_one(teams[team], entry, np.int64(words.ctypes.data), account) & HAS_FAILED:
                         _raise_failure(number, team, state)
                     _exchange(states + 8 * team, state)
                     return

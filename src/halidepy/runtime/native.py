@@ -8,18 +8,20 @@ from halidepy.locks import once
 from halidepy.runtime import cache, llvm
 from halidepy.target import Target, TargetArch, get_host_target
 
+_FILES = "runtime.ll", "parallel.ll", "waiting.ll", "half.ll"
 _EXPORTS = [
     *(f"halidepy_{name}" for name in ("run", "run_one", "parallel_for", "lock", "unlock", "scratch", "send")),
     *("__extendhfsf2", "__truncsfhf2", "__truncdfhf2"),
 ]
 _SPIN_HINTS = {
     TargetArch.X86: ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
-    TargetArch.ARM: ("declare void @llvm.aarch64.hint(i32)", "call void @llvm.aarch64.hint(i32 1)"),
+    # Arm's own hint takes no time, and spins are counted in turns. A barrier takes about as long as x86's pause.
+    TargetArch.ARM: ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
 }
 
 
 def source(target: Target) -> str:
-    text = "".join((Path(__file__).parent / name).read_text("utf-8") for name in ("runtime.ll", "half.ll"))
+    text = "".join((Path(__file__).parent / name).read_text("utf-8") for name in _FILES)
     declaration, hint = _SPIN_HINTS[target.arch]
     relax = f"{declaration}\ndefine internal void @relax() {{\n  {hint}\n  ret void\n}}"
     return f'target triple = "{target._llvm_triple()}"\n' + text.replace("declare void @relax()", relax)

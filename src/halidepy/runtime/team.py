@@ -1,4 +1,4 @@
-"""A team: the state of one native call, and the workers that carry it out. `runtime.ll` is its other half.
+"""A team: the state of one native call, and the workers that carry it out. The `.ll` files are its other half.
 
 Each call borrows an idle team or makes a new one, so calls from several threads share nothing.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -16,7 +15,7 @@ import numpy as np
 from halidepy.codegen.statements import FAILED
 from halidepy.errors import HalideError, PlanError
 from halidepy.ir.function import Argument
-from halidepy.runtime import messages, native, threads
+from halidepy.runtime import memo, messages, native, sleeping, threads
 from halidepy.runtime.executable import Executable
 from halidepy.runtime.gpu import devices, mirrors
 from halidepy.runtime.gpu.visit import Visit
@@ -24,8 +23,8 @@ from halidepy.runtime.scratch import Scratch
 
 _Word, _Address = ctypes.c_int64, ctypes.c_void_p
 _SEND = ctypes.CFUNCTYPE(None, _Word, _Address, ctypes.POINTER(ctypes.c_int32))
-_RUN = ctypes.CFUNCTYPE(ctypes.c_int32, _Address, _Address, _Address, _Word)
-_WORDS_IN_A_WORKER, _TEAM, _INDEX, _SLOTS = 16, 8, 9, 10
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int32, _Address, _Address, _Address, _Address)
+_WORDS_IN_A_WORKER, _TEAM, _INDEX, _SLOTS, _SEMAPHORE = 24, 8, 9, 10, 12
 _GROW = -1
 """The runtime's own message, whose values are a worker, one of its slots and the bytes needed there."""
 HAS_FAILED, _HAD_WORK_TO_SHARE = 1, 2
@@ -36,8 +35,9 @@ class _Shared(ctypes.Structure):
     _fields_ = (
         ("send", _SEND),
         ("was_interrupted", _Word),
-        *((name, _Word) for name in ("launch", "get_num_threads", "yield_", "workers", "steps", "step_count", "step")),
-        ("native_only", _Word * 23),
+        *((name, _Word) for name in ("launch", "get_num_threads", "yield_", "acquire", "release")),
+        *((name, _Word) for name in ("workers", "worker_count", "steps", "step_count", "step")),
+        ("native_only", _Word * 31),
     )
 
 
@@ -51,6 +51,10 @@ class Job:
         self.uses_gpu = any(each.code.gpu for each in executables)
         self.wants_pool = any(each.code.is_parallel for each in executables)
         """Whether the latest run met a parallel loop of several iterations. On a tiny image, none has."""
+        self.has_parallel_externs = any(each.code.has_parallel_externs for each in executables)
+        self._account = (_Word * 4)(any(each.code.has_externs for each in executables))
+        self.address = ctypes.addressof(self._account)
+        """Of the `%Job` in which machine code notes whether the pool pays."""
 
     def run_one(self, words: bytes, arguments: Sequence[Argument]) -> None:
         visit = self._visit(arguments) if self.uses_gpu or mirrors.kept else None
@@ -87,7 +91,9 @@ class Job:
 
 class Team:
     def __init__(self) -> None:
-        self.shared = _Shared(_SEND(self._receive), yield_=_address_of_yield())
+        self.shared = _Shared(_SEND(self._receive), **sleeping.addresses())
+        self.semaphores: list[sleeping.Semaphore] = []
+        self.digests: memo.Digests = {}
         self.address = ctypes.addressof(self.shared)
         self.run_one, self.run_table = (_RUN(native.library().addresses[f"halidepy_{e}"]) for e in ("run_one", "run"))
         self.running: tuple[Job, _Arguments] | None = None
@@ -101,7 +107,9 @@ class Team:
         self.workers = np.zeros((workers, _WORDS_IN_A_WORKER), np.int64)
         self.workers[:, _TEAM], self.workers[:, _INDEX] = self.address, range(workers)
         self.workers[:, _SLOTS] = [table.ctypes.data for table in self.scratch.table]
-        self.shared.workers = self.workers.ctypes.data
+        self.semaphores += (sleeping.Semaphore() for _ in range(len(self.semaphores), workers))
+        self.workers[:, _SEMAPHORE] = [each.address for each in self.semaphores[:workers]]
+        self.shared.workers, self.shared.worker_count = self.workers.ctypes.data, workers
 
     def _join(self, pool: threads.Pool) -> None:
         self.shared.launch, self.shared.get_num_threads = pool.launch, pool.get_num_threads
@@ -119,19 +127,19 @@ class Team:
         if job.slots > self.slot_count:
             self.resize(self.worker_count, 2 * job.slots)
         self.running, self.error = (job, arguments), None  # Ctrl-C may have left the last run's unclaimed
-        pool = job.wants_pool and threads.enter()
+        pool = job.wants_pool and threads.enter(job.has_parallel_externs)
         try:
             if pool and pool.size != self.worker_count:
                 self._join(pool)
-            status = entry(self.address, first, second, self.worker_count > 1 and bool(pool))
+            status = entry(self.address, first, second, job.address if pool else None)
         finally:
-            self.running = None
+            self.running, self.digests = None, {}
             if pool and pool.is_exclusive:
                 threads.leave()
         job.wants_pool = status >= _HAD_WORK_TO_SHARE
         if self.scratch.is_too_large:
             self.resize(self.worker_count, self.slot_count)
-        if status & HAS_FAILED:
+        if status & HAS_FAILED or self.error:  # Ctrl-C may strike a callback that has already answered
             raise self.failure()
 
     def failure(self) -> BaseException:
@@ -155,7 +163,7 @@ class Team:
             return messages.GO_ON
         assert self.running
         (job, arguments), step = self.running, self.shared.step
-        return messages.receive(job.executables[step], arguments[step], self.visit, number, address)
+        return messages.receive(job.executables[step], arguments[step], self.visit, self.digests, number, address)
 
 
 _idle: list[Team] = []
@@ -175,9 +183,3 @@ def release_scratch() -> None:
     with devices.lock:
         for device in devices.opened.values():
             device.free_idle()
-
-
-def _address_of_yield() -> int | None:
-    if sys.platform == "win32":
-        return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, _Address).value
-    return ctypes.cast(ctypes.CDLL(None).sched_yield, _Address).value

@@ -28,7 +28,7 @@ from halidepy.ir.traverse import postorder
 Work: TypeAlias = Mapping[frozenset[Variable], float]
 """The cycles that one point takes, by the free loops on which the expressions depend."""
 
-_SLOW = {Op.SHL, Op.SHR, Op.CAST, Op.MIN, Op.MAX, *COMPARISONS}
+_SLOW = {Op.SHL, Op.SHR, Op.CAST, Op.MIN, Op.MAX, Op.ABSD, *COMPARISONS}
 
 
 @dataclass(frozen=True)

@@ -79,3 +79,9 @@ def schedule(
     writer = Writer(blocks, inliner.absorbed)
     for directive in [directive for group in groups for directive in writer.group(group)]:
         apply(directive)
+    for func, record in snapshot(program.outputs).funcs.items():
+        if func in undecided:  # what would draw a warning is meant
+            if record.schedule.bounds and record.schedule.compute is None and func not in program.outputs:
+                apply(Directive(func, 0, "compute_inline"))
+            for index in record.forgotten_updates():
+                apply(Directive(func, index, "unscheduled"))

@@ -6,13 +6,11 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
-from halidepy.analysis.facts import Facts
-from halidepy.analysis.simplify import Simplifier
+from halidepy.analysis.evaluate import evaluate
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Const, Expr, Variable
 from halidepy.ir.function import Function, Parameter
 from halidepy.ir.program import Program
-from halidepy.ir.traverse import substitute
 from halidepy.ir.types import Number
 
 Span: TypeAlias = tuple[float, float]
@@ -35,7 +33,6 @@ class Estimates:
     """The best source wins: `given`, constraints, `set_estimate`, what a parameter is bound to, and then a guess."""
 
     def __init__(self, program: Program, given: Mapping[Variable, Number]) -> None:
-        self._simplify = Simplifier(Facts())
         self.values: dict[Variable, Number] = {}
         for parameter in program.inputs:
             if parameter.argument is not None:
@@ -55,7 +52,7 @@ class Estimates:
         if not expr.variables <= self.values.keys():
             return None
         known = {variable: Const(variable.type, self.values[variable]) for variable in expr.variables}
-        result = self._simplify(substitute(expr, known))
+        result = evaluate(expr, known)
         return result.value if isinstance(result, Const) and math.isfinite(result.value) else None
 
     def span_of(self, first: Expr, extent: Expr) -> Span:

@@ -114,6 +114,9 @@ def _integer(op: Op, type_: Type, a: str, b: str) -> str:
             return _from_bits(f"{_bits_of(a, type_)} {op.value} {_bits_of(b, type_)}", type_)
         case Op.SHL | Op.SHR:
             return _shift(op, type_, a, b)
+        case Op.ABSD:
+            high, low = (_bits_of(f"{pick}({a}, {b})", type_) for pick in ("max", "min"))
+            return _from_bits(f"{high} - {low}", unsigned(type_))
         case Op.POPCOUNT | Op.CLZ:
             return f"{'clz' if op is Op.CLZ else 'popcount'}({a})"
         case Op.CTZ:

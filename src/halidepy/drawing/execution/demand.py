@@ -10,15 +10,14 @@ from functools import cached_property
 from itertools import takewhile
 from typing import TypeAlias
 
+from halidepy.analysis.evaluate import evaluate
 from halidepy.analysis.intervals import Intervals
-from halidepy.analysis.simplify import simplify
 from halidepy.drawing.execution.observed import Observed
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import FALSE, Call, Const, Expr, Variable
 from halidepy.ir.function import FuncRecord, Function, Source
 from halidepy.ir.schedule import Fuse, LoopKind, Rename
-from halidepy.ir.traverse import substitute
 from halidepy.lower.bounds import infer_at_root
 from halidepy.lower.inline import Expander
 
@@ -57,7 +56,7 @@ class Demand:
         """Of the Funcs that are stored."""
 
     def evaluate(self, expr: Expr) -> Expr:
-        return simplify(substitute(expr, {var: self.values[var] for var in expr.variables if var in self.values}))
+        return evaluate(expr, self.values)
 
     def numbers(self, box: Iterable[tuple[Expr | None, Expr | None]], condition: Expr) -> Region | None:
         ends = [[as_int(end and self.evaluate(end)) for end in span] for span in box]

@@ -54,7 +54,10 @@ class Instrumented(Compiled):
         module, object_code = self.module, llvm.Optimised(self.text(), self.target).object_code()
         library = llvm.Library(object_code, [ENTRY], native.library().addresses)
         kernels = (found := device_code(module)) and replace(found, is_timed=True)
-        code = MachineCode("", library, library.addresses[ENTRY], module.slots, module.is_parallel, [], kernels)
+        entry, sends = library.addresses[ENTRY], [[message.kind] for message, _ in module.sends]
+        code = MachineCode(
+            "", library, entry, module.slots, module.is_parallel, sends, kernels, module.has_parallel_externs
+        )
         return _Uncached(code, self.program, self.fingerprint, module)
 
 

@@ -90,7 +90,7 @@ class _Sizes:
 
     def visit(self, stmt: s.Stmt, facts: Facts) -> Iterator[s.Stmt]:
         if isinstance(stmt, s.Let):
-            self.intervals.memo[stmt.var] = self.intervals(stmt.value)
+            self.intervals.bind(stmt.var, self.intervals(stmt.value))
         elif isinstance(stmt, s.For):
             if _has_gpu_loop(stmt):
                 is_exact = stmt.kind is LoopKind.GPU_BLOCK and self.intervals(stmt.extent).is_point
@@ -100,7 +100,7 @@ class _Sizes:
                 self.extents[stmt.var] = maximum(self.extents.get(stmt.var, ZERO), most)
                 if stmt.kind.is_gpu:
                     self.counts[_index_of(stmt)] = maximum(self.counts[_index_of(stmt)], most)
-            scope = {var: self.intervals.memo[var] for var in self.intervals.memo if isinstance(var, Variable)}
+            scope = {var: self.intervals(var) for var in self.intervals.memo if isinstance(var, Variable)}
             scope[stmt.var] = Interval(self.intervals(stmt.min).min, self.intervals(stmt.max).max)
             self.intervals = Intervals(scope, {})  # a loop that was cut in pieces has one counter for all
         elif isinstance(stmt, s.Allocate):

@@ -51,7 +51,7 @@ def _with_fetches(block: s.Block, on_device: dict[s.Memory, None], allocated: se
         if isinstance(stmt, s.Allocate):
             allocated = allocated | {stmt.memory}
         if isinstance(stmt, s.Cached):  # the host fills the storage from its cache, or else the cache from the storage
-            cached = [memory for memory in on_device if memory in allocated and memory.source is stmt.func]
+            cached = [memory for memory in stmt.memories if memory in on_device]
             accesses |= dict.fromkeys(cached, True)
             stmt = replace(stmt, body=(*stmt.body, *(s.Fetch(memory, False) for memory in cached)))
         for memory, is_written in accesses.items():
