@@ -13,6 +13,8 @@ WRONG_IN_HALIDE = {
     "tuple rotation",
     # The search starts from the extreme i32 or i64, and the simplifier rearranges the comparison so that it overflows.
     "wide argmax",
+    # It leaves NaN, and casts and shifts that go out of range, undefined.
+    "awkward index",
 }
 
 

@@ -15,16 +15,16 @@ DIRECTIVES = {
     *("compute_root", "compute_at", "compute_inline", "compute_with", "bound", "align_bounds", "align_extent"),
     *("store_root", "store_at", "store_in", "hoist_storage", "reorder_storage", "align_storage", "fold_storage"),
     *("rfactor", "atomic", "specialize", "in_", "clone_in", "memoize", "prefetch", "async_", "ring_buffer"),
-    *("hoist_storage_root", "never_partition_all", *TAILS),
+    *("hoist_storage_root", "never_partition_all", "bound_extent", *TAILS),
 }
 COMBINATIONS = {
     *("nested split", "Param factor", "two vector loops", "vector RVar", "nested parallel"),
-    *("compute in a vector loop", "compute in an update"),
+    *("compute in a vector loop", "compute in an update", "specialised select"),
 }
 CONSTRUCTS = {
     *("stencil", "downsample", "upsample", "reverse", "transpose", "parity", "gather", "select", "Param"),
     *("reduction", "scan", "scatter", "where", "empty domain", "Param-sized domain", "inline reduction"),
-    *("tuple", "several outputs", "bare input", *BOUNDARIES),
+    *("tuple", "several outputs", "bare input", "awkward index", *BOUNDARIES),
 }
 FEATURES = DIRECTIVES | COMBINATIONS | CONSTRUCTS
 
@@ -39,6 +39,7 @@ def examples_of_every_feature(test):
 
 
 def check_all_three(program, target=None):
+    program = program.harder
     expected = reference(program)
     check_loops(program, expected, target)
     check_compiled(program, expected, target)

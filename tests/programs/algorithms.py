@@ -1,6 +1,7 @@
 """Random algorithms: a few Funcs over a few inputs, and the boxes to compute them on."""
 
 from tests.programs.graph import Index, Node, Read, Stage, extent, linear, mapped, regions, subscript, volume, within
+from tests.programs.indices import Awkward, coordinate
 from tests.programs.values import FLOATS, Value, converted, halide_type, random_array, tamed
 
 VARS = ["x", "y", "z"]
@@ -158,6 +159,9 @@ class Algorithm:
         draft.features.add(kind)
         factor, low = dice.pick([2, 2, 3, 4]), dice.offset(2)
         high = low + dice.integer(2, 9)
+        if axis and self.arithmetic.is_exact and draft.corners.chance(3 if kind in _SLIDING_PATTERNS else 40):
+            index = self._awkward(stage, source, axis, low, high)
+            return lambda tap: index
         match kind:
             case "downsample":
                 terms[axis[0]] = min(factor, 3)
@@ -191,6 +195,19 @@ class Algorithm:
             return within(f"hl.i32(hl.u8({data}) & 7)", 0, 7)
         spread = f"{data} % {high - low + 4} + {low - 2}" if self.dice.chance(80) else data
         return within(f"hl.clamp({spread}, {low}, {high})", low, high)
+
+    def _awkward(self, stage, source, axis, low, high):
+        """A coordinate that is hard to bound."""
+        corners, leaves = self.draft.corners, list(map(coordinate, axis))
+        self.draft.features.add("awkward index")
+        if corners.chance(50):
+            indices = [linear({axis[dimension % len(axis)]: 1}) for dimension in range(len(source.vars))]
+            stage.reads.append(Read(source, indices))
+            leaves += self._loads(source, indices) * 2
+        if corners.chance(30):
+            value = corners.pick([0.0, 0.75, -1.5, "float('inf')", "float('nan')"])
+            leaves.append(Value(self.draft.param(value, "hl.Float(32)"), "f32"))
+        return Awkward(corners, leaves).index(low, high)
 
     def _domain(self, stage, rank, longest, may_be_empty=True):
         draft, dice = self.draft, self.dice

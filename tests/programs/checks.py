@@ -1,6 +1,7 @@
 """What must hold of every program."""
 
 import functools
+import re
 import subprocess
 import tempfile
 
@@ -13,19 +14,29 @@ def reference(program):
     return program.run(hl, hl.interpret, scheduled=False)
 
 
+def _check(program, execute, expected):
+    try:
+        actual = program.run(hl, execute)
+    except hl.HalideError as error:
+        if not (program.may_be_refused and re.search("extent .* is bounded to|folded", error.cause)):
+            raise
+    else:
+        program.assert_same(actual, expected)
+
+
 def check_loops(program, expected, target=None):
-    program.assert_same(program.run(hl, functools.partial(hl.interpret_loops, target=target)), expected)
+    _check(program, functools.partial(hl.interpret_loops, target=target), expected)
 
 
 def check_compiled(program, expected, target=None):
-    program.assert_same(program.run(hl, functools.partial(realize, target=target)), expected)
+    _check(program, functools.partial(realize, target=target), expected)
 
 
 def check_guarded(program, expected, target=None):
     """A stray access ends the process."""
     for at_end in (True, False):
         execute = functools.partial(realize_between_guard_pages, target=target, at_end=at_end)
-        program.assert_same(program.run(hl, execute), expected)
+        _check(program, execute, expected)
 
 
 def assemble(pipeline, *_):

@@ -121,8 +121,12 @@ def regions(nodes, wanted):
 class Draft:
     """A program being written."""
 
-    def __init__(self, dice):
+    def __init__(self, dice, corners):
         self.dice = dice
+        self.corners = corners  # dice for the corners of the language, so that other choices do not depend on those
+        self.switches = []  # conditions on a Param, which a select tests and a schedule may specialise on
+        self.gains = {}  # the value of each Param that is only an operand
+        self.risky = []  # directives that the program may be refused for
         self.declarations, self.definitions, self.schedule = [], [], []
         self.nodes, self.outputs, self.boxes = [], [], {}
         self.features = set()

@@ -120,7 +120,7 @@ def main(arguments=None):
     for seed in range(options.seed, options.seed + options.count):
         program = numbered_program(
             seed, options.only_core, on_gpu=hl.Target(options.target or "host").has_gpu_feature()
-        )
+        ).harder
         if failure := attempt(program, options):
             if len(found[failure.kind]) < options.minimise and not failure.kind.endswith("hang"):
                 program, failure = minimise(program, failure, options)

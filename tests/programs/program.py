@@ -2,8 +2,10 @@
 
 import functools
 import linecache
+import re
 import textwrap
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
 from hypothesis import Phase, settings
@@ -35,6 +37,7 @@ def run(hl, execute, scheduled=True):
 
 {algorithm}
 
+    earlier = []
     if scheduled:
 {schedule}
 
@@ -61,6 +64,17 @@ class Program:
     ending: tuple
     features: frozenset  # the directives, tail strategies and kinds of access that it uses
     tolerance: float
+    earlier_calls: tuple = ()  # lines that run it on other inputs and sizes first, to fill what is memoized
+    risky: tuple = ()  # bounds that may be too small, in which case the program must be refused
+    may_be_refused: bool = False
+
+    @property
+    def harder(self):
+        """With those in it."""
+        schedule, ending = self.schedule + self.risky, (*self.earlier_calls, *self.ending)
+        return replace(
+            self, schedule=schedule, ending=ending, earlier_calls=(), risky=(), may_be_refused=bool(self.risky)
+        )
 
     @functools.cached_property
     def source(self):
@@ -85,7 +99,9 @@ class Program:
         name, namespace = "<random program>", {"__name__": "program"}
         linecache.cache[name] = (len(self.source), None, self.source.splitlines(keepends=True), name)
         exec(compile(self.source, name, "exec"), namespace)
-        return namespace["run"](hl, execute, scheduled)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* runs as plain serial loops|.* is inlined, so this directive")
+            return namespace["run"](hl, execute, scheduled)
 
     def assert_same(self, actual, expected):
         for ours, wanted in zip(actual, expected, strict=True):
@@ -103,10 +119,10 @@ def _indented(lines, spaces):
     return textwrap.indent("\n".join(lines), " " * spaces)
 
 
-def _ending(draft):
+def _ending(draft, boxes, dice):
     lines, arrays, buffers = [], [], []
     for output in draft.outputs:
-        box, margin = draft.boxes[output], draft.dice.chance(60)
+        box, margin = boxes[output], dice.chance(60)
         shape = tuple(extent(span) + 2 * margin for span in reversed(box))
         inside = f"[{', '.join(['1:-1'] * len(box))}]" if margin else ""
         for type_ in output.types:
@@ -116,18 +132,47 @@ def _ending(draft):
     names = ", ".join(output.name for output in draft.outputs)
     pipeline = names if len(draft.outputs) == 1 else f"hl.Pipeline([{names}])"
     argument = buffers[0] if len(buffers) == 1 else f"[{', '.join(buffers)}]"
-    return [*lines, f"execute({pipeline}, {argument})", f"return [{', '.join(arrays)}]"]
+    return [*lines, f"execute({pipeline}, {argument})", f"return [{', '.join(arrays)}, *earlier]"]
+
+
+def _earlier_calls(draft, scheduler):
+    """A call on part of the output, and then one on other inputs, so that the last finds only some values cached."""
+    arrays = [line.partition(" ")[0] for line in draft.declarations if re.match(r"in\d+_array =", line)]
+    reverse = [f"{name}[...] = np.flip({name}).copy()" for name in arrays if draft.corners.chance(70)]
+    gains = {name: value for name, value in draft.gains.items() if draft.corners.chance(50)}
+    part = {}
+    for output in draft.outputs:
+        is_free = (
+            output not in scheduler.overcomputing and not output.has_unknown_box and not scheduler.consumers(output)
+        )
+        part[output] = [
+            (
+                low,
+                (low + high) // 2
+                if is_free and output.is_pure_in(var) and (output, var) not in scheduler.fixed
+                else high,
+            )
+            for var, (low, high) in zip(output.vars, draft.boxes[output])
+        ]
+
+    def call(boxes):
+        *lines, returned = _ending(draft, boxes, draft.corners)
+        return [*lines, returned.replace("return", "earlier =")]
+
+    change, restore = ([f"{name}.set({value + step})" for name, value in gains.items()] for step in (1, 0))
+    return (*call(part), *reverse, *change, *call(draft.boxes), *reverse, *restore)
 
 
 def numbered_program(number, only_core=False, on_gpu=False):
     """Every eighth has default floats. `only_core` keeps to the loop directives, `bound` and compute levels."""
-    draft, default_floats = Draft(Dice(number)), number % 8 == 7
+    draft, default_floats = Draft(Dice(number), Dice(f"corners of {number}")), number % 8 == 7
     draft.declarations.append(f"rng = np.random.default_rng({number})")
     Algorithm(draft, (PositiveArithmetic if default_floats else Arithmetic)(draft)).write()
-    ending = _ending(draft)
+    ending = _ending(draft, draft.boxes, draft.dice)
     if not only_core:
         rewrite(draft, rfactor_percent=70 if default_floats else 30)
-    (GpuScheduler if on_gpu else Scheduler)(draft, only_core).write()
+    scheduler = (GpuScheduler if on_gpu else Scheduler)(draft, only_core)
+    scheduler.write()
     return Program(
         number,
         (*draft.declarations, *draft.definitions),
@@ -135,6 +180,8 @@ def numbered_program(number, only_core=False, on_gpu=False):
         tuple(ending),
         frozenset(draft.features),
         DEFAULT_FLOAT_ERROR if default_floats else 0,
+        _earlier_calls(draft, scheduler) if "memoize" in draft.features else (),
+        tuple(draft.risky),
     )
 
 

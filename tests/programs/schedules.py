@@ -61,7 +61,7 @@ class Scheduler:
         self.draft, self.dice, self.is_core = draft, draft.dice, is_core
         self.placements, self.nests = {}, {}  # by Func; and by stage, with one more for each specialisation
         self.fixed = {}  # the extent that `bound` gave a (Func, Var)
-        self.overcomputing = set()
+        self.overcomputing, self.memoized = set(), set()
         self.barred = defaultdict(set)  # the levels where a Func may not be computed, for an async consumer's sake
 
     def write(self):
@@ -85,8 +85,8 @@ class Scheduler:
         return not node.has_unknown_box and all(it.stages and it not in self.draft.outputs for it in node.upstream())
 
     def may_memoize(self, node):
-        """Halide cannot key a cache on an ImageParam."""
-        return not any((source.behind or source).is_image_param for source in (node, *node.upstream()))
+        """Anywhere, on a CPU."""
+        return True
 
     def _uses(self, node):
         """The path to each place that reads a Func."""
@@ -134,7 +134,9 @@ class Scheduler:
     def _place(self, node, uses):
         """Somewhere round all the uses that does not repeat too much work."""
         levels = [level for level in _common_levels(uses) if level not in self.barred[node]] if uses else []
-        if self.draft.favours_windows:
+        if any(level[0] in self.memoized for level in levels):
+            levels = [level for level in levels if level[0] in self.memoized]
+        elif self.draft.favours_windows:
             levels = [level for level in levels if _storage_levels(uses, level)]
         if not levels or self.dice.chance(5 if self.draft.favours_windows else 20):
             return self._placed(node, uses, ROOT)
@@ -195,6 +197,9 @@ class Scheduler:
             draft.direct(nest.receiver, "specialize", dice.pick(conditions), result=special.receiver)
             special.draw(most_reshapes=1)
             self.nests[stage].append(special)
+        elif not self.is_core and draft.switches and draft.corners.chance(40):
+            draft.features.add("specialised select")
+            draft.direct(nest.receiver, "specialize", draft.corners.pick(draft.switches))
 
     def _constrain(self, node, placement):
         """Perhaps fix or align the computed region, where there is room to."""
@@ -202,6 +207,16 @@ class Scheduler:
         is_output = node in draft.outputs
         is_known = not node.has_unknown_box and not any(node in other.upstream() for other in self.overcomputing)
         for var, span in zip(node.vars, draft.boxes[node]):
+            if not self.is_core and not is_output and self.may_overcompute(node):
+                if is_known and placement.level is ROOT and draft.corners.chance(10):
+                    self.overcomputing.add(node)
+                    draft.direct(node.name, "bound_extent", var, extent(span) + draft.corners.integer(0, 2))
+                    continue
+                if draft.corners.chance(3 if node.is_pure_in(var) else 30):
+                    needed = extent(placement.box[node.vars.index(var)])
+                    draft.risky.append(
+                        f"{node.name}.bound_extent({var}, {max(1, needed - draft.corners.integer(0, 2))})"
+                    )
             if not node.is_pure_in(var):
                 continue
             if placement.level is ROOT and is_known and dice.chance(12):
@@ -221,8 +236,19 @@ class Scheduler:
         draft, dice = self.draft, self.dice
         paths, level = placement.paths, placement.level
         outer = _storage_levels(paths, level)
+        if (
+            level is not ROOT
+            and self.may_memoize(node)
+            and any(it.stages for it in node.sources())
+            and draft.corners.chance(12)
+        ):
+            draft.direct(node.name, "memoize")  # where its own producers may go inside it, and slide
+            self.memoized.add(node)
+            return
         if outer and dice.chance(95 if draft.favours_windows else 55):
             level = dice.pick([outer[0], *outer])
+            if self.memoized.intersection(self.consumers(node)):
+                level = outer[-1]
             self._direct_to(node, "store", level)
             if level == outer[0] and dice.chance(80):
                 self._fold(node, placement, level)
@@ -238,9 +264,7 @@ class Scheduler:
                 self.barred[source].update(_level(step) for path in paths for step in path[_depth(path, hoist) :])
             if is_hoisted and level == placement.level:
                 draft.direct(node.name, "ring_buffer", dice.integer(2, 3))
-        elif (
-            level == placement.level and not in_vector and not is_hoisted and self.may_memoize(node) and dice.chance(25)
-        ):
+        elif level == placement.level and self.may_memoize(node) and dice.chance(25):
             draft.direct(node.name, "memoize")
         elif dice.chance(12):
             draft.direct(node.name, "store_in", f"hl.MemoryType.{dice.pick(['Stack', 'Heap'])}")

@@ -121,7 +121,11 @@ class Arithmetic:
         name, other = self.dice.pick(names), self.dice.pick(names)
         edge = self.dice.integer(0, 6)
         parities = [f"{name} % 2 == 0", f"{name} % 2 == 1", f"({name} + {other} / 2) % 3 != 0"]
-        return self.dice.pick([*parities, f"{name} < {edge}", f"{name} + {other} >= {edge}", f"{name} != {edge}"])
+        plain = self.dice.pick([*parities, f"{name} < {edge}", f"{name} + {other} >= {edge}", f"{name} != {edge}"])
+        if not self.draft.corners.chance(30):
+            return plain
+        self.draft.switches.append(f"{self.draft.param(self.draft.corners.integer(0, 3))} > 1")
+        return self.draft.switches[-1]
 
     def joined(self, a, b):
         if a.type == "bool":
@@ -139,9 +143,10 @@ class Arithmetic:
         if type_ == "bool":
             return Value(f"({self.draft.param(self.dice.integer(0, 3))} > 1)", type_)
         value = self.dice.integer(1, 99)
-        return Value(
-            f"hl.{type_}({self.draft.param(value / 8 if type_ in FLOATS else value, halide_type(type_))})", type_, 99
-        )
+        value = value / 8 if type_ in FLOATS else value
+        name = self.draft.param(value, halide_type(type_))
+        self.draft.gains[name] = value
+        return Value(f"hl.{type_}({name})", type_, 100)
 
     def _lossy(self, a, b):
         type_ = a.type

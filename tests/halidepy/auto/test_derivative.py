@@ -43,7 +43,20 @@ def test_operator(name):
 
 
 def test_every_operator_that_gives_a_float_has_a_rule():
-    on_integers = {Op.MOD, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SHL, Op.SHR, Op.POPCOUNT, Op.CLZ, Op.CTZ, Op.LIKELY}
+    on_integers = {
+        Op.ABSD,
+        Op.MOD,
+        Op.AND,
+        Op.OR,
+        Op.XOR,
+        Op.NOT,
+        Op.SHL,
+        Op.SHR,
+        Op.POPCOUNT,
+        Op.CLZ,
+        Op.CTZ,
+        Op.LIKELY,
+    }
     left = set(Op) - on_integers - COMPARISONS - chain_rule._RULES.keys() - chain_rule._SLOPES.keys()
     of_updates, foreign = {Op.PACK, Op.UNDEF}, {Op.CALL, Op.RAISES, Op.EXTERN, Op.WINDOW}
     assert left == of_updates | foreign
@@ -146,6 +159,8 @@ def test_solvable_reads_give_stages_that_are_pure_in_every_var(name):
     updates = 0 if name == "clamped" else gradient.num_update_definitions()  # its updates are the edges
     for stage in [gradient, *map(gradient.update, range(updates))]:
         stage.vectorize(x, 4).parallel(y)
+    for edge in range(updates, gradient.num_update_definitions()):
+        gradient.update(edge).unscheduled()
     assert expected.any()
     np.testing.assert_allclose(np.asarray(gradient.realize([19, 10])), expected)
 

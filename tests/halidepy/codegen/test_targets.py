@@ -22,7 +22,7 @@ def test_random_programs_compile_for_aarch64(number):
 
 
 def test_the_runtime_compiles_for_aarch64():
-    assert "yield" in llvm.Optimised(native.source(ARM), ARM).assembly()
+    assert "isb" in llvm.Optimised(native.source(ARM), ARM).assembly()
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,7 @@ def test_definitions_see_whole_shapes_and_true_coordinates(image):
     f[x, y] += f.output_buffer().width()
     f.specialize(image.width() == 101)
     f.specialize_fail("The image is not the whole one.")
+    f.update().unscheduled()
     assert_as_on_one_machine(f, image)
 
 

@@ -132,3 +132,16 @@ def test_other_nodes_are_unchanged():
     single, double = Variable("x", None, F32), Variable("x", None, F64)
     for node in (single, Apply(Op.SQRT, (single,)), Apply(Op.ATAN, (single,)), Apply(Op.EXP, (double,))):
         assert expand_transcendental(node) is node
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "first", "last"), [("exp", 0.0, np.inf), ("log", 1e-4, 1e4)])
+def test_exp_and_log_never_fall_where_bounds_inference_counts_on_that(name, first, last):
+    at, base, f = hl.Var(), hl.Param(hl.UInt(32)), hl.Func()
+    f[at] = getattr(hl, name)(hl.reinterpret(hl.Float(32), base + hl.u32(at)))
+    f.vectorize(at, 16)
+    start, stop = np.array([first, last], np.float32).view(np.uint32).tolist()
+    for bits in range(start, stop, 1 << 22):
+        base.set(bits)
+        values = np.asarray(f.realize([min(1 << 22, stop - bits) + 1]))
+        assert (values[1:] >= values[:-1]).all()
