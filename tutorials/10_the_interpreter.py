@@ -39,7 +39,8 @@ emboss[x, y] = hl.u8(hl.clamp((across[x, y] + across[x, y + 1]) * 3 / 2 + 128, 0
 
 # %%
 dot = graphviz.Digraph(graph_attr={"ordering": "out"}, node_attr={"style": "filled", "fontname": "Helvetica"})
-for node in postorder([across.value()._node]):
+number_of = {node: str(number) for number, node in enumerate(postorder([across.value()._node]))}
+for node, number in number_of.items():
     match node:
         case Apply():
             text, colour = node.op.value, "#dbe9f6"
@@ -47,8 +48,8 @@ for node in postorder([across.value()._node]):
             text, colour = node.source.name, "#fde4c3"
         case _:
             text, colour = repr(node), "#eeeeee"
-    dot.node(str(node.serial), f"{type(node).__name__}\\n{text}", fillcolor=colour)
-    dot.edges((str(node.serial), str(operand.serial)) for operand in node.args)
+    dot.node(number, f"{type(node).__name__}\\n{text}", fillcolor=colour)
+    dot.edges((number, number_of[operand]) for operand in node.args)
 dot
 
 # %% [markdown]

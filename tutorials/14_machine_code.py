@@ -153,7 +153,7 @@ assert "ymm" not in scalar_loop and "xmm" not in scalar_loop
 # | `codegen/expressions.py`, `codegen/operators.py` | Our `instructions`, complete |
 # | `runtime/llvm.py` | `Optimised` and `Library`, which we borrowed |
 # | `runtime/executable.py`, `runtime/compiled.py` | The cache of machine code, and the path of a call |
-# | `runtime/runtime.ll` | How threads share the iterations of a parallel loop |
+# | `runtime/parallel.ll` | How threads share the iterations of a parallel loop |
 
 # %% [markdown]
 # ## Exercise
