@@ -75,14 +75,14 @@ def read_onnx(source: Source) -> Graph:
         expect(OLDEST_OPSET <= version <= newest, f"opset {version} is not between {OLDEST_OPSET} and {newest}")
         expect(model.graph.output, "the model has no outputs")
         expand_functions(model)
-        folder = Path(source).parent if isinstance(source, str | os.PathLike) else None
-        return _Importer(name, folder, opsets_of(model)).model_graph(model.graph)
+        path = Path(source) if isinstance(source, str | os.PathLike) else None
+        return _Importer(name, path, opsets_of(model)).model_graph(model.graph)
 
 
 class _Importer:
-    def __init__(self, source: str, folder: Path | None, opsets: Mapping[str, int]) -> None:
+    def __init__(self, source: str, path: Path | None, opsets: Mapping[str, int]) -> None:
         self.source = source
-        self.folder = folder
+        self.path = path
         self.opsets = opsets
 
     def model_graph(self, proto: onnx.GraphProto) -> Graph:
@@ -101,9 +101,9 @@ class _Importer:
             if name in outer_constants:
                 builder.constant(outer_constants[name], name=name)
         for tensor in proto.initializer:
-            builder.constant(to_array(tensor, self.folder), name=tensor.name)
+            builder.constant(to_array(tensor, self.path), name=tensor.name)
         for sparse in proto.sparse_initializer:
-            builder.constant(dense_array(sparse, self.folder), name=sparse.values.name)
+            builder.constant(dense_array(sparse, self.path), name=sparse.values.name)
         for value in proto.input:
             if value.name not in builder.graph.constants:
                 declared = _declared(value)
@@ -153,9 +153,9 @@ class _Importer:
         if isinstance(value, list):
             return [self._plain(item) for item in value]
         if isinstance(value, onnx.TensorProto):
-            return to_array(value, self.folder)
+            return to_array(value, self.path)
         if isinstance(value, onnx.SparseTensorProto):
-            return dense_array(value, self.folder)
+            return dense_array(value, self.path)
         return value
 
     def _add_bodies(self, node: Node, constants: Mapping[str, Array], depth: int) -> None:

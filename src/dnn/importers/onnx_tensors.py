@@ -18,6 +18,7 @@ _DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
     for dtype in map(np.dtype, ("bool", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
 }
+_SHARED_STORE_MARKER = "blobs/.huggingface-shared-blobs"
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
@@ -27,20 +28,20 @@ def dtype_of(code: int) -> np.dtype[Any]:
     return _DTYPES[code]
 
 
-def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
-    """`folder` is the model's, or None for a model in memory."""
+def to_array(tensor: onnx.TensorProto, model: Path | None) -> Array:
+    """`model` is the model's path, or None for a model in memory."""
     what = f"the tensor '{tensor.name}'"
     shape, dtype = limits.check_shape(tensor.dims, what), dtype_of(tensor.data_type)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        return _external(tensor, folder, dtype, math.prod(shape)).reshape(shape)
+        return _external(tensor, model, dtype, math.prod(shape)).reshape(shape)
     try:
         return onnx.numpy_helper.to_array(tensor)
     except ValueError as problem:
         raise error(f"the data of {what} does not fit its shape {shape}: {problem}") from problem
 
 
-def dense_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
-    values, indices = to_array(sparse.values, folder), to_array(sparse.indices, folder)
+def dense_array(sparse: onnx.SparseTensorProto, model: Path | None) -> Array:
+    values, indices = to_array(sparse.values, model), to_array(sparse.indices, model)
     dense = np.zeros(limits.check_growth(sparse.dims, values.size, f"the tensor '{sparse.values.name}'"), values.dtype)
     try:
         if indices.ndim == 2:
@@ -52,26 +53,35 @@ def dense_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
     return dense
 
 
-def _external(tensor: onnx.TensorProto, folder: Path | None, dtype: np.dtype[Any], count: int) -> Array:
+def _external(tensor: onnx.TensorProto, model: Path | None, dtype: np.dtype[Any], count: int) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, size = entries.get("location", ""), count * dtype.itemsize
     what = f"the tensor '{tensor.name}' is stored in {location!r}"
-    if folder is None:
+    if model is None:
         raise error(f"{what}, which a model in memory cannot reach; read the model from its path")
     offset, length = entries.get("offset", "0"), entries.get("length", str(size))
     expect(isinstance(location, str) and "\0" not in location, f"{what}, which is not a file's name")
     expect(isinstance(offset, str) and offset.isdecimal() and len(offset) < 20, f"{what}, at the offset {offset!r}")
     expect(length == str(size), f"{what} with the length {length}, but its shape needs {size} bytes")
     try:
-        path = _confined(folder, location, what)
+        path = _confined(model, location, what)
         expect(path.stat().st_size >= int(offset) + size, f"{what}, which is truncated or a Git LFS pointer")
         return np.fromfile(path, dtype, count, offset=int(offset))
     except OSError as problem:
         raise error(f"{what}, which cannot be read: {problem.strerror}") from problem
 
 
-def _confined(folder: Path, location: str, what: str) -> Path:
-    """The file, with links followed, provided that it is in the model's folder."""
+def _confined(model: Path, location: str, what: str) -> Path:
+    """The file, with links followed, provided that it belongs with the model. A model must not read just any file.
+
+    In Hugging Face's cache, the model and its data are both links into a folder of blobs. So the data may also be
+    where the model really is.
+    """
+    folder = model.parent.resolve()
+    homes = [folder, model.resolve().parent]
+    if Path(os.path.normpath(folder / location)).is_relative_to(folder):
+        # Large blobs are links in turn, into a store that the whole cache shares, each in a subfolder of its own.
+        homes += [cache / "blobs" for cache in folder.parents if os.path.isfile(cache / _SHARED_STORE_MARKER)]
     path = Path(os.path.realpath(folder / location))
-    expect(path.is_relative_to(folder.resolve()), f"{what}, which is outside the model's folder")
+    expect(any(map(path.is_relative_to, homes)), f"{what}, which is outside the model's folder")
     return path

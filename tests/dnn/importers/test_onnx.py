@@ -1,3 +1,4 @@
+import os
 import pickle
 from pathlib import Path
 
@@ -173,6 +174,43 @@ def test_external_data_outside_the_models_folder_is_refused(tmp_path, location):
     WEIGHTS.tofile(tmp_path / "outside.bin")
     path = save_with_external_data(tmp_path / "model", location.format(root=tmp_path))
     (path.parent / "link.bin").symlink_to(tmp_path / "outside.bin")
+    with pytest.raises(dnn.error, match="outside the model's folder"):
+        read_onnx(path)
+
+
+def replace_by_link(path, target):
+    """Move a file, and leave a relative link to it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path.rename(target)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+def save_in_hub_cache(cache, shared=(), location="weights.bin"):
+    """As huggingface_hub lays it out. The files named in `shared` are in the store that all repositories share."""
+    repository = cache / "models--some--net"
+    (repository / "snapshots/main").mkdir(parents=True)
+    path = save_with_external_data(repository / "snapshots/main/onnx", location)
+    for name, digest in [("model.onnx", "aa11"), ("weights.bin", "bb22")]:
+        replace_by_link(path.parent / name, repository / "blobs" / digest)
+        if name in shared:
+            replace_by_link(repository / "blobs" / digest, cache / "blobs" / digest[:2] / digest)
+            (cache / "blobs/.huggingface-shared-blobs").write_text("1")
+    return path
+
+
+@pytest.mark.parametrize("shared", [(), ("weights.bin",), ("model.onnx", "weights.bin")])
+def test_external_data_is_read_through_a_cache_of_links(tmp_path, shared):
+    net = dnn.readNet(save_in_hub_cache(tmp_path, shared))
+    net.setPreferableBackend(dnn.DNN_BACKEND_REFERENCE)
+    assert_same(forward(net, {"x": X}), [X @ WEIGHTS])
+
+
+@pytest.mark.parametrize("location", ["link.bin", "../../../../token", "../../../../blobs/bb/bb22"])
+def test_a_cache_of_links_opens_no_way_to_other_files(tmp_path, location):
+    path = save_in_hub_cache(tmp_path, ["weights.bin"], location)
+    WEIGHTS.tofile(tmp_path / "token")
+    (path.resolve().parent / "cc33").symlink_to(tmp_path / "token")
+    (path.parent / "link.bin").symlink_to(path.resolve().parent / "cc33")
     with pytest.raises(dnn.error, match="outside the model's folder"):
         read_onnx(path)
 

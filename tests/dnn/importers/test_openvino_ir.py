@@ -265,6 +265,14 @@ def test_refusals_name_the_file_and_the_cause(pattern, replacement, message, fil
         dnn.readNet(*files)
 
 
+def test_the_bin_is_found_beside_a_link_to_the_xml(files, tmp_path):
+    expected = interpreted(dnn.readNet(*files), noise(*SHAPE))
+    (tmp_path / "blobs").mkdir()
+    for path, digest in zip(files, ["aa11", "bb22"]):
+        path.symlink_to(path.rename(tmp_path / "blobs" / digest))
+    np.testing.assert_array_equal(interpreted(dnn.readNet(files[0]), noise(*SHAPE)), expected)
+
+
 def test_each_file_needs_the_other(files):
     with pytest.raises(dnn.error, match=r"model.bin: .*needs its .xml"):
         dnn.readNet(files[1])
