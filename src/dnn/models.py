@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dnn.blob import DNN_PMODE_CROP_CENTER, DNN_PMODE_NULL, Image2BlobParams, Scalar, Size, blobFromImageWithParams
 from dnn.errors import error, expect
-from dnn.graph import Array
+from dnn.graph import Array, Input
 from dnn.net.names import as_list
 from dnn.net.net import Net
 from dnn.net.reading import readNet
@@ -19,20 +19,36 @@ Path = str | os.PathLike[str]
 Detections = tuple[NDArray[np.int32], NDArray[np.float32], NDArray[np.int32]]
 
 DETECTION_LAYERS = "DetectionOutput", "Region"
+IMAGE_INFO = "im_info"
+"""Faster R-CNN's and R-FCN's second input: the blob's height and width, and a scale for the least size of a box."""
+_IMAGE_SCALE = 1.6
+"""OpenCV passes this whatever the picture's size."""
 
 
 def last_layer_type(net: Net) -> str:
     return net.getLayer(len(net.getLayerNames())).type
 
 
+def callers_inputs(net: Net) -> list[Input]:
+    """The inputs that a Model does not fill in by itself. The first takes the picture."""
+    return [given for given in net.getInputs() if given.name != IMAGE_INFO]
+
+
+def takes_image_info(net: Net) -> bool:
+    return any(given.name == IMAGE_INFO for given in net.getInputs())
+
+
 class Model:
-    """Made from a Net, or from the files that `readNet` takes. The input's size starts as the declared one."""
+    """Made from a Net, or from the files that `readNet` takes. The input's size starts as the declared one.
+
+    Threads may share a Model, and Models may share a Net: each call gets the answer for its own picture.
+    """
 
     def __init__(self, model: Net | Path = "", config: Path = "", *, network: Net | None = None) -> None:
         self._net = network or (model if isinstance(model, Net) else readNet(model, config))
         self._output_names = list(self._net.getUnconnectedOutLayersNames())
         self._param = Image2BlobParams()
-        for given in self._net.getInputs()[:1]:
+        for given in callers_inputs(self._net)[:1]:
             match given.shape:
                 case (_, _, int(height), int(width)):
                     self._param.size = (width, height)
@@ -95,8 +111,12 @@ class Model:
     def predict(self, frame: ArrayLike, outs: object = None) -> tuple[Array, ...]:
         """The net's outputs for a picture."""
         expect(np.any(self._param.size), "the model declares no input size: call setInputSize")
-        self._net.setInput(blobFromImageWithParams(frame, self._param))
-        return self._net.forward(self._output_names)
+        blob = blobFromImageWithParams(frame, self._param)
+        with self._net._lock:  # No other thread may set its own picture between these calls.
+            self._net.setInput(blob, next((given.name for given in callers_inputs(self._net)), ""))
+            if takes_image_info(self._net):
+                self._net.setInput(np.array([[*blob.shape[2:], _IMAGE_SCALE]], np.float32), IMAGE_INFO)
+            return self._net.forward(self._output_names)
 
     def _only_output(self, frame: ArrayLike) -> Array:
         outputs = self.predict(frame)
@@ -185,13 +205,14 @@ class DetectionModel(Model):
     ) -> Detections | tuple[tuple[()], tuple[()], tuple[()]]:
         """Class ids, confidences and (x, y, width, height) boxes in the frame's pixels.
 
-        `nmsThreshold` concerns only YOLO, and 0 keeps every box. SSD's last layer has its own.
+        `nmsThreshold` concerns only YOLO, and 0 keeps every box. SSD's last layer has its own. As in OpenCV, a net
+        with an `im_info` input gives its boxes in the pixels of the resized picture.
         """
         kind = last_layer_type(self._net)
         if kind not in DETECTION_LAYERS:
             raise error(f"a DetectionModel needs a net that ends in DetectionOutput or Region, not in {kind}")
         outputs = self.predict(frame)
-        size = np.array(np.shape(frame)[1::-1], np.int32)
+        size = np.array(self._param.size if takes_image_info(self._net) else np.shape(frame)[1::-1], np.int32)
         decode = _ssd_boxes if kind == "DetectionOutput" else _yolo_boxes
         classes, scores, corners, sides = decode(outputs, np.float32(confThreshold), size)
         corners = corners.clip(0, size - 1)

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from dnn.cli import app
 from tests.dnn.importers.tensorflow_writer import GraphDef
 from tests.dnn.importers.test_tensorflow import detector
+from tests.dnn.test_models import sized_detector
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +64,11 @@ def test_run_draws_the_boxes_that_it_lists():
     assert table[-1] == ["Drew", str(len(table) - 2), "boxes", "in", "red-boxes.png"]
     x, y = map(int, table[-2][3:5])
     assert Image.open("red-boxes.png").getpixel((x, y)) != (200, 50, 10)
+
+
+def test_run_fills_in_im_info_and_scales_the_boxes_to_the_picture(folder):
+    sized_detector(folder)
+    assert rows("run sized.caffemodel red.png")[1] == ["class", "1", "0.900", "5", "6", "55", "16"]
 
 
 def test_bench_times_layers_whose_shares_add_up():

@@ -1,12 +1,17 @@
 """The Model classes beside OpenCV's, on small generated networks and on trained ones."""
 
+import copy
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import dnn
 from tests.dnn import opencv4
-from tests.dnn.importers.generated import noise, shared
+from tests.dnn.importers.generated import caffemodel, noise, shared
 from tests.dnn.importers.tensorflow_writer import GraphDef
 from tests.dnn.importers.test_tensorflow import detector
 
@@ -97,6 +102,91 @@ def test_detect_with_yolo(overlap, across):
 def test_the_size_starts_as_declared_and_setters_chain(tmp_path):
     model = dnn.Model(dnn.readNet(*network(tmp_path)))
     assert model.setInputSwapRB(True).setInputMean(3).predict(FRAME)[0].shape == (1, 6, 10, 12)
+
+
+def sized_detector(folder):
+    """Like Faster R-CNN, it reads `im_info`, and gives its one box in the blob's pixels."""
+    fields = "num_classes: 2 share_location: true background_label_id: 0 code_type: CENTER_SIZE keep_top_k: 1"
+    text = """
+        input: "data" input_shape { dim: 1 dim: 3 dim: 20 dim: 24 }
+        input: "im_info" input_shape { dim: 1 dim: 3 }
+        layer { name: "mean" type: "Pooling" bottom: "data" top: "mean"
+                pooling_param { pool: AVE global_pooling: true } }
+        layer { name: "flat" type: "Flatten" bottom: "mean" top: "flat" }
+        layer { name: "both" type: "Concat" bottom: "flat" bottom: "im_info" top: "both" }"""
+    # The box's right edge lies beyond the blob's, and its bottom is half of the height in `im_info`.
+    biases = {"offsets": [0, 0, 0, 0], "scores": [0.1, 0.9], "corners": [2, 3, 40, 0, 1, 1, 1, 1]}
+    weights = {name: [np.zeros((len(bias), 6)), bias] for name, bias in biases.items()}
+    weights["corners"][0][3, 3] = 0.5
+    for name, bias in biases.items():
+        text += f"""
+        layer {{ name: "{name}" type: "InnerProduct" bottom: "both" top: "{name}"
+                 inner_product_param {{ num_output: {len(bias)} }} }}"""
+    text += f"""
+        layer {{ name: "priors" type: "Reshape" bottom: "corners" top: "priors"
+                 reshape_param {{ shape {{ dim: 1 dim: 2 dim: 4 }} }} }}
+        layer {{ name: "out" type: "DetectionOutput" bottom: "offsets" bottom: "scores" bottom: "priors" top: "out"
+                 detection_output_param {{ {fields} nms_param {{ nms_threshold: 0.3 }} }} }}"""
+    (folder / "sized.prototxt").write_text(text)
+    (folder / "sized.caffemodel").write_bytes(caffemodel(weights))
+    return [folder / "sized.caffemodel", folder / "sized.prototxt"]
+
+
+def test_im_info_is_filled_in(tmp_path):
+    calls = ("setInputSize", (30, 16)), ("setOutputNames", ["both"]), ("predict", FRAME)
+    (ours,), (theirs,) = both("Model", sized_detector(tmp_path), *calls)
+    np.testing.assert_allclose(ours[0, 3:], [16, 30, 1.6])
+    opencv4.assert_close(ours, theirs)
+
+
+def test_with_im_info_boxes_are_in_the_resized_picture(tmp_path):
+    ours, theirs = both("DetectionModel", sized_detector(tmp_path), PARAMS, ("detect", FRAME))
+    assert ours[2].tolist() == theirs[2].tolist() == [[2, 3, 22, 8]]
+
+
+class SlowNet(dnn.Net):
+    """It gives other threads time to come between setting an input and the forward."""
+
+    def setInput(self, *arguments):
+        super().setInput(*arguments)
+        time.sleep(0.02)
+
+
+METHODS = {
+    "Model": "predict",
+    "ClassificationModel": "classify",
+    "SegmentationModel": "segment",
+    "KeypointsModel": "estimate",
+    "DetectionModel": "detect",
+}
+SHARINGS = {
+    "the model": lambda model, net: model,
+    "the net": lambda model, net: type(model)(net),
+    "a copy": lambda model, net: copy.copy(model),
+    "a copy of the net": lambda model, net: type(model)(copy.copy(net)),
+    "a pickle": lambda model, net: pickle.loads(pickle.dumps(model)),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "sharing"), [*((kind, "the model") for kind in METHODS), *(("Model", how) for how in list(SHARINGS)[1:])]
+)
+def test_each_thread_gets_the_answer_for_its_own_picture(kind, sharing, tmp_path):
+    read = dnn.readNetFromTensorflow(*detector()) if kind == "DetectionModel" else dnn.readNet(*network(tmp_path))
+    net = SlowNet(read._graph)
+    net.setPreferableBackend(dnn.DNN_BACKEND_REFERENCE)
+    first = getattr(dnn, kind)(net)
+    models, frames = [first, SHARINGS[sharing](first, net)], [FRAME, 255 - FRAME]
+    for model in models:
+        model.setInputParams(*PARAMS[1:])
+
+    def answer(model, frame):
+        return pickle.dumps(getattr(model, METHODS[kind])(frame))
+
+    alone = list(map(answer, models, frames))
+    assert alone[0] != alone[1]
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(answer, models, frames)) == alone
 
 
 def test_refusals(tmp_path):

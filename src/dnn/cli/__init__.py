@@ -27,7 +27,7 @@ from dnn.cli.arguments import (
 from dnn.cli.output import bar, draw_boxes, errors_as_one_line, print_table, progress_of, say, spelled
 from dnn.errors import expect
 from dnn.graph import Array
-from dnn.models import DETECTION_LAYERS, DetectionModel, Model, last_layer_type
+from dnn.models import DETECTION_LAYERS, DetectionModel, Model, callers_inputs, last_layer_type, takes_image_info
 from dnn.net.net import Net
 from dnn.schedules.scheduler_file import format_kernels
 
@@ -87,8 +87,9 @@ def run(
     with errors_as_one_line():
         net = read_net(model, config)
         names, picture = read_labels(labels) if labels else [], read_picture(image)
-        expect(len(net.getInputs()) == 1, f"`run` needs a network with one input, not {len(net.getInputs())}")
-        declared = net.getInputs()[0].shape or (None,) * 4
+        inputs = callers_inputs(net)
+        expect(len(inputs) == 1, f"`run` needs a network with one input, not {len(inputs)}")
+        declared = inputs[0].shape or (None,) * 4
         expect(len(declared) == 4, f"`run` needs a network that takes a picture, not the shape {spelled(declared)}")
         frame = np.asarray(picture.convert("L")) if gray or declared[1] == 1 else np.asarray(picture)[:, :, ::-1]
 
@@ -107,6 +108,9 @@ def run(
             expect(not crop, "--crop would misplace the boxes, which refer to the whole picture")
             with progress_of(net):
                 found = [(int(n), label(n), score, box) for n, score, box in zip(*runner.detect(frame, threshold, nms))]
+            if takes_image_info(net):  # Such a net's boxes are in the pixels of the resized picture.
+                zoom = np.tile(np.divide(picture.size, np.array(runner._param.size)), 2)
+                found = [(n, name, score, np.rint(box * zoom).astype(int)) for n, name, score, box in found]
             _show_boxes(found, picture, output or Path(f"{image.stem}-boxes.png"))
         else:
             with progress_of(net):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -92,6 +93,11 @@ class Net:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._graph, self._inputs, self._options, self._classes = state
         self._start_afresh()
+
+    def __copy__(self) -> Net:
+        """A shallow copy would share the inputs and the graph, but not the lock that guards them."""
+        with self._lock:
+            return copy.deepcopy(self)
 
     @staticmethod
     def readFromModelOptimizer(
