@@ -17,6 +17,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from numpy.typing import ArrayLike
 
+import halidepy as hl
 from dnn import limits
 from dnn.backends.tracing import Tracer
 from dnn.errors import expect, located
@@ -70,13 +71,13 @@ def forward(
         job = _Job(net, shared, list(batched), [net._names.outputs(name)[0] for name in names], int(batch_size))
         types = _output_types(job, batched)
 
-    pickled = cloudpickle.dumps(job)
-    token = tokenize(pickled, [array.name for array in batched.values()])
+    pickled, forward_chunk = cloudpickle.dumps(job), hl.with_thread_mask(_forward_chunk)
+    token = tokenize(pickled, forward_chunk, [array.name for array in batched.values()])
     name, job_key = f"forward-{token}", f"net-{token}"
     layer: dict[Any, Any] = {job_key: DataNode(job_key, pickled)}
     for chunk in range(len(lengths)):
         parts = (TaskRef((array.name, chunk, *[0] * (array.ndim - 1))) for array in batched.values())
-        layer[name, chunk] = Task((name, chunk), _forward_chunk, TaskRef(job_key), *parts)
+        layer[name, chunk] = Task((name, chunk), forward_chunk, TaskRef(job_key), *parts)
     graph = HighLevelGraph.from_collections(name, layer, list[Any](batched.values()))
     results = tuple(_output(graph, name, port, lengths, type_) for port, type_ in enumerate(types))
     return results[0] if isinstance(outputs, str) else results

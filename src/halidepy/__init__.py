@@ -133,6 +133,7 @@ from halidepy.lang.queries import (
     target_os_is,
 )
 from halidepy.lang.random import random_float, random_int, random_uint
+from halidepy.lang.thread_mask import with_thread_mask
 from halidepy.lang.rdom import RDom, RVar
 from halidepy.lang.reductions import argmax, argmin, maximum, minimum, product, sum
 from halidepy.lang.references import FuncRef, FuncTupleElementRef
@@ -354,4 +355,5 @@ __all__ = [
     "widening_shift_left",
     "widening_shift_right",
     "widening_sub",
+    "with_thread_mask",
 ]

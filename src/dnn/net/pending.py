@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
+import halidepy as hl
 from dnn.errors import error
 from dnn.graph import Array
 
@@ -12,7 +13,7 @@ class AsyncArray:
 
     def __init__(self, compute: Callable[[], Array]) -> None:
         worker = ThreadPoolExecutor(1)
-        self._future: Future[Array] | None = worker.submit(compute)
+        self._future: Future[Array] | None = worker.submit(hl.with_thread_mask(compute))
         worker.shutdown(wait=False)
 
     def valid(self) -> bool:

@@ -25,6 +25,7 @@ from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.types import I32, Number
 from halidepy.lang import arrays, binding
+from halidepy.lang.thread_mask import with_thread_mask
 from halidepy.runtime.arguments import check_image
 from halidepy.runtime.gpu import mirrors
 from halidepy.target import Target, get_jit_target_from_environment
@@ -138,7 +139,8 @@ class _Tasks:
     def __init__(self, job: bytes, inputs: Sequence[Any], grid: _Grid) -> None:
         self.inputs, self.grid = inputs, grid
         self.edges = [[[0, *itertools.accumulate(lengths)] for lengths in array.chunks] for array in inputs]
-        self.token = tokenize(job, [array.name for array in inputs], grid)
+        self.compute_chunk = with_thread_mask(worker.compute_chunk)
+        self.token = tokenize(job, self.compute_chunk, [array.name for array in inputs], grid)
         self.name, self.job = f"realize-{self.token}", f"pipeline-{self.token}"
         self.layer: dict[Any, Any] = {self.job: DataNode(self.job, job)}
 
@@ -152,7 +154,7 @@ class _Tasks:
                 places.append(here)
             windows.append((_block(box), places))
         key = (self.name, *position)
-        self.layer[key] = Task(key, worker.compute_chunk, TaskRef(self.job), _block(output), scalars, windows, *parts)
+        self.layer[key] = Task(key, self.compute_chunk, TaskRef(self.job), _block(output), scalars, windows, *parts)
 
     def _part(self, array: da.Array, block: tuple[int, ...], where: worker.Slices) -> TaskRef:
         """It is cut out where the chunk is, so that only a halo travels to another worker."""
