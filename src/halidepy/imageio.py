@@ -7,7 +7,8 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
+from PIL.TiffImagePlugin import TiffImageFile
 
 from halidepy.errors import HalideError, HalideValueError
 from halidepy.lang.arrays import ArraySource, as_numpy, is_array_like
@@ -19,6 +20,8 @@ File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 # Pillow would clip such values to 8 bits for some other formats, and say nothing.
 _FORMATS_OF_DEEP_MODES = {"I;16": ("PNG", "TIFF", "PPM", "JPEG2000"), "F": ("TIFF", "PPM")}
+_TIFF_SAMPLE_KINDS = {1: "u", 2: "i", 3: "f"}
+_WHITE_IS_ZERO = 0
 
 
 def is_interleaved(im: ArrayLike) -> bool:
@@ -40,9 +43,34 @@ def copy_to_planar(im: ArrayLike) -> NDArray[Any]:
 
 
 def imread(uri: File, format: str | None = None) -> NDArray[Any]:
-    """The picture as a viewer shows it: upright, and with any palette looked up. A grey one is (y, x)."""
-    with Image.open(uri, formats=[_pillow_format(format)] if format else None) as file:
-        return np.array(from_pillow(ImageOps.exif_transpose(file)), order="C")
+    """The picture as a viewer shows it: upright, and with any palette looked up.
+
+    A grey one is (y, x), and has the type of the file's samples. Colour has 8 bits a channel.
+    """
+    try:
+        with Image.open(uri, formats=[_pillow_format(format)] if format else None) as file:
+            picture = ImageOps.exif_transpose(file)
+    except (SyntaxError, ValueError) as problem:  # Some of Pillow's decoders raise these, and the rest OSError.
+        raise OSError(f"cannot decode the image file: {problem}") from problem
+    pixels = from_pillow(picture.convert("LA") if picture.mode == "La" else picture)
+    return np.array(_as_the_file_means(pixels, file) if pixels.ndim == 2 else pixels, order="C")
+
+
+def _as_the_file_means(grey: NDArray[Any], file: Image.Image) -> NDArray[Any]:
+    """Pillow has only a few types, and holds the others' samples in whichever of them is wide enough."""
+    if file.format in ("PPM", "PNG") and file.mode == "I":
+        return grey.astype(np.uint16)
+    if not isinstance(file, TiffImageFile) or file.mode == "1":
+        return grey
+    if file.mode in ("I", "F") and file.tag_v2.prefix == b"MM" and file.info["compression"] != "raw":
+        raise OSError("Pillow swaps the bytes of a compressed big-endian TIFF of this type: save it uncompressed")
+    bits = file.tag_v2.get(ExifTags.Base.BitsPerSample, (8,))[0]
+    kind = _TIFF_SAMPLE_KINDS[file.tag_v2.get(ExifTags.Base.SampleFormat, (1,))[0]]
+    if bits == 12:
+        return grey << 4
+    if bits > 8 and file.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        grey = 1 - grey if kind == "f" else ~grey  # Pillow inverts only up to 8 bits.
+    return grey.astype(f"{kind}{max(bits // 8, 1)}")
 
 
 def imwrite(uri: File, im: ArrayLike | ArraySource, format: str | None = None, **options: Any) -> None:

@@ -6,9 +6,11 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from dnn.cli import app
+from dnn.cli.picture import read_picture
 from tests.dnn.importers.tensorflow_writer import GraphDef
 from tests.dnn.importers.test_tensorflow import detector
 from tests.dnn.test_models import sized_detector
+from tests.tiff_writer import grey_tiff
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +46,48 @@ def test_info_lists_layers_with_names_as_text():
 def test_a_picture_of_16_bits_is_scaled_as_imread_scales_it():
     Image.fromarray(np.full((4, 6), 100 * 257, np.uint16)).save("deep.png")
     assert rows("run means.pb deep.png --top 1")[1][2] == "100.0000"
+
+
+GREY = np.array([[0, 60, 130], [200, 255, 90]], np.uint8)
+DEEP = GREY.astype(np.uint16) * 257
+FILES_OF_GREY = {
+    "16-bit PGM": b"P5 3 2 65535 " + DEEP.astype(">u2").tobytes(),
+    "10-bit PGM": b"P5 3 2 1023 " + (DEEP >> 6).astype(">u2").tobytes(),
+    "PFM": b"Pf 3 2 -1 " + (GREY[::-1] / 255).astype("<f4").tobytes(),
+    "big-endian": grey_tiff(DEEP.astype(">u2")),
+    "zero is white": grey_tiff(~DEEP, white_is_zero=True),
+    "fractions": grey_tiff(GREY / np.float32(255)),
+    **{f"bytes as {dtype}": grey_tiff(GREY.astype(dtype)) for dtype in ("i2", "i4", "u4", "f4")},
+}
+
+
+@pytest.mark.parametrize("kind", FILES_OF_GREY)
+def test_a_picture_of_any_depth_reads_as_the_plain_one(kind, folder):
+    (folder / "picture").write_bytes(FILES_OF_GREY[kind])
+    np.testing.assert_array_equal(read_picture(folder / "picture"), np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "PA", "RGB", "RGBA", "CMYK", "YCbCr", "I", "F"])
+def test_a_picture_of_any_mode_reads_as_the_plain_one(mode, folder):
+    Image.fromarray(GREY).convert(mode).save("picture.tiff")
+    np.testing.assert_array_equal(read_picture(folder / "picture.tiff"), np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (grey_tiff(GREY.astype(np.int16) * 128), "int16 from 0 to 32640"),
+        (grey_tiff(GREY.astype(np.int16) - 1), "int16 from -1 to 254"),
+        (grey_tiff((GREY // 2).astype(np.int8)), "int8 from 0 to 127"),
+        (grey_tiff(GREY / np.float32(250)), "float32 from 0 to 1.02"),
+        (grey_tiff(np.float32([[0.5, np.nan]])), "float32 from nan to nan"),
+        (b"P5 3 2", "cannot decode"),
+    ],
+    ids=lambda case: case if isinstance(case, str) else "",
+)
+def test_a_picture_with_no_known_white_is_refused(contents, message, folder):
+    (folder / "picture").write_bytes(contents)
+    assert message in invoke("run means.pb picture", status=1).stderr
 
 
 def test_run_lists_the_top_classes(folder):

@@ -30,3 +30,9 @@ def test_a_bad_file_is_one_line(name, cause, tmp_path):
     (tmp_path / "notes.png").write_text("not a picture")
     result = demo(tmp_path / name)
     assert result.exit_code == 1 and cause in result.output and result.output.count("\n") == 1
+
+
+def test_a_pgm_of_16_bits_keeps_its_depth(tmp_path):
+    Image.fromarray(np.full((3, 5), 40000, np.uint16)).save(tmp_path / "deep.pgm")
+    assert demo(tmp_path / "deep.pgm", "-o", tmp_path / "out.png").exit_code == 0
+    np.testing.assert_array_equal(Image.open(tmp_path / "out.png"), 40000)

@@ -1,9 +1,12 @@
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import halidepy as hl
 from halidepy import imageio
+from tests.tiff_writer import grey_tiff
 
 RANDOM = np.random.default_rng(0)
 PLANAR = RANDOM.integers(0, 256, (3, 6, 7), np.uint8)
@@ -18,6 +21,9 @@ INTERLEAVED = np.moveaxis(PLANAR, 0, 2).copy()
         ("grey_alpha.png", PLANAR[:2]),
         ("tiny.png", PLANAR[:, :2, :3].copy()),
         ("deep.png", RANDOM.integers(0, 65536, (5, 6), np.uint16)),
+        ("deep.pgm", RANDOM.integers(0, 65536, (5, 6), np.uint16)),
+        ("deep.tiff", RANDOM.integers(0, 65536, (5, 6), np.uint16)),
+        ("float.pfm", RANDOM.random((5, 6), np.float32)),
         ("float.tiff", RANDOM.random((5, 6), np.float32)),
     ],
 )
@@ -27,6 +33,31 @@ def test_round_trip(tmp_path, name, array):
     np.testing.assert_array_equal(result, array, strict=True)
     assert result.flags.writeable
     assert result.flags.c_contiguous
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "<u2", ">u2", "<i2", ">i2", "<u4", "<i4", ">i4", "<f4", ">f4"])
+def test_a_grey_tiff_keeps_its_type_and_values(dtype, compressed):
+    native = np.dtype(dtype).newbyteorder("=")
+    limits = np.finfo(native) if native.kind == "f" else np.iinfo(native)
+    samples = np.array([[limits.min, 1], [60, limits.max]], native)
+    file = io.BytesIO(grey_tiff(samples.astype(dtype), compressed=compressed))
+    if compressed and dtype in (">i2", ">i4", ">f4"):
+        with pytest.raises(OSError, match="compressed big-endian"):
+            imageio.imread(file)
+    else:
+        np.testing.assert_array_equal(imageio.imread(file), samples, strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("u1", 255), ("<u2", 65535), ("<f4", 1)])
+def test_a_tiff_in_which_zero_is_white(dtype, white):
+    file = io.BytesIO(grey_tiff(np.array([[0, white]], dtype), white_is_zero=True))
+    assert imageio.imread(file).tolist() == [[white, 0]]
+
+
+def test_twelve_bits_are_scaled_to_sixteen():
+    file = io.BytesIO(grey_tiff(np.zeros((1, 2), "<u2"), bits=12, data=bytes.fromhex("fff800")))
+    assert imageio.imread(file).tolist() == [[0xFFF0, 0x8000]]
 
 
 def test_both_layouts_write_the_same_picture(tmp_path):

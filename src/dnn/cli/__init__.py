@@ -21,10 +21,10 @@ from dnn.cli.arguments import (
     per_channel,
     read_labels,
     read_net,
-    read_picture,
     set_random_inputs,
 )
 from dnn.cli.output import bar, draw_boxes, errors_as_one_line, print_table, progress_of, say, spelled
+from dnn.cli.picture import read_picture
 from dnn.errors import expect
 from dnn.graph import Array
 from dnn.models import DETECTION_LAYERS, DetectionModel, Model, callers_inputs, last_layer_type, takes_image_info

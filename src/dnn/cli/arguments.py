@@ -1,4 +1,4 @@
-"""From the words of a command line to a Net, its inputs, sizes and pictures."""
+"""From the words of a command line to a Net, its inputs, sizes and labels."""
 
 import re
 import warnings
@@ -8,7 +8,6 @@ from typing import Annotated
 
 import numpy as np
 import typer
-from PIL import Image, ImageOps
 
 from dnn import limits
 from dnn.cli.output import say, spelled
@@ -44,15 +43,6 @@ def read_net(model: Path, config: Path | None, scheduler: Path | None = None) ->
         for warning in caught:
             say(f"warning: {warning.message}", stderr=True)
     return net
-
-
-def read_picture(path: Path) -> Image.Image:
-    """Upright, in 8-bit RGB."""
-    with Image.open(path) as opened:
-        picture = ImageOps.exif_transpose(opened)
-    if picture.mode.startswith("I;16"):  # Pillow would clip these values to 255, where cv2.imread scales them.
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    return picture.convert("RGB")
 
 
 def read_labels(path: Path) -> list[str]:
