@@ -8,6 +8,7 @@ from dnn.layers import (  # noqa: F401
     arithmetic,
     control,
     convolution,
+    erfc,
     gather,
     host,
     matrix,

@@ -58,6 +58,12 @@ _COORDINATES: dict[str, Callable[[Array, Axis], Array]] = {
     "pytorch_half_pixel": lambda x, axis: _half_pixel(x, axis) if axis.output > 1 else x * 0,
     "align_corners": _align_corners,
     "asymmetric": lambda x, axis: x / axis.scale,
+    # To find the nearest pixel, TensorFlow multiplies in float32, and a product may fall just short of a whole number.
+    "tensorflow_asymmetric": lambda x, axis: (x.astype("f4") * (axis.input / axis.output)).astype(float),
+    "tensorflow_half_pixel": lambda x, axis: ((x.astype("f4") + 0.5) * (axis.input / axis.output)).astype(float),
+    "tensorflow_align_corners": lambda x, axis: (
+        (x.astype("f4") * ((axis.input - 1) / max(axis.output - 1, 1))).astype(float) + 0.5
+    ),
     "tf_half_pixel_for_nn": lambda x, axis: (x + 0.5) / axis.scale,
     "tf_crop_and_resize": _crop,
 }
