@@ -67,7 +67,7 @@ def _as_the_file_means(grey: NDArray[Any], file: Image.Image) -> NDArray[Any]:
     bits = file.tag_v2.get(ExifTags.Base.BitsPerSample, (8,))[0]
     kind = _TIFF_SAMPLE_KINDS[file.tag_v2.get(ExifTags.Base.SampleFormat, (1,))[0]]
     if bits == 12:
-        return grey << 4
+        return np.asarray(grey << 4)
     if bits > 8 and file.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         grey = 1 - grey if kind == "f" else ~grey  # Pillow inverts only up to 8 bits.
     return grey.astype(f"{kind}{max(bits // 8, 1)}")

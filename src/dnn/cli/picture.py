@@ -22,7 +22,7 @@ def _eight_bits(pixels: Array, path: Path) -> Array:
         return (pixels >> 8).astype(np.uint8)  # As cv2.imread does.
     least, greatest = pixels.min(), pixels.max()
     if pixels.dtype.kind == "f" and least >= 0 and greatest <= 1:
-        return np.rint(pixels * 255).astype(np.uint8)
+        return np.asarray(np.rint(pixels * 255), np.uint8)
     if least >= 0 and greatest <= 255 and not (pixels % 1).any() and pixels.dtype != np.int8:
         return pixels.astype(np.uint8)
     raise error(
