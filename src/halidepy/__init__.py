@@ -133,13 +133,13 @@ from halidepy.lang.queries import (
     target_os_is,
 )
 from halidepy.lang.random import random_float, random_int, random_uint
-from halidepy.lang.thread_mask import with_thread_mask
 from halidepy.lang.rdom import RDom, RVar
 from halidepy.lang.reductions import argmax, argmin, maximum, minimum, product, sum
 from halidepy.lang.references import FuncRef, FuncTupleElementRef
 from halidepy.lang.runnable import StmtOutputFormat
 from halidepy.lang.scatter import gather, scatter
 from halidepy.lang.stage import PrefetchBoundStrategy, Stage
+from halidepy.lang.thread_mask import with_thread_mask
 from halidepy.lang.types import BFloat, Bool, Float, Handle, Int, Type, TypeCode, UInt
 from halidepy.runtime.gpu.devices import host_supports_target_device
 from halidepy.target import (

@@ -23,11 +23,11 @@ def save(model, folder, compress=False):
     return folder / "model.xml"
 
 
-def built(build, folder, shape=SHAPE):
+def built(build, folder, shape=SHAPE, dtype=np.float32):
     """The IR of a function from the newest operator set and an input to an output."""
     openvino = openvino_peer.openvino()
     operators = importlib.import_module("openvino.opset13")
-    x = operators.parameter(shape, np.float32, name="x")
+    x = operators.parameter(shape, dtype, name="x")
     return save(openvino.Model([build(operators, x).output(0)], [x]), folder)
 
 
@@ -88,6 +88,18 @@ def f32(*values):
     return np.array(values, np.float32).squeeze()
 
 
+def opset(number):
+    return importlib.import_module(f"openvino.opset{number}")
+
+
+def priors_without_a_step(o, x):
+    return o.prior_box(o.constant([2, 3]), o.constant([16, 30]), {"min_size": [4.0], "offset": 0.2, "step": 0.0})
+
+
+def scattered(reduction):
+    return lambda o, x: opset(15).scatter_nd_update(x, np.array([[1, 2], [0, -1]]), noise(2, 6, 10), reduction)
+
+
 def transposed(o, x, size=None, **attributes):
     return o.convolution_backprop_data(x, noise(4, 3, 3, 4), [2, 2], size and o.constant(size), **attributes)
 
@@ -127,9 +139,7 @@ CASES = {
     "average pool, ceil, padded": lambda o, x: o.avg_pool(x, [2, 2], [1, 1], [1, 1], [3, 3], False, "ceil"),
     "average pool, ceil, unpadded": lambda o, x: o.avg_pool(x, [2, 2], [0, 0], [0, 0], [3, 3], False, "ceil"),
     "average pool past the data": lambda o, x: o.avg_pool(x, [3, 3], [1, 1], [1, 1], [2, 2], False, "ceil"),
-    "max pool, ceil_torch": lambda o, x: importlib.import_module("openvino.opset14").max_pool(
-        x, [4, 4], [1, 1], [1, 1], [1, 1], [2, 2], "ceil_torch"
-    ),
+    "max pool, ceil_torch": lambda o, x: opset(14).max_pool(x, [4, 4], [1, 1], [1, 1], [1, 1], [2, 2], "ceil_torch"),
     "max pool": lambda o, x: o.max_pool(x, [2, 2], [1, 1], [0, 0], [0, 0], [3, 3], "floor", "same_upper"),
     "nearest": lambda o, x: o.interpolate(x, f32(2, 3), "nearest", "scales", axes=np.array([2, 3])),
     "linear": lambda o, x: o.interpolate(x, np.array([2, 4, 9, 7]), "linear_onnx", "sizes"),
@@ -155,6 +165,17 @@ CASES = {
     ),
     "broadcast": lambda o, x: o.add(x, o.broadcast(noise(4), o.shape_of(x), [1], "explicit")),
     "gather": lambda o, x: o.gather(x, [[1, -1]], 2),
+    "batch norm of opset 1": lambda o, x: opset(1).batch_norm_inference(x, *noise(3, 4), noise(4) ** 2, 0.1),
+    "squeeze a longer axis": lambda o, x: o.squeeze(o.reduce_max(x, [0], True), [0, 1, 0]),
+    "squeeze nothing": lambda o, x: opset(15).squeeze(o.reduce_max(x, [0], True), [1]),
+    **{f"scatter, {how}": scattered(how) for how in (None, "sum", "sub", "prod", "min", "max")},
+    "gather, merged batch": lambda o, x: opset(6).gather_nd(x, np.arange(8).reshape(2, 4, 1, 1) % 6, 2),
+    "norm over no axes": lambda o, x: o.reduce_l2(x, np.array([], np.int64)),
+    "mvn over no axes": lambda o, x: o.mvn(x, o.constant(np.array([], np.int64)), True, 0.01, "inside_sqrt"),
+    "lrn of an even size": lambda o, x: o.lrn(x, [1], 0.5, 0.75, 1.0, 4),
+    "fake quantize, a tie": lambda o, x: o.fake_quantize(o.relu(x), f32(-1), f32(1), f32(-3), f32(5), 256),
+    "mod of a multiple": lambda o, x: o.mod(o.floor(x), f32(0.1)),
+    "priors without a step": priors_without_a_step,
 }
 
 
@@ -163,6 +184,26 @@ def test_operator_agrees_with_openvino(case, tmp_path):
     path, x = built(CASES[case], tmp_path), noise(*SHAPE)
     (ours,), (theirs,) = interpreted(dnn.readNet(path), x), openvino_peer.run(path, x)
     opencv4.assert_close(ours.astype(float), theirs.astype(float))
+
+
+@pytest.mark.parametrize(("low", "high", "expected"), [(0, 0, [-3, -3, 5, 5]), (1, -1, [-3, 1, -1, 5])])
+def test_fake_quantize_with_an_empty_or_reversed_range(low, high, expected, tmp_path):
+    """These are the specification's values. OpenVINO's own kernel divides by zero."""
+    path = built(lambda o, x: o.fake_quantize(x, f32(low), f32(high), f32(-3), f32(5), 5), tmp_path, (4,))
+    assert interpreted(dnn.readNet(path), f32(-2, 0, 0.5, 2))[0].tolist() == expected
+
+
+def test_slopes_lie_along_a_dynamic_number_of_channels(tmp_path):
+    path, x = built(lambda o, x: o.prelu(x, noise(4)), tmp_path, (1, -1, 4)), noise(1, 4, 4)
+    opencv4.assert_close(interpreted(dnn.readNet(path), x)[0], openvino_peer.run(path, x)[0])
+
+
+def test_bytes_that_only_become_floats_may_be_given_as_floats(tmp_path):
+    path = built(lambda o, x: o.convert(o.transpose(x, [1, 0]), np.float32), tmp_path, (1, 2), np.uint8)
+    assert interpreted(dnn.readNet(path), [[-0.5, 300]])[0].tolist() == [[-0.5], [300]]
+    path = built(lambda o, x: o.convert(o.add(x, x), np.float32), tmp_path, (1, 2), np.uint8)
+    with pytest.raises(dnn.error, match="takes uint8, which cannot hold these values"):
+        interpreted(dnn.readNet(path), [[-0.5, 300]])
 
 
 def test_ssds_layers_find_openvinos_boxes(tmp_path):

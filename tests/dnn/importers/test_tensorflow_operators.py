@@ -1,5 +1,7 @@
 """Each of TensorFlow's operators in a small graph that OpenVINO also runs."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -118,7 +120,16 @@ def test_operator_agrees_with_openvino(case, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "index", [np.s_[:, 1:-1, ::-2], np.s_[..., -1], np.s_[1, None], np.s_[:, None, ..., 2, 3:0:-1], np.s_[-1, 2:, 0]]
+    "index",
+    [
+        np.s_[:, 1:-1, ::-2],
+        np.s_[..., -1],
+        np.s_[1, None],
+        np.s_[:, None, ..., 2, 3:0:-1],
+        np.s_[-1, 2:, 0],
+        np.s_[0, -7::-1],
+        np.s_[0, -6::-1],
+    ],
 )
 def test_strided_slice_is_numpys_indexing(index):
     def mask(test):
@@ -137,3 +148,53 @@ def test_strided_slice_is_numpys_indexing(index):
     )
     (result,) = interpreted(dnn.readNetFromTensorflow(graph.binary()), nchw(noise(*SHAPE)))
     np.testing.assert_array_equal(result, nchw(noise(*SHAPE)[index]))
+
+
+# Where OpenVINO is no guide, these are the results of TensorFlow 2.21.
+EDGES = {
+    "ties round up": (lambda g, x: g.FakeQuantWithMinMaxArgs(x, min=-128.0, max=127.0), [-1.5, 0.5, 2.5], [-1, 1, 3]),
+    "the zero point is a tie": (lambda g, x: g.FakeQuantWithMinMaxVars(x, -6.0, 6.0), [-7, 7], [-6.0235295, 5.9764705]),
+    "an empty range": (lambda g, x: g.FakeQuantWithMinMaxVars(x, 0.0, 0.0), [-1, 2], [0, 0]),
+    "the least code is a tie": (
+        lambda g, x: g.Add(x, g.Dequantize(np.uint8([0, 100]), -2.5, 252.5, mode="MIN_FIRST")),
+        [0, 0],
+        [-3, 97],
+    ),
+    "limits that cross": (lambda g, x: g.ClipByValue(x, 50.0, 2.0), [0, 100], [50, 50]),
+    "an exact remainder": (lambda g, x: g.FloorMod(x, 0.1), [1, -1], [0.099999987, 1.4901161e-08]),
+    "a float that wraps": (lambda g, x: g.Cast(x, DstT=np.uint8), [-1.7, 300], [255, 44]),
+    "half precision": (lambda g, x: g.Cast(x, DstT=np.float16), [2049, 70000], [2048, np.inf]),
+    "another length than declared": (lambda g, x: g.Shape(x), [0] * 5, [5]),
+}
+
+
+@pytest.mark.parametrize("case", EDGES)
+def test_edges(case):
+    (build, x, expected), graph = EDGES[case], GraphDef()
+    build(graph, graph.input(2))
+    np.testing.assert_allclose(interpreted(dnn.readNetFromTensorflow(graph.binary()), x)[0], expected, rtol=1e-6)
+
+
+def test_compiled_fake_quantisation_rounds_near_ties_as_the_interpreter_does():
+    graph, x = GraphDef(), np.arange(-260, 260) * (6 / 255)
+    graph.FakeQuantWithMinMaxArgs(graph.input(-1))
+    net = dnn.readNetFromTensorflow(graph.binary())
+    net.setInput(x)
+    np.testing.assert_array_equal(net.forward(), interpreted(net, x)[0])
+
+
+def test_the_compiled_erfc_keeps_its_digits():
+    graph, x = GraphDef(), np.linspace(-4, 9, 53, dtype=np.float32)
+    graph.Erfc(graph.input(-1))
+    net = dnn.readNetFromTensorflow(graph.binary())
+    net.setInput([*x, np.inf, -np.inf, np.nan])
+    np.testing.assert_allclose(net.forward(), [*map(math.erfc, x), 0, 2, np.nan], rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "first", [lambda g, x: g.Cast(g.ReverseV2(x, [0]), DstT=np.float32), lambda g, x: g.Mul(x, 1.0)]
+)
+def test_bytes_that_only_become_floats_may_be_given_as_floats(first):
+    graph = GraphDef()
+    graph.Neg(first(graph, graph.Placeholder(dtype=np.uint8, shape={"shape": {"dim": [{"size": 1}]}})))
+    assert interpreted(dnn.readNetFromTensorflow(graph.binary()), [-0.5])[0].tolist() == [0.5]

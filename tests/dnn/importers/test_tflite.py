@@ -10,7 +10,7 @@ from flatbuffers import flexbuffers
 import dnn
 from tests.dnn import opencv4
 from tests.dnn.importers.generated import noise, shared
-from tests.dnn.importers.openvino_peer import assert_nhwc_file_agrees, interpreted
+from tests.dnn.importers.openvino_peer import assert_nhwc_file_agrees, interpreted, nchw
 from tests.dnn.importers.tflite_writer import Model, ints
 
 SHAPE = (1, 6, 10, 4)
@@ -99,13 +99,13 @@ def test_mediapipes_own_operators_agree_with_opencv():
     assert_like_opencv(m.finish(x), noise(1, 4, 6, 10))
 
 
-def test_detection_post_processing_agrees_with_opencv():
+def detector(**notes):
     options = {"max_detections": 10, "max_classes_per_detection": 1, "num_classes": 2}
     options |= {"use_regular_nms": False, "nms_score_threshold": 0.25, "nms_iou_threshold": 0.5}
     options |= {"y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0}
     builder = flexbuffers.Builder()  # OpenCV reads the map at fixed offsets, which hold for just these keys.
     with builder.Map():
-        for key, value in options.items():
+        for key, value in (options | notes).items():
             builder.Key(key)
             builder.Float(value, 4) if isinstance(value, float) else builder.Add(value)
     m = Model()
@@ -113,10 +113,14 @@ def test_detection_post_processing_agrees_with_opencv():
     offsets = m.add(22, [m.add(19, [x], SHAPE)], (1, 60, 4), (17, {0: ints(1, 60, 4)}))
     scores = m.add(22, [conv(m, x, noise(3, 1, 1, 4), noise(3), (1, 6, 10, 3))], (1, 60, 3), (17, {0: ints(1, 60, 3)}))
     inputs = [offsets, m.add(14, [scores], (1, 60, 3)), np.abs(noise(60, 4)) / 3]
-    file = m.finish(*m.add("TFLite_Detection_PostProcess", inputs, (), bytes(builder.Finish()), results=4))
-    (theirs,) = opencv4.run_net("readNetFromTFLite", file, inputs=noise(1, 4, 6, 10)).outputs.values()
+    return m.finish(*m.add("TFLite_Detection_PostProcess", inputs, (), bytes(builder.Finish()), results=4))
+
+
+@pytest.mark.parametrize("notes", [{}, {"_output_quantized": True, "_output_types": [1, 1, 1, 1]}])
+def test_detection_post_processing_agrees_with_opencv(notes):
+    (theirs,) = opencv4.run_net("readNetFromTFLite", detector(), inputs=noise(1, 4, 6, 10)).outputs.values()
     assert theirs[..., 2].all()
-    opencv4.assert_close(interpreted(dnn.readNetFromTFLite(file), noise(1, 4, 6, 10))[0], theirs)
+    opencv4.assert_close(interpreted(dnn.readNetFromTFLite(detector(**notes)), noise(1, 4, 6, 10))[0], theirs)
 
 
 def test_a_quantised_network_takes_and_gives_codes(tmp_path):
@@ -152,6 +156,47 @@ def test_a_batch_passes_through_a_reshape_to_one_picture():
     net = dnn.readNetFromTFLite(m.finish(m.add(22, [m.input(*SHAPE), ints(1, 240)], (1, 240))))
     x = noise(3, 4, 6, 10)
     np.testing.assert_array_equal(interpreted(net, x)[0], x.transpose(0, 2, 3, 1).reshape(3, 240))
+
+
+def flat(m, x):
+    return m.add(22, [x, ints(-1)], (-1,))
+
+
+OPEN_SIZES = {
+    "one row for the batch": (lambda m, x: m.add(22, [x, ints(1, -1)], (1, -1)), lambda x: x.reshape(1, -1)),
+    "a vector's length": (lambda m, x: m.add(77, [flat(m, x)], (1,), dtype="int32"), lambda x: [x.size]),
+    "zeros as long": (lambda m, x: m.add(93, [flat(m, x)], (-1,)), lambda x: np.zeros(x.size)),
+    "an unknown rank": (
+        lambda m, x: m.add(77, [m.add(43, [x], ())], (-1,), dtype="int32"),
+        lambda x: x.squeeze().shape,
+    ),
+    "depthwise": (
+        lambda m, x: m.add(4, [x, np.ones((1, 1, 1, 8), "f4"), -1], (-1, -1, -1, 8), (2, {1: 1, 2: 1, 3: 2})),
+        lambda x: nchw(x.repeat(2, axis=3)),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", OPEN_SIZES)
+def test_sizes_that_the_signature_leaves_open(case):
+    m, (build, expected) = Model(), OPEN_SIZES[case]
+    net = dnn.readNetFromTFLite(m.finish(build(m, m.input(-1, -1, -1, -1))))
+    assert net.getInputs()[0].shape == (None,) * 4
+    for x in noise(3, 2, 5, 4), noise(1, 6, 2, 4):
+        np.testing.assert_array_equal(interpreted(net, nchw(x))[0], expected(x))
+
+
+def test_forward_gives_the_models_output_though_it_is_an_operators_second():
+    m = Model()
+    _, second = m.add(49, [ints(0).reshape(()), m.input(4)], (2,), (35, {0: 2}), results=2)
+    net = dnn.readNetFromTFLite(m.finish(second))
+    assert [result.tolist() for result in interpreted(net, [1, 2, 3, 4])] == [net.forward().tolist()] == [[3, 4]]
+
+
+def test_a_cast_saturates():
+    m = Model()
+    net = dnn.readNetFromTFLite(m.finish(m.add(53, [m.input(3)], (3,), dtype="uint8")))
+    assert interpreted(net, [-1.7, 100.5, 300])[0].tolist() == [0, 100, 255]
 
 
 def with_fields(m, fields):

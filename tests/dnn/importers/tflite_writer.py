@@ -44,8 +44,10 @@ class Model:
         self.tensors, self.buffers, self.operators, self.codes, self.inputs = [], [{}], [], [], []
 
     def tensor(self, shape, dtype="float32", name=None, data=None, grid=None, sparsity=None):
-        """`grid` is the scales, the zero points and the axis along which they lie."""
-        fields = {0: ints(*shape), 1: np.int8(_TYPES[dtype]), 3: name or f"t{len(self.tensors)}"}
+        """`grid` is the scales, the zero points and the axis along which they lie. A size of -1 is open."""
+        fields = {0: np.abs(ints(*shape)), 1: np.int8(_TYPES[dtype]), 3: name or f"t{len(self.tensors)}"}
+        if -1 in shape:
+            fields[7] = ints(*shape)
         if data is not None:
             fields[2] = len(self.buffers)
             self.buffers.append({0: np.frombuffer(data.tobytes(), np.uint8)})

@@ -6,10 +6,11 @@ from typing import Any
 from dnn.errors import error, expect, located
 from dnn.graph import Graph, Node
 from dnn.importers.files import Source, name_of, read_bytes
-from dnn.importers.openvino_ir import arithmetic, shapes, windows  # noqa: F401 (their rules)
+from dnn.importers.openvino_ir import arithmetic, saturation, shapes, windows  # noqa: F401 (their rules)
 from dnn.importers.openvino_ir.document import Port, Record, attribute_value, constant, element_type, parse
 from dnn.importers.openvino_ir.rules import RULES
 from dnn.importers.translation import Step, Translator, Value
+from dnn.importers.translation.pixels import input_type, readers_of_tensors
 
 
 def read(model: Source | None, config: Source | None) -> Graph:
@@ -28,6 +29,10 @@ def read(model: Source | None, config: Source | None) -> Graph:
     return graph
 
 
+def _converts_to_floats(node: Node) -> bool:
+    return node.op == "Convert" and node.attributes.get("destination_type") in ("f16", "bf16", "f32", "f64")
+
+
 class _Translator(Translator):
     def __init__(self, records: list[Record]) -> None:
         super().__init__("OpenVINO", RULES, channels_last=False)
@@ -37,7 +42,7 @@ class _Translator(Translator):
         outputs = [name for record in records if record.type == "Result" for name in record.inputs]
         expect(outputs, "the network has no Result")
         used = {name for record in records for name in record.inputs}
-        steps, input_names = [], []
+        steps = []
         for record in records:
             with located(layer=record.name):
                 for name in record.inputs:
@@ -45,19 +50,30 @@ class _Translator(Translator):
                 expect(record.outputs or record.type == "Result", "it has no output")
                 if record.type == "Const":
                     self.values[record.outputs[0].tensor] = Value.of(constant(record.data, weights))
-                elif record.type == "Parameter":
-                    port, dtype = record.outputs[0], element_type(record.data.get("element_type", ""))
-                    shape = None if record.data.get("shape") == "..." else port.shape
-                    input_names.append(record.name if record.name in port.names or not port.names else port.names[0])
-                    self.values[port.tensor] = self.add_input(input_names[-1], shape, dtype)
-                elif record.type != "Result":
-                    written = [port.tensor for port in record.outputs]
-                    if record.type == "MaxPool" and written[-1] not in used:  # Indices cost time, and are rarely read.
-                        written = written[:1]
-                    steps.append(Step(record.name, Node(record.type, record.inputs, written, self._attributes(record))))
+                elif record.type not in ("Parameter", "Result"):
+                    steps.append(self._step(record, used))
+        readers = readers_of_tensors(step.node for step in steps)
+        for record in records:
+            if record.type == "Parameter":
+                with located(layer=record.name):
+                    self.values[record.outputs[0].tensor] = self._declare_input(record, readers)
         graph = self.translate(steps, list(dict.fromkeys(outputs)))
         graph.aliases = {name: tensor for key, tensor in graph.aliases.items() for name in self.ports[key].names}
         return graph
+
+    def _step(self, record: Record, used: set[str]) -> Step:
+        read, written = record.inputs, [port.tensor for port in record.outputs]
+        if record.type == "MaxPool" and written[-1] not in used:  # Indices cost time, and are rarely read.
+            written = written[:1]
+        elif record.type == "BatchNormInference" and 0 < record.opset < 5:  # The data came after the scale and shift.
+            read = [*read[2:3], *read[:2], *read[3:]]
+        return Step(record.name, Node(record.type, read, written, self._attributes(record)), record.outputs[0].dtype)
+
+    def _declare_input(self, record: Record, readers: dict[str, list[Node]]) -> Value:
+        port, dtype = record.outputs[0], element_type(record.data.get("element_type", ""))
+        name = record.name if record.name in port.names or not port.names else port.names[0]
+        shape = None if record.data.get("shape") == "..." else port.shape
+        return self.add_input(name, shape, input_type(port.tensor, dtype, readers, _converts_to_floats))
 
     def _attributes(self, record: Record) -> dict[str, Any]:
         attributes = {key.replace("-", "_"): attribute_value(text) for key, text in record.data.items()}
@@ -67,8 +83,10 @@ class _Translator(Translator):
         declared = [self.ports[name].shape for name in record.inputs]
         if record.type == "Einsum":
             attributes["equation"] = record.data.get("equation")
-        elif record.type == "Interpolate":
+        elif record.type in ("Interpolate", "GatherND"):
             attributes["opset"] = record.opset
+        elif record.type == "Squeeze" and declared:
+            attributes["sizes"] = declared[0]
         elif record.type in ("PReLU", "PRelu") and declared:
             attributes["channels"] = declared[0][1] if len(declared[0]) > 1 else 0
         elif record.type == "DetectionOutput" and record.opset >= 8:

@@ -1,5 +1,6 @@
 """OpenVINO's elementwise operators, reductions, normalisations and matrix products."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,13 +10,12 @@ from dnn.errors import expect
 from dnn.importers.openvino_ir.document import element_type
 from dnn.importers.openvino_ir.rules import define, listed, rule
 from dnn.importers.tensorflow import arithmetic as shared
-from dnn.importers.tensorflow.arithmetic import binary, reduce_over, unary
+from dnn.importers.tensorflow.arithmetic import binary, reduce_over, rounding, unary
 from dnn.importers.translation import Emitter, Value
 from dnn.importers.translation.emitter import FLOAT, INTEGER
 
-_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
 _RENAMED = {
-    "Ceiling": "Ceil",
     "HSwish": "HardSwish",
     "IsNaN": "IsNaN",
     "LogicalNot": "Not",
@@ -48,16 +48,15 @@ define(**{op: unary(op) for op in _SAME_NAME.split()}, **{theirs: unary(ours) fo
 define(**{theirs: binary(ours) for theirs, ours in _BINARY.items()})
 define(
     Identity=lambda e, x: x,
-    Convert=lambda e, x, *, destination_type: e.cast(x, element_type(destination_type)),
-    ConvertLike=lambda e, x, like: e.cast(x, like.dtype),
+    Floor=rounding("Floor"),
+    Ceiling=rounding("Ceil"),
+    ConvertLike=lambda e, x, like: e.converted(x, like.dtype),
     Elu=lambda e, x, *, alpha: e.node("Elu", x, alpha=float(alpha)),
     Selu=lambda e, x, alpha, gamma: e.node("Selu", x, alpha=_number(alpha, "alpha"), gamma=_number(gamma, "lambda")),
     HSigmoid=unary("HardSigmoid", alpha=1 / 6, beta=0.5),
     HardSigmoid=lambda e, x, a, b: e.node("HardSigmoid", x, alpha=_number(a, "alpha"), beta=_number(b, "beta")),
     NotEqual=shared.not_equal,
     SquaredDifference=shared.squared_difference,
-    FloorMod=shared.floor_modulo,
-    Mod=binary("Mod", fmod=1),
     Select=shared.where,
     LogSoftmax=lambda e, x, *, axis=1: e.node("LogSoftmax", x, axis=axis),
     Einsum=shared.einsum,
@@ -69,18 +68,42 @@ def divide(e: Emitter, a: Value, b: Value, *, m_pythondiv: bool = True) -> Value
     return shared.floor_divide(e, a, b) if m_pythondiv and a.dtype != FLOAT else binary("Div")(e, a, b)
 
 
+@rule("FloorMod")
+def floor_modulo(e: Emitter, a: Value, b: Value) -> Value:
+    """On floats OpenVINO's remainders follow from the rounded quotient, so 1 mod 0.1 is 0 and not nearly 0.1."""
+    if a.dtype != FLOAT:
+        return binary("Mod")(e, a, b)
+    return e.elementwise("Sub", a, e.elementwise("Mul", shared.floor_divide(e, a, b), b))
+
+
+@rule("Mod")
+def modulo(e: Emitter, a: Value, b: Value) -> Value:
+    if a.dtype != FLOAT:
+        return binary("Mod", fmod=1)(e, a, b)
+    return e.elementwise("Mul", e.node("Sign", a), floor_modulo(e, e.node("Abs", a), e.node("Abs", b)))
+
+
+@rule("Convert")
+def convert(e: Emitter, x: Value, *, destination_type: str) -> Value:
+    """OpenVINO computes a network of narrower floats in float32 too, and then does not round at a Convert."""
+    dtype = element_type(destination_type)
+    return e.cast(x, dtype) if dtype.kind == "f" else e.converted(x, dtype)
+
+
 @rule("Clamp")
 def clamp(e: Emitter, x: Value, *, min: float, max: float) -> Value:
-    most = float(np.finfo(FLOAT).max) if x.dtype == FLOAT else np.iinfo(x.dtype).max // 2 + 1
-    low, high = np.clip(np.array([min, max], float), -most, most)
-    return shared.clip(low, high)(e, x) if x.dtype == FLOAT else shared.clip(np.ceil(low), np.floor(high))(e, x)
+    if x.dtype == FLOAT:
+        return shared.clip(min, max)(e, x)
+    least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    low, high = (sorted([least, limit, most])[1] for limit in (min, max))
+    return shared.clip(math.ceil(low), math.floor(high))(e, x)
 
 
 @rule("Round")
 def round_(e: Emitter, x: Value, *, mode: str = "half_to_even") -> Value:
     expect(mode in ("half_to_even", "half_away_from_zero"), f"the mode {mode} is not supported")
-    if mode == "half_to_even":
-        return e.node("Round", x)
+    if mode == "half_to_even" or x.dtype != FLOAT:
+        return rounding("Round")(e, x)
     return e.node("Mul", e.node("Sign", x), e.node("Floor", e.elementwise("Add", e.node("Abs", x), 0.5)))
 
 
@@ -96,8 +119,11 @@ def gelu(e: Emitter, x: Value, *, approximation_mode: str = "erf") -> Value:
 
 @rule("PReLU", "PRelu")
 def prelu(e: Emitter, x: Value, slope: Value, *, channels: int) -> Value:
-    """A vector of slopes lies along the channels if its length allows, and otherwise broadcasts as usual."""
-    if slope.rank == 1 and slope.length == channels:
+    """A vector of slopes lies along the channels if its length allows, and otherwise broadcasts as usual.
+
+    Where the number of channels is dynamic, the vector is taken to fit it.
+    """
+    if slope.rank == 1 and (slope.length == channels or channels < 0):
         slope = e.reshape(slope, [-1] + [1] * (x.known_rank() - 2))
     return binary("PRelu")(e, x, slope)
 
@@ -106,17 +132,23 @@ def prelu(e: Emitter, x: Value, slope: Value, *, channels: int) -> Value:
 def fake_quantize(
     e: Emitter, x: Value, low: Value, high: Value, out_low: Value, out_high: Value, *, levels: int
 ) -> Value:
-    def step(bottom: Value, top: Value) -> Value:
-        return e.elementwise("Div", e.elementwise("Sub", top, bottom), levels - 1)
-
-    # A channel whose range is empty must not divide by zero.
-    size = e.elementwise("Where", e.elementwise("Equal", low, high), 1e-30, step(low, high))
-    level = e.node("Round", shared.clip(0, levels - 1)(e, e.elementwise("Div", e.elementwise("Sub", x, low), size)))
-    return e.elementwise("Add", e.elementwise("Mul", level, step(out_low, out_high)), out_low)
+    """Outside the range, which may be empty or reversed, the result is one end of the output's range."""
+    fraction = e.elementwise("Div", e.elementwise("Sub", x, low), e.elementwise("Sub", high, low))
+    level = e.node("Round", e.elementwise("Mul", fraction, levels - 1))
+    step = e.elementwise("Div", e.elementwise("Sub", out_high, out_low), levels - 1)
+    inside = e.elementwise("Add", e.elementwise("Mul", level, step), out_low)
+    is_above = e.elementwise("Greater", x, e.elementwise("Max", low, high))
+    is_below = e.elementwise("LessOrEqual", x, e.elementwise("Min", low, high))
+    return e.elementwise("Where", is_below, out_low, e.elementwise("Where", is_above, out_high, inside))
 
 
 def _reduction(op: str) -> Callable[..., Value]:
-    return lambda e, x, axes, *, keep_dims=False: reduce_over(e, op, x, axes.ints("the axes"), keep_dims)
+    def apply(e: Emitter, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+        if op in ("ReduceL1", "ReduceL2") and not axes.ints("the axes"):
+            return e.node("Abs", x)  # The norm of each element on its own.
+        return reduce_over(e, op, x, axes.ints("the axes"), keep_dims)
+
+    return apply
 
 
 define(**{f"Reduce{op}": _reduction(f"Reduce{op}") for op in ("Mean", "Sum", "Max", "Min", "Prod", "L1", "L2")})
@@ -174,7 +206,7 @@ def mean_variance(
     named = axes.ints("the axes") if axes else listed(reduction_axes or [*range(1 if across_channels else 2, rank)])
     over = sorted(x.axis(axis) for axis in named)
     inside = {"inside_sqrt": True, "outside_sqrt": False}[eps_mode]
-    if normalize_variance and inside and over == list(range(over[0], rank)):
+    if normalize_variance and inside and over and over == list(range(over[0], rank)):
         return e.node("LayerNormalization", x, np.ones(1, FLOAT), axis=over[0], epsilon=float(eps))
     centred = e.node("Sub", x, reduce_over(e, "ReduceMean", x, over, keep=True))
     if not normalize_variance:
@@ -200,4 +232,5 @@ def normalize(e: Emitter, x: Value, axes: Value, *, eps: float, eps_mode: str) -
 @rule("LRN")
 def local_response(e: Emitter, x: Value, axes: Value, *, alpha: float, beta: float, bias: float, size: int) -> Value:
     expect(axes.ints("the axes") == [1], "only LRN across channels is supported")
-    return e.node("LRN", x, alpha=float(alpha), beta=float(beta), bias=float(bias), size=size)
+    window = size - 1 + size % 2  # It is centred, so an even size loses a channel, though it still divides alpha.
+    return e.node("LRN", x, alpha=alpha * window / size, beta=float(beta), bias=float(bias), size=window)

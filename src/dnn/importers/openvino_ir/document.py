@@ -25,6 +25,8 @@ class Port:
     tensor: str
     shape: list[int]
     names: list[str]
+    dtype: np.dtype[Any] | None
+    """Only for integers."""
 
 
 @dataclass
@@ -95,7 +97,9 @@ def _record(layer: ElementTree.Element, sources: dict[str, str]) -> Record:
         for port in layer.iterfind("output/port"):
             names = [part.strip().replace("\\,", ",") for part in re.split(r"(?<!\\),", port.get("names", ""))]
             shape = sizes(",".join(dim.text or "?" for dim in port.iterfind("dim")))
-            outputs.append(Port(f"<{key}:{_text(port, 'id')}>", shape, list(filter(None, names))))
+            precision = port.get("precision", "").strip().lower()
+            dtype = element_type(precision) if precision in _TYPES and precision[0] in "iu" else None
+            outputs.append(Port(f"<{key}:{_text(port, 'id')}>", shape, list(filter(None, names)), dtype))
         data = {key: value.strip() for element in layer.iterfind("data") for key, value in element.items()}
         opset = re.fullmatch(r"opset(\d{1,3})", layer.get("version", "").strip())
         return Record(name, _text(layer, "type"), int(opset[1]) if opset else 0, data, inputs, outputs)

@@ -3,28 +3,50 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from dnn.errors import expect
 from dnn.importers.openvino_ir.document import element_type
 from dnn.importers.openvino_ir.rules import define, listed, rule
 from dnn.importers.tensorflow import shapes as shared
 from dnn.importers.tensorflow import windows
 from dnn.importers.translation import Emitter, Value
-from dnn.importers.translation.emitter import integers
+from dnn.importers.translation.emitter import END, integers
 
 define(
     ShapeOf=lambda e, x, *, output_type="i64": e.shape(x),
     Concat=lambda e, *parts, axis: shared.concatenate(e, parts, axis),
-    Squeeze=lambda e, x, axes=None: shared.squeeze(e, x, squeeze_dims=axes.ints("the axes") if axes else ()),
     Unsqueeze=shared.expand_dims,
     Split=lambda e, x, axis, *, num_splits, outputs: shared.split(e, axis, x, outputs=outputs),
     VariadicSplit=lambda e, x, axis, sizes, *, outputs: shared.split_unevenly(e, x, sizes, axis, outputs=outputs),
     Gather=shared.gather,
     GatherElements=lambda e, x, indices, *, axis: e.node("GatherElements", x, indices, axis=axis),
-    GatherND=lambda e, x, indices, *, batch_dims=0: e.node("GatherND", x, indices, batch_dims=batch_dims),
-    ScatterNDUpdate=lambda e, x, indices, updates: e.node("ScatterND", x, indices, updates),
 )
+
+
+@rule("Squeeze")
+def squeeze(
+    e: Emitter, x: Value, axes: Value | None = None, *, sizes: Sequence[int], allow_axis_skip: bool = False
+) -> Value:
+    """A named axis stays if its declared size is not 1. A dynamic one must turn out to be 1, or the run stops."""
+    named = sorted({x.axis(axis) for axis in axes.ints("the axes")}) if axes else []
+    removed = [axis for axis in named if not sizes or sizes[axis] in (1, -1)]
+    return x if named and not removed else shared.squeeze(e, x, squeeze_dims=removed)
+
+
+@rule("GatherND")
+def gather_nd(e: Emitter, x: Value, indices: Value, *, opset: int, batch_dims: int = 0) -> Value:
+    """Before opset 8 the batch's axes were merged into one."""
+    result = e.node("GatherND", x, indices, batch_dims=batch_dims)
+    if opset >= 8 or batch_dims < 2:
+        return result
+    return e.reshape(result, e.join([-1], e.node("Slice", e.node("Shape", result), [batch_dims], [END], [0])))
+
+
+@rule("ScatterNDUpdate")
+def scatter_nd(e: Emitter, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    combining = {"none": "none", "sum": "add", "sub": "add", "prod": "mul", "min": "min", "max": "max"}[reduction]
+    return e.node(
+        "ScatterND", x, indices, e.node("Neg", updates) if reduction == "sub" else updates, reduction=combining
+    )
 
 
 @rule("Reshape")
@@ -50,15 +72,22 @@ def strided_slice(
     e: Emitter, x: Value, begin: Value, end: Value, strides: Value | None = None, **masks: Sequence[int] | int
 ) -> Value:
     bits = {name: sum(bit << place for place, bit in enumerate(listed(mask))) for name, mask in masks.items()}
-    return shared.strided_slice(e, x, begin, end, strides or integers([1] * begin.axis_count()), **bits)
+    strides = strides or integers([1] * begin.axis_count())
+    return shared.strided_slice(e, x, begin, end, strides, **bits, clamp_start=True)
 
 
 @rule("Pad")
 def pad(e: Emitter, x: Value, before: Value, after: Value, value: Value | None = None, *, pad_mode: str) -> Value:
+    """Negative pads crop last, so what they remove is still mirrored. Our Pad would crop first."""
+    pads = e.join(before, after)
+    if pad_mode == "constant":
+        return e.node("Pad", x, pads, value)
+    growth, crops = e.elementwise("Max", pads, 0), e.elementwise("Min", pads, 0)
     if pad_mode == "symmetric":
-        pairs = np.transpose([side.constant("symmetric padding") for side in (before, after)])
-        return shared.mirror_pad(e, x, Value.of(pairs), mode="SYMMETRIC")
-    return e.node("Pad", x, e.join(before, after), value if pad_mode == "constant" else None, mode=pad_mode)
+        x = shared.mirror_pad(e, x, Value.of(growth.constant("symmetric padding").reshape(2, -1).T), mode="SYMMETRIC")
+    else:
+        x = e.node("Pad", x, growth, mode=pad_mode)
+    return e.node("Pad", x, crops) if crops.array is None or crops.array.any() else x
 
 
 @rule("Broadcast")
@@ -101,6 +130,7 @@ def _with_batch_axis(function: Any) -> Any:
     """OpenVINO's blocks and margins also have an entry for the batch."""
 
     def apply(e: Emitter, x: Value, block: Value, before: Value, after: Value) -> Any:
+        expect(block.ints("the block shape")[0] == 1, "a block cannot span the batch")
         others = range(1, x.known_rank())
         margins = e.reshape(e.join(e.pick(before, others), e.pick(after, others)), [2, -1])
         return function(e, x, e.pick(block, others), e.node("Transpose", margins, perm=[1, 0]))

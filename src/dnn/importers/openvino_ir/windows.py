@@ -80,7 +80,9 @@ def _transposed(grouped: bool) -> Callable[..., Value]:
             excess = e.elementwise("Sub", e.elementwise("Sub", e.pick(e.shape(full), axes), spare - extra), size)
             excess = e.elementwise("Add", e.elementwise("Max", excess, 0), int(auto_pad == "same_upper"))
             start = e.elementwise("Div", excess, 2)
-        return e.node("Slice", full, start, e.elementwise("Add", start, size), axes)
+        # Negative pads crop. A size that reaches past the last tap is filled up with zeros.
+        after = e.elementwise("Sub", e.elementwise("Add", start, size), e.pick(e.shape(full), axes))
+        return e.node("Pad", full, e.join(e.node("Neg", start), after), None, axes)
 
     return apply
 
@@ -205,7 +207,8 @@ def priors(
     **params: Any,
 ) -> Value:
     expect(scale_all_sizes and min_max_aspect_ratios_order, "only Caffe's sizes and order of priors are supported")
-    return _priors(e, grid, picture, {"flip": False, "clip": False} | params)
+    centred = {} if params.get("step") else {"offset": 0.5}  # Without a step, OpenVINO ignores the offset.
+    return _priors(e, grid, picture, {"flip": False, "clip": False} | params | centred)
 
 
 @rule("DetectionOutput")

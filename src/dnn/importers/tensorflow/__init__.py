@@ -1,7 +1,7 @@
 """TensorFlow's frozen graphs. A text graph, if given, replaces the structure, and the .pb then supplies weights."""
 
 import re
-from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Node
 from dnn.importers.files import Source, name_of, read_bytes
 from dnn.importers.params import Unsupported
-from dnn.importers.tensorflow import arithmetic, detection, shapes, windows  # noqa: F401 (their rules)
-from dnn.importers.tensorflow.inputs import first_use
+from dnn.importers.tensorflow import arithmetic, detection, quantization, shapes, windows  # noqa: F401 (their rules)
+from dnn.importers.tensorflow.inputs import first_use, takes_floats
 from dnn.importers.tensorflow.rewrites import (
     Nodes,
     ancestors,
@@ -25,8 +25,9 @@ from dnn.importers.tensorflow.rewrites import (
     readers_of,
 )
 from dnn.importers.tensorflow.rules import RULES
-from dnn.importers.tensorflow.schema import SCHEMA, attribute_value, has_elements
+from dnn.importers.tensorflow.schema import SCHEMA, attribute_value, has_elements, integer_type
 from dnn.importers.translation import Step, Translator, Value
+from dnn.importers.translation.pixels import input_type, readers_of_tensors
 
 _PASS_THROUGH = (
     "Identity",
@@ -58,7 +59,8 @@ def read(model: Source | None, config: Source | None = None) -> Graph:
     binary, text = _definitions(model, is_text=False), _definitions(config, is_text=True)
     with located(source):
         nodes, controls = _nodes(text or binary, binary)
-        graph = _translate(nodes, controls)
+        types = {name: integer_type(definition) for name, definition in (binary | text).items()}
+        graph = _translate(nodes, controls, types)
     graph.source = source
     return graph
 
@@ -135,7 +137,7 @@ def _matters(attribute: Any, op: str) -> bool:
     return not attribute.key.startswith("_") and attribute.key not in _IRRELEVANT
 
 
-def _translate(nodes: Nodes, controls: dict[str, list[str]]) -> Graph:
+def _translate(nodes: Nodes, controls: dict[str, list[str]], types: dict[str, np.dtype[Any] | None]) -> Graph:
     readers = readers_of(nodes)
     for name in [name for name, node in nodes.items() if node.op in _NO_RESULT]:
         del nodes[name]
@@ -148,10 +150,7 @@ def _translate(nodes: Nodes, controls: dict[str, list[str]]) -> Graph:
     # With no end, every node is read by another, and translating them all shows the cycle.
     needed = ancestors(nodes, ends) if ends else set(nodes)
 
-    tensor_readers = defaultdict(list)
-    for node in nodes.values():
-        for tensor in node.inputs:
-            tensor_readers[tensor].append(node)
+    tensor_readers = readers_of_tensors(nodes.values())
 
     def constant(tensor: str) -> Array | None:
         node = nodes.get(origin(nodes, tensor))
@@ -166,10 +165,9 @@ def _translate(nodes: Nodes, controls: dict[str, list[str]]) -> Graph:
             if node.op == "Const":
                 translator.values[node.outputs[0]] = Value.of(node.attributes["value"])
             elif node.op == "Placeholder":
-                use = first_use(node.outputs[0], tensor_readers, constant)
-                translator.values[node.outputs[0]] = _declare_input(translator, name, node, use)
+                translator.values[node.outputs[0]] = _declare_input(translator, name, node, tensor_readers, constant)
             else:
-                steps.append(Step(name, node))
+                steps.append(Step(name, node, types[name]))
     places = execution_order(nodes)
     steps.sort(key=lambda step: places[step.name])
     ends.sort(key=places.__getitem__)
@@ -185,10 +183,18 @@ def _is_flag(nodes: Nodes, name: str) -> bool:
     return attributes.get("dtype") == np.dtype(bool) and not attributes.get("shape")
 
 
-def _declare_input(translator: Translator, name: str, node: Node, use: tuple[bool, int] | None) -> Value:
+def _declare_input(
+    translator: Translator,
+    name: str,
+    node: Node,
+    readers: Mapping[str, list[Node]],
+    constant: Callable[[str], Array | None],
+) -> Value:
     """Old graphs and text graphs leave the shape out, or empty. How the input is used then tells its rank."""
     shape, dtype = node.attributes.get("shape") or None, node.attributes.get("dtype", np.dtype(np.float32))
     expect(isinstance(shape, list | None) and isinstance(dtype, np.dtype), "its shape or dtype is of the wrong kind")
+    use = first_use(node.outputs[0], readers, constant)
+    dtype = input_type(node.outputs[0], dtype, readers, lambda reader: takes_floats(reader, constant))
     if shape is None and use:
         shape = [-1] * use[1]
     moved = shape is not None and len(shape) in (4, 5) and (use[0] if use else translator.channels_last)

@@ -1,6 +1,5 @@
 """TensorFlow's elementwise operators, reductions, normalisations and matrix products."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -12,7 +11,7 @@ from dnn.errors import expect
 from dnn.importers.tensorflow.rules import RULES, rule
 from dnn.importers.tensorflow.windows import image, swap_pairs
 from dnn.importers.translation import Emitter, Value
-from dnn.importers.translation.emitter import FLOAT
+from dnn.importers.translation.emitter import FLOAT, INTEGER
 
 
 def unary(op: str, **attributes: Any) -> Callable[[Emitter, Value], Value]:
@@ -32,17 +31,22 @@ def clip(low: float, high: float) -> Callable[[Emitter, Value], Value]:
     return lambda e, x: e.node("Clip", x, np.array(low, x.dtype), np.array(high, x.dtype))
 
 
-_SAME_NAME = "Exp Log Sqrt Sigmoid Softplus Softsign Erf Floor Ceil Round Sign Reciprocal"
+def rounding(op: str) -> Callable[[Emitter, Value], Value]:
+    return lambda e, x: e.node(op, x) if x.dtype == FLOAT else x
+
+
+_SAME_NAME = "Exp Expm1 Log Sqrt Sigmoid Softplus Softsign Erf Sign Reciprocal"
 _SAME_NAME += " Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh"
 RULES.update({op: (op, unary(op)) for op in _SAME_NAME.split()})
+RULES.update({op: (op, rounding(op)) for op in ("Floor", "Ceil", "Round")})
 RULES.update(
     Abs=("AbsVal", unary("Abs")),
     Elu=("ELU", unary("Elu")),
-    Erfc=("Erf", lambda e, x: e.elementwise("Sub", 1, e.node("Erf", x))),
+    Erfc=("Erf", unary("Erfc")),
     Identity=("Identity", lambda e, x: x),
     IdentityN=("Identity", lambda e, *values: values),
     Inv=("Reciprocal", unary("Reciprocal")),
-    Log1p=("Log", lambda e, x: e.node("Log", e.elementwise("Add", x, 1))),
+    Log1p=("Log", unary("Log1p")),
     LogicalNot=("Not", unary("Not")),
     Neg=("Power", unary("Neg")),
     Relu=("ReLU", unary("Relu")),
@@ -92,13 +96,14 @@ def squared_difference(e: Emitter, a: Value, b: Value) -> Value:
 def floor_divide(e: Emitter, a: Value, b: Value) -> Value:
     if a.dtype == FLOAT:
         return e.node("Floor", e.elementwise("Div", a, b))
-    return e.elementwise("Div", e.elementwise("Sub", a, floor_modulo(e, a, b)), b)
+    # Div rounds towards zero. That is down exactly when the two kinds of remainder agree.
+    quotient = e.elementwise("Div", a, b)
+    is_floor = e.elementwise("Equal", e.elementwise("Mod", a, b), e.elementwise("Mod", a, b, fmod=1))
+    return e.elementwise("Where", is_floor, quotient, e.elementwise("Sub", quotient, 1))
 
 
 @rule("NaryEltwise", "FloorMod")
 def floor_modulo(e: Emitter, a: Value, b: Value) -> Value:
-    if a.dtype == FLOAT:
-        return e.elementwise("Sub", a, e.elementwise("Mul", floor_divide(e, a, b), b))
     return e.elementwise("Mod", a, b)
 
 
@@ -130,67 +135,21 @@ def leaky_relu(e: Emitter, x: Value, *, alpha: float = 0.2) -> Value:
 @rule("ReLU6", "ClipByValue")
 def clip_by_value(e: Emitter, x: Value, low: Value, high: Value) -> Value:
     if low.rank == high.rank == 0:
-        return e.node("Clip", x, low, high)
+        return e.node("Clip", x, low, e.node("Max", high, low))  # Where the limits cross, TensorFlow gives the low one.
     return e.elementwise("Max", e.elementwise("Min", x, high), low)
 
 
 @rule("Identity", "Cast")
 def cast(e: Emitter, x: Value, *, DstT: np.dtype[Any], Truncate: bool = False) -> Value:
-    """`Truncate` concerns only narrower floats, and all floats are held as float32."""
-    return e.cast(x, DstT)
-
-
-def round_to_grid(e: Emitter, x: Value, step: float, lowest: int, highest: int) -> Value:
-    """The nearest of `step` times the integers in a range: what quantising and dequantising gives."""
-    levels = e.node("Round", clip(lowest, highest)(e, e.elementwise("Div", x, step)))
-    return e.elementwise("Mul", levels, step)
-
-
-@rule("Dequantize", "Dequantize")
-def dequantize(
-    e: Emitter,
-    x: Value,
-    low: Value,
-    high: Value,
-    *,
-    mode: str = "MIN_COMBINED",
-    narrow_range: bool = False,
-    axis: int = -1,
-) -> Value:
-    expect(axis == -1, "a range for each channel is not supported")
-    codes, bottom, top = np.iinfo(x.dtype), low.constant("the range").item(), high.constant("the range").item()
-    step = (top - bottom) / (codes.max - codes.min)
-    if mode == "SCALED":
-        step = max(top / codes.max, bottom / (codes.min + narrow_range) if codes.min else -math.inf)
-        return e.elementwise("Mul", e.cast(x, FLOAT), step)
-    expect(mode in ("MIN_FIRST", "MIN_COMBINED"), f"the mode {mode} is not supported")
-    if mode == "MIN_FIRST" and step:
-        bottom = round(bottom / step) * step
-    return e.elementwise("Add", e.elementwise("Mul", e.cast(x, FLOAT), step), bottom - codes.min * step)
-
-
-@rule("Quantize", "FakeQuantWithMinMaxArgs")
-def fake_quantize(
-    e: Emitter, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
-    expect(2 <= num_bits <= 16 and min < max, "it needs 2 to 16 bits and a range that is not empty")
-    steps = 2**num_bits - 1 - narrow_range
-    step = float(np.float32(max - min) / np.float32(steps))
-    zero = int(np.clip(math.floor(0.5 - min / step), 0, steps))  # The range is nudged to hold 0 exactly.
-    return round_to_grid(e, x, step, -zero, steps - zero)
-
-
-@rule("Quantize", "FakeQuantWithMinMaxVars")
-def fake_quantize_between(
-    e: Emitter, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
-    bottom, top = low.constant("the range").item(), high.constant("the range").item()
-    return fake_quantize(e, x, min=bottom, max=top, num_bits=num_bits, narrow_range=narrow_range)
+    expect(not Truncate or DstT != np.float16, "a truncating cast to float16 is not supported")
+    return e.converted(x, DstT)
 
 
 def reduce_over(e: Emitter, op: str, x: Value, axes: Sequence[int], keep: bool) -> Value:
     if not axes:
         return x
+    if op in ("ReduceMean", "ReduceL2") and x.dtype not in (FLOAT, INTEGER):  # The sum outgrows the result's type.
+        return e.cast(reduce_over(e, op, e.cast(x, INTEGER), axes, keep), x.dtype)
     stored = sorted({x.axis(axis) for axis in axes})
     spatial = list(range(2, x.rank or 0))
     # Dropping axes of a moved value leaves the rest in the file's order only if no channels or no pixels remain.

@@ -1,7 +1,9 @@
-"""Which inputs are NHWC images, so that users, who give NCHW, need their axes moved."""
+"""Which inputs are NHWC images, so that users, who give NCHW, need their axes moved, and which are used as floats."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
 
 from dnn.graph import Array, Node
 from dnn.importers.translation.emitter import to_channels_last
@@ -24,6 +26,7 @@ _TAKE_IMAGES = (
     "TRANSPOSE_CONV",
 )
 _RESHAPE = ("Reshape", "Shape", "Flatten", "Squeeze", "ExpandDims", "MatMul", "RESHAPE", "FULLY_CONNECTED")
+_KEEP_INTEGERS = ("MaxPool", "MAX_POOL", "ResizeNearest", "SpaceTo", "DepthTo", "Dequantize")
 
 
 def first_use(
@@ -41,3 +44,11 @@ def first_use(
                 waiting += [output for output in node.outputs if output not in seen]
                 seen.update(node.outputs)
     return None
+
+
+def takes_floats(node: Node, constant: Callable[[str], Array | None]) -> bool:
+    """Whether a node makes floats of its input. Text graphs leave out the Cast, and apply float weights to bytes."""
+    if node.op == "Cast":
+        return isinstance(target := node.attributes.get("DstT"), np.dtype) and target.kind == "f"
+    has_floats = any(array is not None and array.dtype.kind == "f" for array in map(constant, node.inputs))
+    return not node.op.startswith(_KEEP_INTEGERS) and (has_floats or node.op.startswith(_TAKE_IMAGES))

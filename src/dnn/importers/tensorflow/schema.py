@@ -80,6 +80,14 @@ def numpy_type(number: int) -> np.dtype[Any]:
     return np.dtype(dtype)
 
 
+def integer_type(definition: Any) -> np.dtype[Any] | None:
+    """The type that a node computes in, if it states one and that is an integer type."""
+    stated = [entry.value.type for entry in definition.attr if entry.key == "T"]
+    return next(
+        (numpy_type(n) for n in stated if 0 <= n < len(_TYPES) and _TYPES[n][0].startswith(("INT", "UINT"))), None
+    )
+
+
 def has_elements(tensor: Any) -> bool:
     return any(field.name not in ("dtype", "tensor_shape") for field, _ in tensor.ListFields())
 

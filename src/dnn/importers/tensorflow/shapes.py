@@ -143,8 +143,12 @@ def strided_slice(
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
+    clamp_start: bool = False,
 ) -> Value:
-    """NumPy's indexing. Bit i of a mask makes entry i open-ended, `...`, `None` or a single index."""
+    """NumPy's indexing. Bit i of a mask makes entry i open-ended, `...`, `None` or a single index.
+
+    Going backwards from before the first element gives nothing, or with `clamp_start`, as in OpenVINO, that element.
+    """
     steps = np.array(strides.ints("the strides"))
     masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
     open_begin, open_end, ellipsis, new, single = (
@@ -167,7 +171,11 @@ def strided_slice(
     sliced = ~new & ~ellipsis & (single | ~open_begin | ~open_end | (steps != 1))
     if sliced.any():
         entries = np.flatnonzero(sliced).tolist()
-        x = cut(e, x, e.pick(begin, entries), e.pick(end, entries), axes(~new, sliced), steps[sliced].tolist())
+        starts, ends, along, backwards = e.pick(begin, entries), e.pick(end, entries), axes(~new, sliced), steps < 0
+        if not clamp_start and backwards.any() and (begin.array is None or begin.array[backwards].min() < -1):
+            is_before = e.elementwise("Less", e.elementwise("Add", starts, e.pick(e.shape(x), along)), 0)
+            ends = e.elementwise("Where", e.elementwise("And", is_before, backwards[sliced]), END, ends)
+        x = cut(e, x, starts, ends, along, steps[sliced].tolist())
     if single.any():
         x = squeeze(e, x, squeeze_dims=axes(~new, single))
     return e.presented(_unsqueezed(e, x, axes(~single, new))) if new.any() else x

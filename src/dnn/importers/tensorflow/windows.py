@@ -201,7 +201,9 @@ def _resizing(mode: str) -> Callable[..., Value]:
         """In OpenCV's text graphs, three inputs are the image and a factor for each of its height and width."""
         mapping = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
         attributes = {"mode": mode, "coordinate_transformation_mode": mapping, "axes": [2, 3]}
-        if mode == "nearest":
+        if mode == "nearest" and not width_factor:
+            attributes |= {"coordinate_transformation_mode": f"tensorflow_{mapping}", "nearest_mode": "floor"}
+        elif mode == "nearest":
             attributes["nearest_mode"] = "floor" if mapping == "asymmetric" else "round_prefer_ceil"
         x = e.moved(x)
         if width_factor:

@@ -20,7 +20,7 @@ BUILTINS: dict[int, tuple[str, str]] = {
     1: ("AVERAGE_POOL_2D", _POOL),
     2: ("CONCATENATION", "axis activation:byte"),
     3: ("CONV_2D", f"{_WINDOW} activation:byte {_DILATION}"),
-    4: ("DEPTHWISE_CONV_2D", f"{_WINDOW} - activation:byte {_DILATION}"),
+    4: ("DEPTHWISE_CONV_2D", f"{_WINDOW} depth_multiplier activation:byte {_DILATION}"),
     5: ("DepthToSpace", "block_size"),
     6: ("DEQUANTIZE", ""),
     7: ("EMBEDDING_LOOKUP", ""),

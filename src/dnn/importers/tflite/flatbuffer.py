@@ -74,13 +74,17 @@ class Grid:
 
 @dataclass
 class Tensor:
-    """`array` is a constant's real values. A computed tensor has a `grid` if it is quantised."""
+    """`array` is a constant's real values. A computed tensor has a `grid` if it is quantised.
+
+    A size of -1 depends on the input. An empty shape is a scalar's if the tensor `has_rank`, and otherwise unknown.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     array: Array | None = None
     grid: Grid | None = None
+    has_rank: bool = True
 
 
 def element_type(number: int) -> np.dtype[Any]:
@@ -107,7 +111,12 @@ def read_tensor(tensor: Table, buffers: list[Table]) -> Tensor:
     if not len(stored) and 0 not in shape:
         quantised = len(steps) and steps[0] > 0
         expect(len(steps) <= 1, f"the tensor '{name}' has a scale for each channel, which only weights may")
-        return Tensor(name, shape, dtype, grid=Grid(float(steps[0]), int(zeros[0]), dtype) if quantised else None)
+        grid = Grid(float(steps[0]), int(zeros[0]), dtype) if quantised else None
+        # Where `shape_signature` has -1, `shape` holds a 1 that means nothing.
+        signature = tensor.vector(7).tolist() or shape
+        expect(len(signature) == len(shape), f"the tensor '{name}' has two shapes of different ranks")
+        shape = tuple(-1 if stated < 0 else size for stated, size in zip(signature, shape))
+        return Tensor(name, shape, dtype, grid=grid, has_rank=bool(shape or tensor.scalar(8, "bool")))
     if sparsity := tensor.table(6):
         array = _densify(stored.view(dtype), shape, sparsity)
     else:

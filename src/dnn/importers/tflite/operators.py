@@ -39,9 +39,13 @@ def _convolution(depthwise: bool) -> Callable[..., Value]:
         dilation_w: int,
         dilation_h: int,
         channels: int,
+        depth_multiplier: int = 1,
     ) -> Value:
         """Weights are (out, height, width, in), or for a depthwise convolution (1, height, width, out)."""
         weights = e.node("Transpose", e.plain(weights), perm=[3, 0, 1, 2] if depthwise else [0, 3, 1, 2])
+        if channels < 0:  # The file leaves them open.
+            filters, each, *_ = weights.constant("the weights").shape
+            channels = filters // max(depth_multiplier, 1) if depthwise else each
         group = channels // weights.array.shape[1] if weights.array is not None else channels if depthwise else 1
         window = {"strides": [stride_h, stride_w], "dilations": [dilation_h, dilation_w], **windows.padded(padding)}
         return windows.convolve(e, e.moved(x), weights, bias, group=group, **window)
@@ -118,11 +122,17 @@ def concatenation(e: Emitter, first: Value, *others: Value, axis: int = 0) -> Va
 
 @rule("Reshape", "RESHAPE")
 def reshape(e: Emitter, x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = (), single: bool) -> Value:
-    """Converters fix the batch size at 1. Where the input is declared a `single` one too, we copy its batch size."""
+    """Converters often fix the batch size at 1. Where the input's is fixed as a `single` one too, we copy it."""
     shape = shape if shape and shape.rank == 1 else integers(new_shape)
     if single and shape.array is not None and len(shape.array) > 1 and shape.array[0] == 1:
         shape = integers([0, *shape.array[1:]])
     return e.presented(e.reshape(x, shape)) if x.moved else e.reshape(x, shape)
+
+
+@rule("Identity", "Cast")
+def cast(e: Emitter, x: Value, *, DstT: np.dtype[Any]) -> Value:
+    """Unlike TensorFlow's, it gives the nearest integer to a float that is out of range."""
+    return e.narrowed(x, DstT)
 
 
 @rule("Gather", "GATHER")

@@ -66,6 +66,8 @@ class Value:
         if isinstance(operand, Value):
             return operand
         array = np.asarray(operand)
+        if array.dtype == np.uint64:
+            expect(array.max(initial=0) < 2**63, "uint64 constants from 2**63 up are not supported")
         array = np.require(array, working_type(array.dtype), ["ALIGNED"])  # Files pack constants with no gaps.
         return Value("", array.ndim, array.dtype, array=array, length=len(array) if array.ndim == 1 else None)
 
@@ -212,9 +214,23 @@ class Emitter:
     def cast(self, value: Value, dtype: DTypeLike) -> Value:
         return value if value.dtype == working_type(dtype) else self.node("Cast", value, to=working_type(dtype))
 
+    def narrowed(self, value: Value, dtype: DTypeLike) -> Value:
+        """The value as one of the file's types holds it, wrapped or rounded, but in that type's working type."""
+        dtype = np.dtype(dtype)
+        if dtype.itemsize >= working_type(dtype).itemsize:
+            return self.cast(value, dtype)
+        return self.cast(self.node("Cast", value, to=dtype), dtype)
+
+    def converted(self, value: Value, dtype: DTypeLike) -> Value:
+        """A cast in the file. As on x86, a float that is out of an integer type's range wraps round."""
+        dtype = np.dtype(dtype)
+        if value.dtype == FLOAT and dtype.kind in "iu" and dtype.itemsize <= 4:
+            value = self.node("Cast", value, to=INTEGER if dtype == np.uint32 else np.dtype(np.int32))
+        return self.narrowed(value, dtype)
+
     def shape(self, value: Value) -> Value:
-        """The sizes, in the file's order."""
-        if value.rank == 0 or (value.rank == 1 and value.length is not None):
+        """The sizes, in the file's order. Only a list of indices keeps its declared length whatever the input."""
+        if value.rank == 0 or (value.rank == 1 and value.length is not None and value.dtype == INTEGER):
             return integers([value.length or 0] * value.rank)
         sizes = replace(self.node("Shape", value), moved=False).shaped(1, value.rank)
         return self.pick(sizes, to_channels_last(value.known_rank())) if value.moved else sizes

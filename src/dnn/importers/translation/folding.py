@@ -75,6 +75,7 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "Sqrt": np.sqrt,
     "Reciprocal": np.reciprocal,
     "Round": np.rint,
+    "Floor": np.floor,
     "Clip": _broadcasting(np.clip),
     "Cast": _cast,
     "Shape": lambda x: np.array(x.shape, np.int64),

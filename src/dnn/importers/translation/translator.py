@@ -5,23 +5,27 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from dnn import limits
 from dnn.errors import error
 from dnn.graph import Graph, GraphBuilder, Input, Layer, Node
-from dnn.importers.translation.emitter import FLOAT, Emitter, Value, to_channels_first, working_type
+from dnn.importers.translation.emitter import INTEGER, Emitter, Value, to_channels_first, working_type
 from dnn.layers import Kind, Operator, check_supported
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_MAY_OVERFLOW = {"Add", "Sub", "Mul", "Pow", "Neg", "ReduceSum", "ReduceProd", "CumSum", "MatMul", "Gemm", "Einsum"}
+
 
 @dataclass
 class Step:
-    """A node in the file's vocabulary, with the name that its layer will have."""
+    """A node in the file's vocabulary, with the name that its layer will have, and the type that it computes in."""
 
     name: str
     node: Node
+    dtype: np.dtype[Any] | None = None
 
 
 class Rules(dict[str, tuple[str, Callable[..., Any]]]):
@@ -51,9 +55,8 @@ class Translator(Emitter):
         self._layer_names = GraphBuilder(reserved=["_input"])
 
     def add_input(self, name: str, shape: Sequence[int] | None, dtype: DTypeLike, moved: bool = False) -> Value:
-        """Declare an input, in which a negative size is unknown. Bytes are pixels, which users give as floats."""
+        """Declare an input, in which a negative size is unknown."""
         dtype = working_type(dtype)
-        dtype = FLOAT if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
         sizes = None if shape is None else [None if size < 0 else size for size in shape]
         if moved and sizes:
             sizes = [sizes[axis] for axis in to_channels_first(len(sizes))]
@@ -76,10 +79,15 @@ class Translator(Emitter):
             # A loop, or a guess about what an unknown operator gives, is a symptom. Report the cause.
             check_supported(Graph(), unsupported)
             raise
-        computed = {name for step in steps for name in step.node.outputs}
+        computed = {name: step for step in steps for name in step.node.outputs}
         for name in outputs:
             if name not in computed:
                 self._translate(Step(f"{name}/output", Node("Identity", [name], [name])), is_output=True)
+            elif computed[name].node.outputs[0] not in wanted:
+                # `forward` gives a layer's first result, which here is not the model's output.
+                layer_name = self._layer_names.fresh_name(f"{computed[name].name}/output")
+                with self.builder.layer(layer_name, "Identity"):
+                    self.values[name] = self.node("Identity", self.values[name])
 
         graph = self.builder.graph
         graph.outputs = list(dict.fromkeys(self.values[name].name for name in outputs))
@@ -95,7 +103,8 @@ class Translator(Emitter):
     def _sorted(self, steps: Sequence[Step], outputs: Sequence[str]) -> list[Step]:
         layers = [Layer(step.name, step.node.op, [step.node]) for step in steps]
         foreign = Graph(inputs=[Input(name) for name in self.values], layers=layers, outputs=list(outputs))
-        return [Step(layer.name, layer.nodes[0]) for layer in foreign.sorted_layers()]
+        step_of = {id(step.node): step for step in steps}
+        return [step_of[id(layer.nodes[0])] for layer in foreign.sorted_layers()]
 
     def _translate(self, step: Step, is_output: bool) -> None:
         node, self.layer_name = step.node, step.name
@@ -107,6 +116,7 @@ class Translator(Emitter):
                 results = self._placeholder_layer(objections[0], inputs, len(node.outputs))
             else:
                 results = self._apply(node, inputs)
+            results = [self._wrapped(value, step, layer) for value in results]
             results = [self.finished(name, value, step) for name, value in zip(node.outputs, results)]
             made = {name for own in layer.nodes for name in own.outputs}
             for port, value in enumerate(results):
@@ -119,6 +129,13 @@ class Translator(Emitter):
         if layer.nodes:
             layer.name = self._layer_names.fresh_name(step.name)
         self.values.update(zip(node.outputs, results))
+
+    def _wrapped(self, value: Value, step: Step, layer: Layer) -> Value:
+        """32-bit integers are held in 64 bits, but their arithmetic must still wrap round at 32."""
+        may_overflow = value.array is not None or any(node.op in _MAY_OVERFLOW for node in layer.nodes)
+        if step.dtype in (np.int32, np.uint32) and value.dtype == INTEGER and may_overflow:
+            return self.narrowed(value, step.dtype)
+        return value
 
     def _apply(self, node: Node, inputs: list[Value | None]) -> list[Value]:
         operator = self._operators[node.op]
