@@ -139,6 +139,7 @@ from halidepy.lang.references import FuncRef, FuncTupleElementRef
 from halidepy.lang.runnable import StmtOutputFormat
 from halidepy.lang.scatter import gather, scatter
 from halidepy.lang.stage import PrefetchBoundStrategy, Stage
+from halidepy.lang.thread_mask import with_thread_mask
 from halidepy.lang.types import BFloat, Bool, Float, Handle, Int, Type, TypeCode, UInt
 from halidepy.runtime.gpu.devices import host_supports_target_device
 from halidepy.target import (
@@ -355,4 +356,5 @@ __all__ = [
     "widening_shift_left",
     "widening_shift_right",
     "widening_sub",
+    "with_thread_mask",
 ]
