@@ -6,6 +6,7 @@ followed by `set_host_dirty`.
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import Any
 
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ from halidepy.runtime.gpu import devices, mirrors
 from halidepy.runtime.gpu.device import Device
 from halidepy.runtime.gpu.mirrors import Mirror
 from halidepy.target import DeviceAPI, Target, get_jit_target_from_environment
+
+read_by_python: ContextVar[list[Resident] | None] = ContextVar("read_by_python", default=None)
+"""While `@hl.jit` traces, the Buffers whose elements Python has looked at, and so may have compiled in."""
 
 
 class Resident:
@@ -30,6 +34,8 @@ class Resident:
 
     def _current(self, will_write: bool = False) -> NDArray[Any]:
         """The array, once the host has its latest elements."""
+        if not will_write and (buffers := read_by_python.get()) is not None:
+            buffers.append(self)
         mirrors.bring_home(self._image.array, will_write)
         return self._image.array
 
