@@ -29,7 +29,7 @@ class Records:
         self.roots = tuple(roots)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        reached = _reachable(self.roots)
+        reached = reachable(self.roots)
         nodes = postorder(item for item in reached if isinstance(item, Expr))
         functions = [item for item in reached if isinstance(item, Function)]
         contents = [(each, each.record, each.frozen, carried_requirements.get(each, ())) for each in functions]
@@ -44,7 +44,7 @@ def _fill(nodes: list[Expr], contents: list[tuple[Function, FuncRecord, bool, tu
             carried_requirements[function] = requirements
 
 
-def _reachable(roots: tuple[object, ...]) -> list[object]:
+def reachable(roots: tuple[object, ...]) -> list[object]:
     reached: dict[int, object] = {}
     pending = list(roots)
     while pending:
