@@ -10,6 +10,7 @@ from typing import Any
 
 from halidepy.interrupts import uninterrupted
 from halidepy.target import Target
+from halidepy.target.processors import WINDOWS_ON_ARM
 
 with uninterrupted():
     import llvmlite.binding as binding
@@ -21,11 +22,18 @@ if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock tha
     _lock = binding.ffi.lib._lock._lock
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
+# A function may leave the last 1 KiB of its frame untouched, so probes a whole page apart could skip one.
+_STACK_PROBES = """
+!llvm.module.flags = !{!1000000000, !1000000001}
+!1000000000 = !{i32 4, !"probe-stack", !"inline-asm"}
+!1000000001 = !{i32 8, !"stack-probe-size", i32 2048}
+"""
+
 
 def _has_jit_link(triple: str) -> bool:
     """Small code must lie within 2 GiB of its constants. LLVM's JITLink sees to that, but its older linker may put
     a large array between the two, and then aborts. llvmlite has only the older one on Windows."""
-    return "windows" not in triple
+    return "windows" not in triple and triple != WINDOWS_ON_ARM
 
 
 @cache
@@ -42,7 +50,10 @@ class Optimised:
         """For a GPU, the target is LLVM's triple, processor and features."""
         if isinstance(target, Target):
             target = target._llvm_triple(), target._llvm_cpu(), target._llvm_features()
-        self._text, self._target = text, target
+        triple, cpu, features = target
+        if triple == WINDOWS_ON_ARM:
+            text, features = text + _STACK_PROBES, f"{features},+reserve-x18".lstrip(",")
+        self._text, self._target = text, (triple, cpu, features)
 
     @contextmanager
     def _module(self) -> Iterator[tuple[Any, Any]]:

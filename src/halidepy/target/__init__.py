@@ -12,7 +12,7 @@ from halidepy.target.names import DeviceAPI as DeviceAPI
 from halidepy.target.names import TargetArch as TargetArch
 from halidepy.target.names import TargetFeature as TargetFeature
 from halidepy.target.names import TargetOS as TargetOS
-from halidepy.target.processors import BASELINE_CPUS, EXTENSIONS, LLVM_ARCHES, LLVM_SYSTEMS, host_cpu
+from halidepy.target.processors import BASELINE_CPUS, EXTENSIONS, LLVM_ARCHES, LLVM_SYSTEMS, WINDOWS_ON_ARM, host_cpu
 
 _F = TargetFeature
 
@@ -155,6 +155,8 @@ class Target:
 
     def _llvm_triple(self) -> str:
         self._require_supported()
+        if (self.os, self.arch) == (TargetOS.Windows, TargetArch.ARM):
+            return WINDOWS_ON_ARM
         return f"{LLVM_ARCHES[self.arch]}-{LLVM_SYSTEMS[self.os]}"
 
     def _llvm_cpu(self) -> str:

@@ -42,6 +42,12 @@ LLVM_SYSTEMS = {
     TargetOS.OSX: "apple-darwin",
     TargetOS.Windows: "pc-windows-msvc-elf",  # COFF's unwind tables need all sections within 4 GiB
 }
+WINDOWS_ON_ARM = "aarch64-unknown-none-elf"
+"""LLVM cannot make ELF for Windows on Arm: it lays a frame out in one's way, checks it in the other's, and aborts.
+
+The calling convention there is Arm's standard one, so code for no system at all will do if it keeps two rules of
+Windows: leave the register x18 alone, and touch each new page of the stack in order.
+"""
 
 
 class Cpu(NamedTuple):
