@@ -98,7 +98,7 @@ def as_numpy(source: Any) -> NDArray[Any]:
         return _read_only(pictures.from_pillow(source))
     if hasattr(source, "__dlpack__"):
         try:
-            return np.from_dlpack(source)
+            return _from_dlpack(source)
         except (BufferError, RuntimeError) as error:
             raise HalideError(
                 f"This {type(source).__name__} cannot lend its memory: {str(error).rstrip('.')}.",
@@ -118,6 +118,47 @@ def as_numpy(source: Any) -> NDArray[Any]:
             if is_path
             else "Pass a NumPy array, such as np.array(values, np.float32).",
         ) from None
+
+
+def _from_dlpack(source: Any) -> NDArray[Any]:
+    """Before version 1.0, DLPack could not say that memory is read-only, so libraries lent only what may be written.
+
+    NumPy marks all of that read-only to be safe. We do so only if the owner says so in some other way.
+    """
+    lender = _Lender(source)
+    array = np.from_dlpack(lender)
+    if array.flags.writeable or not lender.is_unversioned or _says_it_is_read_only(source):
+        return array
+    return np.asarray(_Writable(array))
+
+
+class _Lender:
+    """It passes NumPy's request on, and notes which kind of capsule comes back."""
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.is_unversioned = source, False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.source.__dlpack__(**options)
+        self.is_unversioned = '"dltensor"' in repr(capsule)  # from 1.0 on, its name is "dltensor_versioned"
+        return capsule
+
+
+class _Writable:
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.owner = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
+def _says_it_is_read_only(source: Any) -> bool:
+    """JAX and TensorFlow lend arrays that must never change. Those give NumPy a read-only array, or else a copy."""
+    if not any(hasattr(source, name) for name in _PROTOCOLS[1:]):
+        return False
+    try:
+        array = np.asarray(source)
+    except (TypeError, RuntimeError):  # it insists on an explicit conversion
+        return False
+    return not array.flags.writeable or (array.size > 0 and not np.may_share_memory(array, np.from_dlpack(source)))
 
 
 def _would_copy(source: Any) -> bool:

@@ -3,6 +3,7 @@
 import array
 import gc
 import io
+import weakref
 
 import numpy as np
 import pytest
@@ -85,6 +86,67 @@ def test_a_buffer_lends_its_memory_and_the_borrower_keeps_it_alive(type_):
     del buffer
     gc.collect()
     assert borrowed.shape == (3, 4, 3) and np.argwhere(borrowed).tolist() == [[2, 1, 2]]
+
+
+class OldTensor:
+    """It speaks DLPack as that was before version 1.0."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__()
+
+
+class OldTorchTensor(OldTensor):
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+class OldTensorThatIgnoresOptions(OldTensor):
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__()
+
+
+class OldImmutableTensor(OldTensor):
+    def __array__(self, dtype=None, copy=None):
+        return np.broadcast_to(self.array, self.array.shape)
+
+
+class OldTensorThatGivesCopies(OldTensor):
+    def __array__(self, dtype=None, copy=None):
+        return self.array.copy()
+
+
+WAYS_TO_FILL = {
+    "realize": lambda f, out: f.realize(out),
+    "Buffer": lambda f, out: f.realize(hl.Buffer(out)),
+    "callable": lambda f, out: f.compile_to_callable([])(out),
+    "jit": lambda f, out: hl.jit(lambda: f)(out=out),
+}
+
+
+@pytest.mark.parametrize("fill", WAYS_TO_FILL.values(), ids=WAYS_TO_FILL)
+def test_an_old_dlpack_tensor_is_an_output_unless_it_is_read_only(fill):
+    f = hl.lambda_func(x, x + 1).compute_root()
+    for kind in (OldTensor, OldTorchTensor, OldTensorThatIgnoresOptions):
+        array = np.zeros(6, np.int32)
+        fill(f, kind(array[::2]))
+        assert array.tolist() == [1, 0, 2, 0, 3, 0]
+    array = np.zeros(3, np.int32)
+    frozen = np.broadcast_to(array, [3])
+    for tensor in (Tensor(frozen), OldTensor(frozen), OldImmutableTensor(array), OldTensorThatGivesCopies(array)):
+        with pytest.raises(hl.HalideError, match=r"read-?only"):
+            fill(f, tensor)
+    assert not array.any()
+
+
+def test_a_buffer_keeps_an_old_dlpack_tensors_memory_alive():
+    array = np.arange(3)
+    buffer, watched = hl.Buffer(OldTensor(array)), weakref.ref(array)
+    del array
+    gc.collect()
+    assert watched() is not None and buffer[2] == 2
 
 
 def test_a_buffer_that_runs_backwards_is_lent_as_a_copy():
