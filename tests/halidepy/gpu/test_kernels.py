@@ -90,6 +90,34 @@ def test_nvidias_assembler_keeps_those_sums_in_registers():
     assert all(instruction in ptx for instruction in ("fma.rn.f32", "ld.shared", "ld.global.nc", "bar.sync"))
 
 
+def with_private_tables(points, is_chained):
+    """Each thread fills three tables in turn, for each of two unrolled rows. Chained, each is made from the last."""
+    r, total, table = hl.RDom([(0, points)]), 0, None
+    out, stages = hl.Func("out"), []
+    for number in range(3):
+        table, previous, summed = hl.Func(), table, hl.Func()
+        table[xii, x, y] = (previous[points - 1 - xii, x, y] if is_chained and number else xii) * (x + y + number)
+        summed[x, y] += table[r.x * 7 % points, x, y]
+        stages += table, summed
+        total = summed[x, y] if is_chained else total + summed[x, y]
+    out[x, y] = total
+    out.bound(y, 0, 2).reorder(y, x).unroll(y).gpu_tile(x, xi, 4)
+    for stage in stages:
+        stage.compute_at(out, y)
+    return out
+
+
+@pytest.mark.parametrize(("is_chained", "kib"), [(False, 16), (True, 32)])
+def test_a_threads_arrays_share_local_memory_when_their_lives_do_not_overlap(is_chained, kib):
+    ptx = with_private_tables(4096, is_chained).compile_to_device_source(target=hl.Target("host-cuda"))
+    assert re.findall(r"__local_depot\d+\[(\d+)\]", ptx) == [str(kib << 10)]
+
+
+@pytest.mark.parametrize("is_chained", [False, True])
+def test_arrays_that_share_local_memory_keep_their_values(gpu, is_chained):
+    assert_right(with_private_tables(64, is_chained), [8, 2], gpu)
+
+
 @pytest.mark.parametrize("kept", [0, 1])
 def test_the_loop_interpreter_reports_either_barrier_missing(monkeypatch, kept):
     def with_one_barrier(kernel, complete=kernels.with_barriers):
