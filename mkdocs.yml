@@ -55,6 +55,7 @@ nav:
       - Semantics: semantics.md
       - Scheduling reference: scheduling.md
       - Running pipelines: running.md
+      - Tracing with hl.jit: jit.md
       - Maths functions: maths.md
       - Coming from Halide: halide.md
       - Pictures: pictures.md

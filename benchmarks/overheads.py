@@ -6,6 +6,7 @@ Prints compile time against the number of stages, the time to load from the disk
 import os
 import tempfile
 import timeit
+from types import SimpleNamespace
 
 import numpy as np
 from measure import describe_machine, in_fresh_process, markdown_table, seconds
@@ -45,9 +46,32 @@ def blur_seconds(cache):
     return seconds(tiled_blur)
 
 
+def fastest_call(call):
+    return min(timeit.repeat(call, number=2000, repeat=15)) / 2000
+
+
 def call_seconds(is_parallel):
     call, image, out = tiled_blur(is_parallel), np.zeros((10, 10), np.uint16), np.zeros((8, 8), np.uint16)
-    return min(timeit.repeat(lambda: call(image, out), number=2000, repeat=15)) / 2000
+    return fastest_call(lambda: call(image, out))
+
+
+GAIN = 2.0
+
+
+def jit_call_seconds():
+    """Its guard reads a global, a helper, an argument's attributes and a small array."""
+    x, y = hl.vars("x y")
+
+    def across(image, taps):
+        return sum(image[x + offset, y] * tap for offset, tap in enumerate(taps))
+
+    @hl.jit
+    def blur(image, settings):
+        return hl.lambda_func(x, y, across(image, settings.taps) * GAIN + settings.bias).vectorize(x, 8)
+
+    settings = SimpleNamespace(taps=np.float32([0.25, 0.5, 0.25]), bias=1.0)
+    image, out = np.zeros((8, 10), np.float32), np.zeros((8, 8), np.float32)
+    return fastest_call(lambda: blur(image, settings, out=out))
 
 
 def main():
@@ -66,6 +90,7 @@ def main():
         rows.append(
             [f"Call a {'parallel' if is_parallel else 'serial'} blur on 8x8 NumPy arrays", f"{took * 1e6:.1f} µs"]
         )
+    rows.append(["Call a blur under `@hl.jit`, with its guard", f"{in_fresh_process(jit_call_seconds) * 1e6:.1f} µs"])
     print(describe_machine(["halidepy", "llvmlite", "numba"]) + "\n")
     print(markdown_table(["Task", "Time"], rows))
 

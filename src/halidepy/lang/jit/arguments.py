@@ -47,15 +47,18 @@ class Parameters:
     """Those of a Python function. Matching a call with them is slow, so it is done once for each form of call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.signature = inspect.signature(function)
         self._layers = [function]
         while inner := _wrapped_by(self._layers[-1]):
             self._layers.append(inner)
         self.innermost = self._layers[-1]
         self.name: str = getattr(self.innermost, "__name__", type(self.innermost).__name__)
+        self._read_signature()
+
+    def _read_signature(self) -> None:
+        self.signature = inspect.signature(self._layers[0])
         self.starts_with_receiver = next(iter(self.signature.parameters), None) in ("self", "cls")
-        self._declared = self._declaration()
         self._forms: dict[Hashable, list[tuple[Slot, Any]]] = {}
+        self._declared = self._declaration()
 
     def _declaration(self) -> list[object]:
         parts: list[object] = []
@@ -66,10 +69,11 @@ class Parameters:
                 parts += layer.__code__, layer.__defaults__, *(layer.__kwdefaults__ or {}).values()
         return parts
 
-    def are_current(self) -> bool:
+    def refresh(self) -> None:
         """A function's defaults can be assigned to, and a notebook that reloads a module replaces even its code."""
         now = self._declaration()
-        return len(now) == len(self._declared) and all(map(operator.is_, now, self._declared))
+        if len(now) != len(self._declared) or not all(map(operator.is_, now, self._declared)):
+            self._read_signature()
 
     def fit(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
         try:
@@ -89,11 +93,11 @@ class Parameters:
                 value = args[where] if type(where) is int else kwargs[where]  # type: ignore[index]
             if (values or not has_receiver) and _is_image(value):
                 value = _as_image(value)
-                key += slot, value.array.dtype, value.array.ndim
+                key += slot, TYPE_OF_DTYPE[value.array.dtype], value.array.ndim
             elif type_ := _scalar_type(slot, value):
-                key += slot, type_
+                key += slot, type_, None
             else:
-                key.append(slot)
+                key += slot, None, None
                 constants.append(value)
             values[slot] = value
         return Call(self, values, key, constants)

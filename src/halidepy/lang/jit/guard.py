@@ -37,11 +37,13 @@ class Place:
     holder: Place | None
     key: Hashable
     is_value: bool
+    source: str = ""
+    """It tells `d.items` from `d["items"]`."""
     is_temporary: bool = False
     """Each read makes a new object, as with a bound method or a slice."""
 
     def __post_init__(self) -> None:
-        self.path: int = hash((self.holder and self.holder.path, self.key))
+        self.path: int = hash((self.holder and self.holder.path, self.key, self.source))
         """It is the same for the same place in another record."""
 
     def ancestry(self) -> Iterator[Place]:
@@ -133,7 +135,7 @@ class Record:
     ) -> Place:
         """`source` is the Python that gets `value`, with {0} for the holder and {1} onwards for the operands."""
         is_temporary = is_temporary or type(value) in (MethodType, BuiltinMethodType)
-        place = Place(f"v{len(self._places)}", value, holder, key, is_value(value), is_temporary)
+        place = Place(f"v{len(self._places)}", value, holder, key, is_value(value), source, is_temporary)
         if place.path in self._places:
             return self._first_places.get(id(self._places[place.path].value), self._places[place.path])
         names = [each.variable if isinstance(each, Place) else self._name(each) for each in operands]
@@ -158,6 +160,11 @@ class Record:
         if (place.path, measure) not in self._checks:
             check = self._checks[place.path, measure] = _Check(place, measure, measure(place.value))
             self._steps.append(check)
+
+    def require_the_same_objects(self) -> None:
+        for place in list(self._first_places.values()):
+            if not place.is_temporary:
+                self.check(place, id)
 
     def expected_of(self, place: Place) -> list[object]:
         return [check.expected for check in self._checks.values() if check.place is place]

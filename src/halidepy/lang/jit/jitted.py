@@ -108,8 +108,7 @@ class Jitted:
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         parameters = self._parameters
-        if not parameters.are_current():
-            parameters = self._parameters = Parameters(self._function)
+        parameters.refresh()
         # A function that is merely kept in a class, and has no parameter for the instance, is not given one.
         if self._receiver and (parameters.starts_with_receiver or not parameters.fit(args, kwargs)):
             return parameters.bind(self._receiver + args, kwargs, has_receiver=True)

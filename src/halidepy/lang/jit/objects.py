@@ -42,6 +42,7 @@ MISSING = _Missing.MISSING
 """What is read where there is no such name, key or attribute."""
 
 _ATOMS = {type(None), bool, int, float, complex, str, bytes}
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OUTSIDE_WORLD = {"asyncio", "concurrent", "dask", "distributed", "llvmlite", "logging", "numba", "queue", "unittest"}
 """The objects of these packages change by themselves, and lead to much of the process, so guards do not look inside."""
@@ -66,6 +67,12 @@ def is_library(module_name: str | None, own_package: str) -> bool:
         halidepy = sys.modules["halidepy"]
         return not any(each is halidepy or each is halidepy.Func for each in list(vars(module).values()))
     return file.startswith(_STANDARD_LIBRARY) or (package in sys.stdlib_module_names and not file.endswith(".py"))
+
+
+def is_in_its_module(kind: type) -> bool:
+    """A class that was made by `exec` or by a factory names a module that it has nothing to do with."""
+    is_made_at_run_time = kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE
+    return not is_made_at_run_time or getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
 
 
 def is_outside_world(value: object) -> bool:
@@ -110,21 +117,21 @@ def signature(value: object) -> object:
 # Arrays.
 
 
-def has_elements(value: Any) -> bool:
-    """Whether it is an array of any library, whose elements are in this process's memory."""
-    if isinstance(value, np.ndarray):
-        return not value.dtype.hasobject
+def has_elements(value: Any, is_from_a_library: bool) -> bool:
+    """Whether it is an array that NumPy can read. The user's own `__array__` reads attributes, which are guarded."""
+    if not is_from_a_library and inspect.isfunction(getattr(type(value), "__array__", None)):
+        return False
     try:
-        as_numpy(value)
+        return not as_numpy(value).dtype.hasobject
     except (HalideError, TypeError, ValueError):
         return False
-    return True
 
 
 def as_numpy(value: Any) -> np.ndarray[Any, Any]:
-    if not hasattr(type(value), "__dlpack__") and not hasattr(type(value), "__array_interface__"):
+    is_tensor = hasattr(type(value), "detach") and hasattr(type(value), "__dlpack__")
+    if not any(hasattr(type(value), name) for name in ("__dlpack__", "__array__", "__array_interface__")):
         return np.asarray(memoryview(value))
-    return arrays.as_numpy(value.detach() if hasattr(value, "detach") else value)  # PyTorch lends no gradients
+    return arrays.as_numpy(value.detach() if is_tensor else value)  # PyTorch lends none that records a gradient
 
 
 def elements(value: Any) -> tuple[object, ...]:

@@ -47,7 +47,7 @@ class Reach:
         self.ours: list[Place] = []
         """halidepy's own objects."""
         self.runs_a_pipeline = False
-        self.is_library = functools.cache(functools.partial(objects.is_library, own_package=own_package))
+        self._is_library = functools.cache(functools.partial(objects.is_library, own_package=own_package))
         self._routines = routines
         self._pending: list[Callable[[], None]] = []
         self._escaped: set[Place] = set()
@@ -139,7 +139,10 @@ class Reach:
         return self.escape_all([*positional, *named.values()])
 
     def _is_users_function(self, value: object) -> bool:
-        return type(value) is FunctionType and not self.is_library(value.__globals__.get("__name__"))
+        return type(value) is FunctionType and not self._is_library(value.__globals__.get("__name__"))
+
+    def _is_library_class(self, kind: type) -> bool:
+        return self._is_library(kind.__module__) and objects.is_in_its_module(kind)
 
     def _call_known_function(self, callee: Place, positional: Sequence[Places], named: Mapping[str, Places]) -> bool:
         """These are often given something large, and read little or none of it."""
@@ -197,7 +200,7 @@ class Reach:
             check(place, id)
         elif kind is FunctionType:
             yield from self._contents_of_function(place)
-        elif self.is_library(kind.__module__) and "__wrapped__" in getattr(value, "__dict__", ()):
+        elif self._is_library_class(kind) and "__wrapped__" in getattr(value, "__dict__", ()):
             check(place, id)
             yield self.record.field(place, "__wrapped__")
         elif objects.package_of(kind) == "halidepy":
@@ -217,7 +220,7 @@ class Reach:
         value, kind, check = place.value, type(place.value), self.record.check
         if objects.is_plain(value):
             return check(place, objects.plain_signature)
-        if objects.has_elements(value):
+        if objects.has_elements(value, self._is_library_class(kind)):
             self.arrays.append(place)
             check(place, objects.elements)
         elif members := objects.members_of(kind):
@@ -229,7 +232,7 @@ class Reach:
         if isinstance(getattr(value, "__dict__", None), dict):
             yield self.record.field(place, "__dict__")
         yield from (self.record.field(place, name) for name in objects.slots_of(kind))
-        if not self.is_library(kind.__module__):
+        if not self._is_library_class(kind):
             yield self.record.constant(kind)
         return None
 
@@ -249,7 +252,7 @@ class Reach:
         """A module or a class. Of Python's own names in it, such as `__doc__`, only methods matter."""
         value = place.value
         for owner in value.__mro__ if isinstance(value, type) else [value]:
-            if not self.is_library(owner.__module__ if isinstance(owner, type) else owner.__name__):
+            if not (self._is_library_class(owner) if isinstance(owner, type) else self._is_library(owner.__name__)):
                 yield from self.contents_of_dictionary(self.record.constant(owner))
 
     def contents_of_dictionary(self, owner: Place) -> Iterator[Place]:

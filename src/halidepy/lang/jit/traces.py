@@ -125,6 +125,8 @@ class Traces:
         }
         reach.call(function, *call.parameters.arranged(places))
         reach.finish()
+        if routines:  # one may be a closure over this very `self`, and go on using it at each run
+            reach.record.require_the_same_objects()
         if reach.runs_a_pipeline:
             _guard_bound_arguments(reach)
         _guard_shared_memory(reach, [each.argument.array for each in inputs if isinstance(each.argument, Image)])

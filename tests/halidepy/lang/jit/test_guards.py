@@ -2,6 +2,7 @@
 
 import pytest
 
+from halidepy.lang.jit import objects
 from tests.halidepy.lang.jit.scripts import ONES, counting, script
 
 DECORATED = """
@@ -105,6 +106,7 @@ CHANGES = [
     ("class C(Plain): __getitem__ = lambda self, i: self.g\no = C(g=2)", "o[0]", "o.g = 5"),
     ("class C(Plain): m = lambda self: 2\no = C()", "o.m()", "C.m = lambda self: 5"),
     ("class C: g = 2; m = classmethod(lambda cls: cls.g)", "C.m()", "C.g = 5"),
+    ("cell = {}; exec('class C: g = 2', cell); C = cell['C']", "C().g", "C.g = 5"),
     (DERIVED, "o.gain()", "o.g = 5"),
     ("o = dataclasses.make_dataclass('C', ['g'])(2)", "dataclasses.astuple(o)[0]", "o.g = 5"),
     ("o = collections.namedtuple('C', 'g')(2)", "o.g", "o = o._replace(g=5)"),
@@ -127,6 +129,7 @@ CHANGES = [
     # Containers
     ("d = {'g': 2}", "d['g']", "d['g'] = 5"),
     ("d = {'a': 2, 'b': 5}; key = 'a'", "d[key]", "key = 'b'"),
+    ("d = {'keys': 1}", "len(d.keys()) + d['keys']", "d['keys'] = 4"),
     ("d = {}", "d.get('g', 2)", "d['g'] = 5"),
     ("d = {'g': [Plain(g=2)]}", "sum(each[0].g for each in d.values())", "d['g'][0].g = 5"),
     ("d = {'a': 2, 'b': 5}", "next(iter(d.values()))", "d['a'] = d.pop('a')"),
@@ -289,3 +292,12 @@ def test_the_functions_own_defaults_and_code_can_be_replaced():
             "f.__code__ = (lambda b, c: times(b, -c)).__code__",
         )
         assert [exec(change, names) or f(ONES)[0] for change in changes] == [2, 3, 4, -3]
+
+
+@pytest.mark.parametrize(("source", "is_library"), [("import numpy", True), ("import halidepy", False)])
+def test_an_installed_module_is_the_users_if_it_uses_halidepy(source, is_library, tmp_path):
+    with script("") as names:
+        names["config"].__file__ = str(tmp_path / "site-packages" / "config.py")
+        exec(source, vars(names["config"]))
+        assert objects.is_library("config", own_package="script") == is_library
+        assert not objects.is_library("config", own_package="config")

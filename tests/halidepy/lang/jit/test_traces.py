@@ -130,6 +130,19 @@ def test_an_extern_stage_is_the_very_function_given_and_reads_what_it_likes():
     assert len(traces) == 2
 
 
+def test_an_extern_stage_keeps_to_the_object_that_it_was_made_for():
+    @hl.jit
+    def filled(image, scale):
+        f = hl.Func()
+        f.define_extern(lambda out: out.fill(scale.gain), [], hl.Float(32), 1)
+        return f
+
+    first = Scale(2)
+    assert filled(ONES, first)[0] == 2
+    first.gain = 5
+    assert [filled(ONES, each)[0] for each in (Scale(2), first)] == [2, 5]
+
+
 def test_threads_share_traces():
     f, traces = counting(apply)
     gains = [1, 2, 3] * 100
