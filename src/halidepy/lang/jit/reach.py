@@ -15,13 +15,7 @@ import inspect
 import os
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from types import (
-    BuiltinMethodType,
-    FunctionType,
-    MappingProxyType,
-    MethodType,
-    ModuleType,
-)
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType
 
 import numpy as np
 
@@ -69,7 +63,7 @@ class Reach:
                 return entry
         elif kind is np.ndarray and name in _ARRAY_ATTRIBUTES:
             return record.field(holder, name, is_temporary=name == "T")
-        elif objects.package_of(kind) == "halidepy":
+        elif objects.package_of(kind) == "halidepy" and name not in getattr(value, "__dict__", ()):
             if isinstance(value, ImageParam) and name == "get":
                 self.escape(record.field(holder, "_buffer"))
         elif not inspect.isfunction(kind.__getattribute__):
@@ -112,9 +106,8 @@ class Reach:
         if callee is None or any(value is routine for routine in self._routines):
             pass
         elif type(value) is MethodType:
-            return self.call(
-                self.record.field(callee, "__func__"), [[self.record.field(callee, "__self__")], *positional], named
-            )
+            receiver = self.record.field(callee, "__self__")
+            return self.call(self.record.field(callee, "__func__"), [[receiver], *positional], named)
         elif type(value) is functools.partial:
             fixed, keywords = self.record.field(callee, "args"), self.record.field(callee, "keywords")
             self.record.check(fixed, len)

@@ -63,6 +63,7 @@ CHANGES = [
     ("def g(*, v=2): return v", "g()", "g.__kwdefaults__['v'] = 5"),
     ("def g(v=[2]): return v[0]", "g()", "g.__defaults__[0][0] = 5"),
     ("def g(): return g.v\ng.v = 2", "g()", "g.v = 5"),
+    ("g = hl.jit(times); g.v = 2", "g.v", "g.v = 5"),
     ("", "abs(2)", "def abs(v): return 5"),
     ("G = 2", "sum(G for _ in range(1))", "G = 5"),
     ("G = 2", "[(lambda: G)() for _ in 'a'][0]", "G = 5"),
