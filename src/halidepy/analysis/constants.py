@@ -64,8 +64,7 @@ def fold_constants(op: Op, args: tuple[Expr, ...], type_: Type) -> Expr | None:
         return if_true if condition is TRUE or if_true is if_false else if_false if condition is FALSE else None
     if type_.kind == "bool" and op in (Op.AND, Op.OR, Op.NOT):
         return _OPPOSITES.get(args[0]) if op is Op.NOT else _logic(op, *args)
-    values = [arg.value for arg in args if isinstance(arg, Const)]
-    if not values or len(values) < len(args):
+    if not args or args[0].height or len(values := [arg.value for arg in args if type(arg) is Const]) < len(args):
         return None
     if rule := _ON_ANY.get(op) or (not type_.is_float and _ON_INTEGERS.get(op)):
         result = rule(*values)

@@ -18,7 +18,7 @@ from halidepy.ir.expr import Apply, Call, Const, Effect, Expr, Load, Rank, Reduc
 _rank = attrgetter("rank")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _ByStructure:
     """It decides between nodes of one rank and height, by the first place at which they differ."""
 
@@ -35,6 +35,8 @@ class _ByStructure:
 
 
 def order_key(node: Expr) -> tuple[Rank, int, _ByStructure]:
+    if type(node) is Variable:
+        return node.rank, 0, _ByStructure(node)
     return max(map(_rank, node.variables), default=(0, ())), node.height, _ByStructure(node)
 
 
