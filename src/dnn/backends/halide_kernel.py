@@ -10,10 +10,11 @@ from typing import Any
 
 import halidepy as hl
 from dnn.layers.indexing import broadcast_index
-from dnn.layers.tensor import Shape, Value, halide_type
+from dnn.layers.tensor import Shape, halide_type
 from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
+from dnn.schedules.blocked import Value
 
 
 @dataclass
@@ -70,8 +71,9 @@ class Epilogue:
     def is_costly(self) -> bool:
         return any(operation.is_costly for operation in self.chain.operations)
 
-    def __call__(self, head: Value, coordinates: Sequence[hl.Var]) -> hl.Expr:
+    def __call__(self, head: Value | None, coordinates: Sequence[hl.Var]) -> hl.Expr:
         """The coordinates are in Halide's order, innermost first."""
         index = tuple(reversed(coordinates))
         elements = [param[tuple(broadcast_index(index, shape))[::-1]] for param, shape in zip(self.params, self.shapes)]
-        return self.chain.evaluate(head, elements)
+        # A kernel hands over a call to its Func, which is not yet an Expr and has no `type()` for a formula to ask.
+        return self.chain.evaluate(None if head is None else hl.Expr(head), elements)

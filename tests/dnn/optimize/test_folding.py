@@ -48,6 +48,31 @@ def test_a_value_times_its_sigmoid_is_right_everywhere(reads_gate_again):
     np.testing.assert_allclose(result, expected, rtol=1e-6, atol=4e-6)
 
 
+def identity(count):
+    return np.eye(count, dtype=np.float32)
+
+
+WITHOUT_BIAS = {
+    "Conv": lambda sketch, x: sketch("Conv", x, sketch.constant(identity(8).reshape(8, 8, 1, 1))),
+    "depthwise": lambda sketch, x: sketch("Conv", x, sketch.constant(np.ones((8, 1, 1, 1), np.float32)), group=8),
+    "ConvTranspose": lambda sketch, x: sketch("ConvTranspose", x, sketch.constant(identity(8).reshape(8, 8, 1, 1))),
+    "MatMul": lambda sketch, x: sketch("MatMul", x, sketch.constant(identity(5))),
+    "MatMul of tensors": lambda sketch, x: sketch("MatMul", x, sketch.input(value=np.tile(identity(5), (1, 8, 1, 1)))),
+    "MaxPool": lambda sketch, x: sketch("MaxPool", WITHOUT_BIAS["depthwise"](sketch, x), kernel_shape=[1, 1]),
+}
+"""Layers that leave their input as it is."""
+
+
+@pytest.mark.parametrize("layer", WITHOUT_BIAS)
+def test_a_value_times_its_sigmoid_straight_after_a_kernel(layer):
+    sketch = Sketch()
+    x = sketch.input(1, 8, 3, 5)
+    same = WITHOUT_BIAS[layer](sketch, x)
+    y = sketch("Mul", same, sketch("Sigmoid", same))
+    (result,) = sketch.check(y).run([y], sketch.inputs)
+    np.testing.assert_allclose(result, sketch.inputs[x] / (1 + np.exp(-sketch.inputs[x])), atol=1e-6)
+
+
 def test_a_lone_batch_norm_reads_a_scale_and_a_shift():
     sketch = Sketch()
     y = sketch.batch_norm(sketch.input(2, 5, 3, 3), 5)
