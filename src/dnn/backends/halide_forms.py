@@ -14,7 +14,7 @@ import halidepy as hl
 from dnn.backends.halide_kernel import Epilogue
 from dnn.backends.tracing import Step
 from dnn.graph import Array
-from dnn.layers.pooling import taps_inside
+from dnn.layers.pooling import first_tap_inside, taps_inside
 from dnn.layers.tensor import Shape
 from dnn.layers.window import Window
 from dnn.optimize.folding import ONE, ZERO, Affine, Constants, chain_of, fold_into_weights
@@ -221,7 +221,7 @@ class Forms:
 
         def define(params: Sequence[hl.ImageParam], finish: Finish) -> hl.Func:
             if step.node.op == "MaxPool":
-                return windows.maxima(window, params[0], finish, machine)
+                return windows.maxima(window, params[0], first_tap_inside(geometry, (y, x)), finish, machine)
             count = hl.f32(taps_inside(geometry, (y, x), counts_padding))
             return windows.means(window, params[0], count, finish, machine)
 

@@ -30,6 +30,12 @@ def expm1(x: Value) -> Value:
     return hl.select(hl.abs(x) < 0.5, 2 * half / (1 - half), hl.exp(x) - 1)
 
 
+def clipped(x: Value, low: Value = None, high: Value = None) -> Value:
+    """`x` within whichever limits are given. NaN stays NaN, since `max` and `min` then give their second operand."""
+    x = x if low is None else hl.max(low, x)
+    return x if high is None else hl.min(high, x)
+
+
 def softplus(x: Value) -> Value:
     return hl.max(x, 0) + log1p(hl.exp(-hl.abs(x)))
 
@@ -42,7 +48,7 @@ def mish(x: Value) -> Value:
 
 
 def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return hl.min(hl.max(x * like(alpha, x) + like(beta, x), 0), 1)
+    return clipped(x * like(alpha, x) + like(beta, x), 0, 1)
 
 
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
@@ -107,7 +113,7 @@ ON_NUMBERS: dict[str, Callable[..., Value]] = {
     "Abs": lambda x: hl.abs(x),
     "Neg": lambda x: -x,
     "Sign": lambda x: hl.select(x > 0, like(1, x), x < 0, -like(1, x), x),
-    "Relu": lambda x: hl.max(x, 0),
+    "Relu": lambda x: clipped(x, low=0),
     "Shrink": shrink,
 }
 

@@ -11,6 +11,7 @@ import numpy as np
 
 import halidepy as hl
 from dnn.errors import expect
+from dnn.layers.activations import clipped
 from dnn.layers.indexing import common_dtype, expect_integers, expect_scalar, one_of
 from dnn.layers.pointwise import elementwise, like
 from dnn.layers.registry import Kind, operator
@@ -142,8 +143,7 @@ def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 @operator("Clip", Kind.ELEMENTWISE)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     def formula(a: Value, least: Value = None, most: Value = None) -> Value:
-        a = a if least is None else hl.max(a, cast(x.working, least))
-        return a if most is None else hl.min(a, cast(x.working, most))
+        return clipped(a, *(None if limit is None else cast(x.working, limit) for limit in (least, most)))
 
     expect_scalar(low, high)
     return elementwise(formula, x, low, high, dtype=x.dtype)

@@ -43,9 +43,12 @@ def _top_k_shapes(x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sor
 
 @host_operator("TopK", _top_k_shapes)
 def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Array]:
-    """Among equals the lower index comes first. The result is always sorted, which `sorted=0` permits."""
-    keys = x if not largest else -x if x.dtype.kind == "f" else ~x
-    order = np.argsort(keys, axis, kind="stable").take(np.arange(k.item()), axis)
+    """Among equals the lower index comes first. The result is always sorted, which `sorted=0` permits.
+
+    NaN counts as larger than any number. NumPy sorts it last, which is the wrong end when the keys are negated.
+    """
+    keys = [x] if not largest else [-x, ~np.isnan(x)] if x.dtype.kind == "f" else [~x]
+    order = np.lexsort(keys, axis).take(np.arange(k.item()), axis)
     return [np.take_along_axis(x, order, axis), order.astype(np.int64)]
 
 

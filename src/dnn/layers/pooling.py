@@ -14,7 +14,6 @@ from dnn.layers.convolution import Ints
 from dnn.layers.gather import scatter
 from dnn.layers.indexing import (
     all_of,
-    converted,
     data_index,
     expect_floats,
     expect_image,
@@ -40,6 +39,40 @@ def _pool(x: Tensor, window: Window, fill: float, step: Callable[[Value, Value],
     return fold((*x.shape[:2], *window.output), x.working, window.kernel, fill, update, name)
 
 
+def larger_number(so_far: Value, value: Value) -> Value:
+    """A step of a running maximum that passes over NaN. The other order would forget all that came before a NaN."""
+    return hl.max(value, so_far)
+
+
+def first_tap_inside(window: Window, position: Sequence[Value]) -> Index:
+    """The first tap of the window at this output position that is past the padding at the start."""
+    axes = zip(position, window.strides, window.dilations, window.before, window.kernel)
+    return tuple(
+        hl.clamp((before - o * stride + dilation - 1) // dilation, 0, taps - 1) if before else 0
+        for o, stride, dilation, before, taps in axes
+    )
+
+
+def unless_all_nan(largest: Value, first: Value) -> Value:
+    """A maximum that never left -inf gives way to the window's first element, so a window of NaNs gives NaN.
+
+    That is one test for each window, where telling NaN from a number at each tap would triple the work.
+    """
+    return hl.select(largest == -math.inf, first, largest)
+
+
+def _maxima(x: Tensor, window: Window) -> Tensor:
+    largest = _pool(x, window, lowest(x.dtype), larger_number, "max_pool")
+    if x.dtype.kind != "f":
+        return largest
+    source = window.pad(x, -math.inf)
+
+    def element(i: Index) -> Value:
+        return unless_all_nan(largest[i], source[(*i[:2], *window.offsets(i[2:], first_tap_inside(window, i[2:])))])
+
+    return compute(largest.shape, x.dtype, element, "maxima")
+
+
 @operator("MaxPool")
 def max_pool(
     x: Tensor,
@@ -55,7 +88,7 @@ def max_pool(
 ) -> list[Tensor]:
     expect_image(x)
     window = sliding_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    largest = converted(_pool(x, window, lowest(x.dtype), hl.max, "max_pool"), x.dtype)
+    largest = _maxima(x, window)
     largest.geometry = window
     return [largest] if outputs == 1 else [largest, _positions_of(largest, x, window, storage_order)]
 
@@ -67,9 +100,9 @@ def _positions_of(largest: Tensor, x: Tensor, window: Window, column_major: int)
     def update(so_far: Value, i: Index, r: Index) -> Value:
         tap = [size - 1 - k for size, k in zip(window.kernel, r)]
         position = window.positions(i[2:], tap)
-        found = all_of(map(within, position, window.input)) & (
-            source[(*i[:2], *window.offsets(i[2:], tap))] == largest[i]
-        )
+        value = source[(*i[:2], *window.offsets(i[2:], tap))]
+        is_largest = (value == largest[i]) | hl.is_nan(largest[i]) if x.dtype.kind == "f" else value == largest[i]
+        found = all_of(map(within, position, window.input)) & is_largest
         flat = flat_index((*i[:2], *position[order]), (*x.shape[:2], *window.input[order]))
         return hl.select(found, hl.i64(flat), so_far)
 

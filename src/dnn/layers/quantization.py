@@ -41,7 +41,8 @@ def _rounded(real: Tensor, zero: Tensor, dtype: np.dtype[Any]) -> Tensor:
     expect(dtype.kind in "iu" and dtype.itemsize <= 2, f"cannot quantise to {dtype}")
 
     def formula(value: Value, offset: Value) -> Value:
-        return hl.clamp(hl.round(hl.f32(value)) + hl.f32(offset), lowest(dtype), highest(dtype))
+        # NaN gives the lowest value, as in ONNX Runtime. `clamp` would give the highest.
+        return hl.min(hl.max(hl.round(hl.f32(value)) + hl.f32(offset), lowest(dtype)), highest(dtype))
 
     return elementwise(formula, real, zero, dtype=dtype)
 

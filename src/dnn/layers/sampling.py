@@ -27,9 +27,10 @@ from dnn.layers.indexing import (
 )
 from dnn.layers.movement import reflected
 from dnn.layers.pointwise import like
+from dnn.layers.pooling import larger_number
 from dnn.layers.registry import operator
 from dnn.layers.resize import cubic_far, cubic_near
-from dnn.layers.tensor import Index, Tensor, Value, compute, fold, lowest
+from dnn.layers.tensor import Index, Tensor, Value, compute, fold
 from dnn.layers.window import sliding_window
 
 # The integer positions that a real one draws on, each with its weight.
@@ -155,7 +156,7 @@ def roi_align(
     expect_shape(rois, batch_indices.size, 4)
     expect_rank(batch_indices, 1)
     shift = choose({"half_pixel": 0.5, "output_half_pixel": 0}, "the coordinate mode", coordinate_transformation_mode)
-    combine = choose({"avg": add, "max": hl.max}, "mode", mode)
+    combine = choose({"avg": add, "max": larger_number}, "mode", mode)
     bins, sizes = (output_height, output_width), x.shape[2:]
     expect(min(bins) > 0 and sampling_ratio >= 0, "the output's size and the sampling ratio must be positive")
     # Samples are then over half a pixel apart, so only so many of a bin's can fall on the image.
@@ -178,10 +179,12 @@ def roi_align(
             taps.append([(clamped(at, size), weight) for at, weight in _linear_taps(hl.clamp(position, 0, size - 1))])
         n = data_index(batch_indices[i[0]], x.shape[0])
         value = hl.select(all_of(on_image), _blend(taps, lambda at: x[(n, i[1], *at)], combine), like(0, so_far))
-        return hl.select(all_of(counted), combine(so_far, value), so_far)
+        # A maximum starts from the first sample, or a bin of NaNs would be left at -inf.
+        combined = hl.select((r[0] == 0) & (r[1] == 0), value, combine(so_far, value))
+        return hl.select(all_of(counted), combined, so_far)
 
     shape = (rois.shape[0], x.shape[1], *bins)
-    folded = fold(shape, x.working, reach, 0 if mode == "avg" else lowest(x.dtype), update, "bins", cost=12)
+    folded = fold(shape, x.working, reach, 0, update, "bins", cost=12)
 
     def element(i: Index) -> Value:
         count = hl.max(grid(i, 0)[2], 0) * hl.max(grid(i, 1)[2], 0)

@@ -65,7 +65,7 @@ class Axis(NamedTuple):
     def is_pointwise(self) -> bool:
         return self == Axis(self.size, self.size)
 
-    def position(self, output: hl.Var, tap: hl.RVar) -> hl.Expr:
+    def position(self, output: hl.Var, tap: hl.RVar | hl.Expr | int) -> hl.Expr:
         return output * self.stride + tap * self.dilation - self.before
 
 

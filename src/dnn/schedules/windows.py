@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import halidepy as hl
+from dnn.layers.pooling import larger_number, unless_all_nan
 from dnn.schedules.blocked import Axis, Finish, Value, block, in_blocks, lane, n, padded, x, y
 from dnn.schedules.loops import run_as_tasks, unroll_tile
 from dnn.schedules.machine import FEW_TASKS, PARALLEL_WORK, Machine, ceil_div, even_piece
@@ -60,13 +61,25 @@ def depthwise(
     return _slide(window, image, 0.0, add_tap, finish, machine, cut=cut)
 
 
-def maxima(window: Window, image: hl.ImageParam, finish: Finish, machine: Machine) -> hl.Func:
-    return _slide(window, image, -math.inf, lambda most, value, _: hl.max(most, value), finish, machine)
+def maxima(
+    window: Window, image: hl.ImageParam, first_tap: Sequence[hl.Expr | int], finish: Finish, machine: Machine
+) -> hl.Func:
+    """`first_tap` is the row and the column, within the window at `x`, `y`, of its first element of the image."""
+
+    def conclude(most: Value, source: hl.ImageParam | hl.Func) -> Value:
+        row, column = window.rows.position(y, first_tap[0]), window.columns.position(x, first_tap[1])
+        return hl.Expr(unless_all_nan(most, source[lane, column, row, block, n]))
+
+    return _slide(
+        window, image, -math.inf, lambda most, value, _: larger_number(most, value), finish, machine, conclude
+    )
 
 
 def means(window: Window, image: hl.ImageParam, count: hl.Expr, finish: Finish, machine: Machine) -> hl.Func:
     """`count` is what the window at `x`, `y` divides by."""
-    return _slide(window, image, 0.0, lambda total, value, _: total + value, finish, machine, count)
+    return _slide(
+        window, image, 0.0, lambda total, value, _: total + value, finish, machine, lambda total, _: total / count
+    )
 
 
 def _slide(
@@ -76,10 +89,13 @@ def _slide(
     combine: Callable[[Value, Value, hl.RDom], hl.Expr],
     finish: Finish,
     machine: Machine,
-    divisor: hl.Expr | None = None,
+    conclude: Callable[[Value, hl.ImageParam | hl.Func], Value] = lambda result, _: result,
     cut: Cut | None = None,
 ) -> hl.Func:
-    """Combine the values under each window, starting from `neutral`, which is also the padding."""
+    """Combine the values under each window, starting from `neutral`, which is also the padding.
+
+    `conclude` gives the layer's value from that result and the padded image.
+    """
     rows, columns = window.rows, window.columns
     staged = padded(image, rows, columns, neutral) if rows.is_padded or columns.is_padded else None
     source = image if staged is None else staged
@@ -88,7 +104,7 @@ def _slide(
     partial, output = hl.Func("partial"), hl.Func("windows")
     partial[here] = hl.f32(neutral)
     partial[here] = combine(partial[here], source[lane, columns.position(x, r.x), rows.position(y, r.y), block, n], r)
-    output[here] = finish(partial[here] if divisor is None else partial[here] / divisor, here)
+    output[here] = finish(conclude(partial[here], source), here)
 
     planes = window.batch * ceil_div(window.channels, machine.lanes)
     rows_that_fit = STRIP_BYTES // (columns.span(columns.outputs) * machine.vector_bytes * rows.stride)
@@ -114,6 +130,8 @@ def _slide(
         partial.update().unroll(r.x)
     else:
         partial.update().reorder(x, r.x)
+    if rows.kernel * columns.kernel <= UNROLLED_TAPS:  # So few taps do not repay a loop.
+        partial.update().unroll(r.y)
     if staged is not None:
         staged.compute_at(output, strip).vectorize(lane)
     return output
