@@ -134,7 +134,7 @@ class Forms:
         return windows.Window(conv.batch, conv.inputs, conv.rows, conv.columns), packed, chain
 
     def _packed_directly(self, weights: Array, scale: Array, conv: direct.Convolution) -> Array:
-        form = "direct", conv.groups
+        form = "direct", conv.groups, conv.inputs  # Groups that were merged are told apart only by their inputs.
         return self.packings.get(weights, scale, 0, form, lambda w: direct.pack(w, conv, self.machine.lanes))
 
     def is_expansion(self, first: Step, second: Step) -> bool:

@@ -73,6 +73,12 @@ def test_a_value_times_its_sigmoid_straight_after_a_kernel(layer):
     np.testing.assert_allclose(result, sketch.inputs[x] / (1 + np.exp(-sketch.inputs[x])), atol=1e-6)
 
 
+def test_weights_that_two_layers_cut_into_different_groups_are_packed_for_each():
+    sketch = Sketch()
+    weights = sketch.weights(6, 2, 1, 1)
+    sketch.check(*(sketch("Conv", sketch.input(1, 2 * group, 3, 3), weights, group=group) for group in (1, 2, 3)))
+
+
 def test_a_lone_batch_norm_reads_a_scale_and_a_shift():
     sketch = Sketch()
     y = sketch.batch_norm(sketch.input(2, 5, 3, 3), 5)
