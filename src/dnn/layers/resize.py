@@ -1,7 +1,11 @@
 """Resize, one axis at a time.
 
 Along an axis, each output element is a weighted sum of a few input elements. Which ones, and their weights, depend
-only on the shapes and the attributes, so they are tabulated at trace time, in float64.
+only on the shapes and the attributes, so they are tabulated at trace time.
+
+Weights are computed in float64. Where a position decides between two results (which pixel is nearest, or whether a
+crop covers it) it is computed in float32, step by step as in ONNX Runtime. A scale is stored in float32, and only in
+float32 does 1 / 0.2 come to 5 and not just under it.
 """
 
 from __future__ import annotations
@@ -31,13 +35,15 @@ class Axis:
     start: float = 0.0
     end: float = 1.0
 
-    @property
-    def exact_output(self) -> float:
-        return self.input * self.scale
-
 
 def _half_pixel(x: Array, axis: Axis) -> Array:
     return (x + 0.5) / axis.scale - 0.5
+
+
+def _half_pixel_symmetric(x: Array, axis: Axis) -> Array:
+    real = x.dtype.type
+    offset = real(axis.input / 2) * (1 - axis.output / (real(axis.scale) * axis.input))
+    return np.asarray(offset + (x.astype(float) + 0.5) / real(axis.scale) - 0.5, real)
 
 
 def _align_corners(x: Array, axis: Axis) -> Array:
@@ -45,29 +51,37 @@ def _align_corners(x: Array, axis: Axis) -> Array:
 
 
 def _crop(x: Array, axis: Axis) -> Array:
-    fraction = x / (axis.output - 1) if axis.output > 1 else x * 0 + 0.5
-    return (axis.start + fraction * (axis.end - axis.start)) * (axis.input - 1)
+    (start, end), last = np.array([axis.start, axis.end], x.dtype), axis.input - 1
+    if axis.output == 1:
+        return np.full_like(x, (start + end) * 0.5 * last)
+    return np.asarray(start * last + x * (end - start) * last / (axis.output - 1))
 
 
 # From an output position to the input position that it samples.
 _COORDINATES: dict[str, Callable[[Array, Axis], Array]] = {
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda x, axis: (
-        _half_pixel(x, axis) + axis.input / 2 * (1 - axis.output / axis.exact_output)
-    ),
+    "half_pixel_symmetric": _half_pixel_symmetric,
     "pytorch_half_pixel": lambda x, axis: _half_pixel(x, axis) if axis.output > 1 else x * 0,
     "align_corners": _align_corners,
     "asymmetric": lambda x, axis: x / axis.scale,
     "tf_half_pixel_for_nn": lambda x, axis: (x + 0.5) / axis.scale,
     "tf_crop_and_resize": _crop,
 }
+_TIE = 1e-6
+"""A position this near to the middle between two pixels counts as the middle, which rounding may have missed."""
 _ROUNDINGS: dict[str, Callable[[Array, Axis], Array]] = {
-    "round_prefer_floor": lambda x, _: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x, _: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x, _: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x, _: np.floor(x + 0.5 + _TIE),
     "floor": lambda x, _: np.floor(x),
     "ceil": lambda x, _: np.ceil(x),
     "simple": lambda x, axis: np.ceil(x) if axis.scale < 1 else np.floor(x),  # Upsample's, and opset 10's.
 }
+
+
+def _deciding_positions(transform: Callable[[Array, Axis], Array], axis: Axis) -> Array:
+    """The input positions as float32 gives them, unless the axis is so long that float32 has no halves."""
+    real = np.float32 if max(axis.input, axis.output) <= 2**23 else np.float64
+    return transform(np.arange(axis.output, dtype=real), axis).astype(float)
 
 
 def cubic_near(distance: Value, a: float) -> Value:
@@ -154,18 +168,21 @@ def resize(
         edges = roi.value.astype(float).reshape(2, -1)
         geometry = [replace(axis, start=start, end=end) for axis, start, end in zip(geometry, *edges)]
     shape = limits.check_shape(overwritten(x.shape, chosen, [axis.output for axis in geometry]))
+    if shape == x.shape and transform is not _crop:
+        # Scales too near to 1 to add an element anywhere move nothing either, in ONNX Runtime and in OpenVINO.
+        return compute(shape, x.dtype, lambda i: x[i], "resize")
 
     source, picks, inside = x, {}, {}
     for number, axis in sorted(zip(chosen, geometry), reverse=True):
         if not axis.output or (axis.scale, axis.start, axis.end) == (1, 0, 1):
             continue
-        centres = transform(np.arange(axis.output, dtype=float), axis)
+        deciding = _deciding_positions(transform, axis)
         if transform is _crop:
-            inside[number] = constant((centres >= 0) & (centres <= axis.input - 1))
+            inside[number] = constant((deciding >= 0) & (deciding <= axis.input - 1))
         if mode == "nearest":
-            # Rounding first keeps a position that is whole in exact arithmetic from landing just below it.
-            picks[number] = _nearest(rounding(centres.round(9), axis), axis.input)
+            picks[number] = _nearest(rounding(deciding, axis), axis.input)
             continue
+        centres = transform(np.arange(axis.output, dtype=float), axis)
         squeeze = min(axis.scale, 1) if antialias else 1
         radius = math.ceil((1 if mode == "linear" else 2) / squeeze)
         positions = np.floor(centres)[:, None] + np.arange(1 - radius, radius + 1)
