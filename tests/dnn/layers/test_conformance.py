@@ -1,4 +1,4 @@
-"""The operator cases that ship in the onnx package: each gives the right answer or is refused."""
+"""The operator cases that ship in the onnx package: each gives the right answer or is listed as refused."""
 
 import warnings
 
@@ -11,6 +11,37 @@ from tests.dnn.onnx_models import BACKENDS, run
 
 # Repeats of other cases, and those whose expected values come from NumPy's random generator.
 LEFT_OUT = ("expanded", "bernoulli", "training_dropout")
+
+_NAMES_BY_REASON = {
+    "unsupported.*Adagrad": "adagrad adagrad_multiple",
+    "unsupported.*Adam": "adam adam_multiple",
+    "unsupported.*ArrayFeatureExtractor": "ai_onnx_ml_array_feature_extractor",
+    "unsupported.*Binarizer": "ai_onnx_ml_binarizer",
+    "unsupported.*TreeEnsemble": "ai_onnx_ml_tree_ensemble_single_tree ai_onnx_ml_tree_ensemble_set_membership",
+    "ambiguous for a dilated window": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "unsupported.*DequantizePacked": (
+        "dequantizepacked_q4_0 dequantizepacked_q5_1 dequantizepacked_iq4_nl_float16 dequantizepacked_mxfp4 "
+        "dequantizepacked_empty"
+    ),
+    "unsupported.*Det": "det_2d det_nd",
+    "unsupported.*ImageDecoder": (
+        "image_decoder_decode_jpeg_rgb image_decoder_decode_jpeg_grayscale image_decoder_decode_jpeg_bgr "
+        "image_decoder_decode_jpeg2k_rgb image_decoder_decode_bmp_rgb image_decoder_decode_png_rgb "
+        "image_decoder_decode_tiff_rgb image_decoder_decode_webp_rgb image_decoder_decode_pnm_rgb"
+    ),
+    "unsupported.*MelWeightMatrix": "melweightmatrix",
+    "unsupported.*Momentum": "momentum nesterov_momentum momentum_multiple",
+    "opset 1 is not between": "not_2d not_3d not_4d",
+    "an input is left out": "scan_sum",  # Scan at opset 8, whose first input is optional
+    "unsupported.*TfIdfVectorizer": (
+        "tfidfvectorizer_tf_only_bigrams_skip0 tfidfvectorizer_tf_batch_onlybigrams_skip0 "
+        "tfidfvectorizer_tf_onlybigrams_levelempty tfidfvectorizer_tf_onlybigrams_skip5 "
+        "tfidfvectorizer_tf_batch_onlybigrams_skip5 tfidfvectorizer_tf_uniandbigrams_skip5 "
+        "tfidfvectorizer_tf_batch_uniandbigrams_skip5"
+    ),
+}
+REFUSED = {f"test_{name}": reason for reason, names in _NAMES_BY_REASON.items() for name in names.split()}
+"""Every other case must run. Each reason is a pattern for the message."""
 
 
 @pytest.fixture(scope="module")
@@ -26,16 +57,21 @@ def is_numeric(case):
     return all(isinstance(v, np.ndarray | np.generic) and v.dtype.char in "?bhilqBHILQefd" for v in values)
 
 
-def share_passed(cases, backend):
-    """Fails on a wrong answer, and on any exception but a refusal."""
-    refused = 0
+def check(cases, backend):
+    """Fails on a wrong answer, and on any exception but the refusal that is listed for the case."""
     for case in cases:
-        inputs, expected = case.data_sets[0]
-        try:
-            results = run(case.model, {i.name: np.asarray(x) for i, x in zip(case.model.graph.input, inputs)}, backend)
-        except dnn.error:
-            refused += 1
+        arrays, expected = case.data_sets[0]
+        inputs = {declared.name: np.asarray(x) for declared, x in zip(case.model.graph.input, arrays)}
+        if case.name in REFUSED:
+            with pytest.raises(dnn.error, match=REFUSED[case.name]) as refusal:
+                run(case.model, inputs, backend)
+            assert refusal.value.__cause__ is None, f"{case.name} failed inside the compiler"
             continue
+        try:
+            results = run(case.model, inputs, backend)
+        except Exception as problem:
+            problem.add_note(f"in {case.name}")
+            raise
         for result, wanted in zip(results, map(np.asarray, expected), strict=True):
             if wanted.dtype.kind == "f":
                 slack = 1e-2 if wanted.dtype == np.float16 else 1e-5
@@ -43,15 +79,20 @@ def share_passed(cases, backend):
                 np.testing.assert_allclose(result, wanted, *tolerances, err_msg=case.name, strict=True)
             else:
                 np.testing.assert_array_equal(result, wanted, err_msg=case.name, strict=True)
-    return 1 - refused / len(cases)
 
 
 @BACKENDS
 def test_a_sample_of_the_cases(cases, backend):
-    assert share_passed(cases[::45], backend) > 0.85
+    check(cases[::45], backend)
+
+
+def test_each_listed_case_exists_and_is_refused_for_its_reason(cases):
+    listed = [case for case in cases if case.name in REFUSED]
+    assert {case.name for case in listed} == REFUSED.keys()
+    check(listed, dnn.DNN_BACKEND_HALIDE)
 
 
 @pytest.mark.slow
 @BACKENDS
 def test_every_case(cases, backend):
-    assert share_passed(cases, backend) > 0.96
+    check(cases, backend)
