@@ -17,8 +17,9 @@ test: $(VENV)/installed-test
 test-all: $(VENV)/installed-test
 	$(BIN)/pytest -n auto --dist worksteal
 
-test-long: $(VENV)/installed-test
+test-long: $(VENV)/installed-test $(VENV)/installed-peers
 	HYPOTHESIS_PROFILE=long $(BIN)/pytest -n auto --dist worksteal tests/halidepy/test_properties.py tests/halidepy/analysis
+	HYPOTHESIS_PROFILE=long $(BIN)/pytest -n auto --dist worksteal -m hypothesis tests/dnn
 
 # On each OpenCL or CUDA device that is present.
 test-gpu: $(VENV)/installed-test $(VENV)/installed-peers $(VENV)/installed-opencl $(VENV)/installed-cuda

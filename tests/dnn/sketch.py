@@ -15,7 +15,8 @@ from dnn.schedules.machine import Machine
 AVX512, AVX2, NEON = Machine(16, 32), Machine(8, 16), Machine(4, 32)
 
 # A tiny cache makes small tensors take the schedules that are meant for large ones.
-machines = st.sampled_from([AVX512, AVX2, NEON, Machine(4, 16, 2048), Machine(8, 32, 16384)])
+MACHINES = [AVX512, AVX2, NEON, Machine(4, 16, 2048), Machine(8, 32, 16384)]
+machines = st.sampled_from(MACHINES)
 
 
 def compiling(share):

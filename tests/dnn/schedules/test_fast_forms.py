@@ -39,7 +39,7 @@ def output_name(sketch, *wanted, **options):
     return sketch.kernels(*wanted, **options)[-2].pipeline()[0].outputs()[0].name()
 
 
-@compiling(0.08)
+@compiling(0.1)
 @given(batches, channels, channels, st.sampled_from([1, 1, 2, 3]), windows(), activations, machines)
 def test_direct_convolution(batch, inputs, outputs, groups, window, activation, machine):
     sketch, (sizes, attributes) = Sketch(), window
@@ -49,7 +49,7 @@ def test_direct_convolution(batch, inputs, outputs, groups, window, activation, 
     sketch.check(sketch(activation, y), machine=machine, winograd=False)
 
 
-@compiling(0.04)
+@compiling(0.1)
 @given(batches, channels, channels, st.integers(1, 12), st.integers(1, 12), st.integers(0, 15), machines)
 def test_pointwise_convolution_with_any_broadcast_operand(batch, inputs, outputs, height, width, spanned, machine):
     sketch, shape = Sketch(), (batch, outputs, height, width)
@@ -58,7 +58,7 @@ def test_pointwise_convolution_with_any_broadcast_operand(batch, inputs, outputs
     sketch.check(sketch("Add", y, operand), machine=machine)
 
 
-@compiling(0.03)
+@compiling(0.1)
 @given(batches, channels, channels, st.integers(3, 40), st.integers(3, 30), st.integers(0, 80), machines)
 def test_winograd(batch, inputs, outputs, height, width, padding, machine):
     sketch, pads = Sketch(), [padding // 3**side % 3 for side in range(4)]
@@ -76,7 +76,7 @@ def test_winograd_takes_small_images_together_with_a_short_last_group():
         sketch.check(y, machine=machine, tolerance=5e-5)
 
 
-@compiling(0.04)
+@compiling(0.1)
 @given(batches, channels, windows(), activations, machines)
 def test_depthwise_convolution(batch, count, window, activation, machine):
     sketch, (sizes, attributes) = Sketch(), window
@@ -85,7 +85,7 @@ def test_depthwise_convolution(batch, count, window, activation, machine):
     sketch.check(sketch(activation, y), machine=machine)
 
 
-@compiling(0.06)
+@compiling(0.1)
 @given(batches, channels, channels, windows(), activations, machines)
 def test_expansion_and_depthwise_convolution_as_one(batch, inputs, count, window, activation, machine):
     sketch, (sizes, attributes) = Sketch(), window
@@ -97,7 +97,7 @@ def test_expansion_and_depthwise_convolution_as_one(batch, inputs, count, window
         sketch.check(y, wide, machine=machine)  # a tensor that is asked for must be stored after all
 
 
-@compiling(0.06)
+@compiling(0.1)
 @given(batches, channels, channels, windows(), st.integers(0, 2), activations, machines)
 def test_transposed_convolution(batch, inputs, outputs, window, extra, activation, machine):
     sketch, (sizes, attributes) = Sketch(), window
@@ -120,7 +120,7 @@ def test_a_layer_norm_that_is_spelt_out():
     sketch.check(y)
 
 
-@compiling(0.04)
+@compiling(0.1)
 @given(batches, channels, windows(), st.sampled_from([None, 0, 1]), st.integers(0, 1), machines)
 def test_pooling(batch, count, window, count_include_pad, ceil_mode, machine):
     sketch, (sizes, attributes) = Sketch(), window
@@ -135,7 +135,7 @@ def test_pooling(batch, count, window, count_include_pad, ceil_mode, machine):
 sizes = st.sampled_from([1, 2, 7, 16, 33, 100])
 
 
-@compiling(0.04)
+@compiling(0.1)
 @given(sizes, sizes, sizes, st.integers(0, 1), st.integers(0, 3), activations, machines)
 def test_gemm_with_packed_weights(rows, columns, terms, transposed, spanned, activation, machine):
     sketch = Sketch()
@@ -145,7 +145,7 @@ def test_gemm_with_packed_weights(rows, columns, terms, transposed, spanned, act
     sketch.check(sketch(activation, sketch("Mul", y, sketch.weights(columns))), machine=machine)
 
 
-@compiling(0.04)
+@compiling(0.1)
 @given(st.lists(st.integers(1, 3), max_size=2), sizes, sizes, sizes, st.booleans(), machines)
 def test_matrix_product_with_a_mask(batch, rows, columns, terms, constant, machine):
     sketch = Sketch()
@@ -155,7 +155,7 @@ def test_matrix_product_with_a_mask(batch, rows, columns, terms, constant, machi
     sketch.check(sketch("Add", y, mask), machine=machine)
 
 
-@compiling(0.04)
+@compiling(0.1)
 @given(st.sampled_from([(), (3,), (2, 70)]), st.integers(16, 300), st.booleans(), machines)
 def test_softmax_and_layer_normalisation(outer, length, has_bias, machine):
     sketch = Sketch()

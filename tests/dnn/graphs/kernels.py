@@ -1,0 +1,208 @@
+"""Layers that have fast kernels. Each function adds one to a draft, reading `x`, and gives its output."""
+
+import math
+from dataclasses import replace
+
+from dnn.schedules.machine import Tile
+from dnn.schedules.scheduler_file import Choice
+from tests.dnn.graphs.draft import require
+from tests.dnn.graphs.followers import broadcast_shape, follower
+
+CHANNELS = [1, 2, 3, 4, 5, 8, 10, 16, 17, 24, 32, 37]
+LENGTHS = [1, 2, 7, 16, 17, 33, 48, 70]
+MOST_TERMS = 350
+"""The reference backend takes a step of Python for each term of a sum."""
+
+
+def window(draft, x, dilates=True):
+    """The attributes of a window that fits the image, and that the padding never leaves without an element."""
+    kernel, dilations, before, after = [], [], [], []
+    for size in draft.shape(x)[2:]:
+        taps = draft.weighted({1: 2, 2: 3, 3: 8, 4: 1, 5: 2, 8: 1})
+        dilation = 2 if dilates and size > 1 and draft.chance(20) else 1
+        pads = [draft.integer(0, taps - 1) for _ in range(2)] if draft.chance(70) else [0, 0]
+        if (taps - 1) * dilation >= size + sum(pads):
+            taps, pads = 1, [0, 0]
+        for values, value in zip((kernel, dilations, before, after), (taps, dilation, *pads)):
+            values.append(value)
+    strides = [draft.weighted({1: 5, 2: 3, 3: 1}) for _ in kernel]
+    return {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": before + after}
+
+
+def _bias(draft, shape):
+    """A bias of zeros is dropped when it is folded, and so is a third case."""
+    return draft.constant(draft.normal(*shape) * draft.chance(90)) if draft.chance(50) else ""
+
+
+def _tuned(draft, y, winograd=None):
+    """Sometimes choose the layer's tile, as a scheduler file can."""
+    tile = Tile(draft.integer(1, 4), draft.integer(1, 8)) if draft.chance(30) else None
+    draft.choices[y] = Choice(tile, winograd)
+    return y
+
+
+def _convolve(draft, x, outputs, group=1, kernel_shape=(1, 1), **attributes):
+    shape = outputs, draft.shape(x)[1] // group, *kernel_shape
+    require(math.prod(shape[1:]) <= MOST_TERMS)
+    weights = draft.weights(shape, math.prod(shape[1:]))
+    return draft("Conv", x, weights, _bias(draft, [outputs]), group=group, **attributes)
+
+
+def dense(draft, x):
+    return _tuned(draft, _convolve(draft, x, draft.pick(CHANNELS), **window(draft, x)))
+
+
+def pointwise(draft, x):
+    return _tuned(draft, _convolve(draft, x, draft.pick([*CHANNELS, *draft.shape(x)[1:2] * 4])))
+
+
+def grouped(draft, x):
+    channels = draft.shape(x)[1]
+    require(channels > 1 and draft.is_finite(x))  # A NaN may reach the neighbouring groups.
+    group = draft.pick(count for count in range(2, channels + 1) if channels % count == 0)
+    return _tuned(draft, _convolve(draft, x, group * draft.pick([1, 2, 3, 4, 8, 16]), group, **window(draft, x)))
+
+
+def depthwise(draft, x):
+    channels = draft.shape(x)[1]
+    return _convolve(draft, x, channels, channels, **window(draft, x))
+
+
+def winograd(draft, x):
+    pads = [draft.pick([0, 1, 1, 2]) for _ in range(4)]
+    require(all(size + pads[axis] + pads[axis + 2] >= 3 for axis, size in enumerate(draft.shape(x)[2:])))
+    return _tuned(draft, _convolve(draft, x, draft.pick(CHANNELS), kernel_shape=(3, 3), pads=pads), winograd=True)
+
+
+def inverted_residual(draft, x):
+    """The two convolutions become one kernel when the tensor between them does not fit in the cache."""
+    wide = _convolve(draft, x, draft.shape(x)[1] + draft.pick(CHANNELS))
+    for _ in range(draft.integer(0, 2)):
+        wide = follower(draft, wide)
+    y = depthwise(draft, wide)
+    draft.machine = replace(draft.machine, cache_bytes=max(draft.values[wide].nbytes // draft.pick([2, 8]), 64))
+    return y
+
+
+def transposed(draft, x):
+    require(draft.is_finite(x))  # A NaN may reach the outputs beside its own.
+    attributes, inputs, outputs = window(draft, x), draft.shape(x)[1], draft.pick(CHANNELS)
+    kernel = attributes["kernel_shape"]
+    attributes["pads"] = [min(pad, (taps - 1) // 2) for pad, taps in zip(attributes["pads"], kernel * 2)]
+    extra = [draft.integer(0, stride - 1) for stride in attributes["strides"]]
+    require(inputs * math.prod(kernel) <= MOST_TERMS)
+    weights = draft.weights((inputs, outputs, *kernel), inputs * math.prod(kernel))
+    y = draft("ConvTranspose", x, weights, _bias(draft, [outputs]), output_padding=extra, **attributes)
+    return _tuned(draft, y)
+
+
+def twin(draft, x):
+    """Another convolution with the weights of an earlier one, which it may have to pack in another way."""
+    first = draft.pick([dense, pointwise, depthwise, winograd])(draft, x)
+    weights = draft.nodes[-1].inputs[1]
+    outputs, inputs, *kernel = draft.shape(weights)
+    group = draft.pick(count for count in (1, 2, 3, 4, outputs) if outputs % count == 0)
+    require(not draft.is_spoilt and inputs * group <= 100)
+    other = draft.input(draft.shape(x)[0], inputs * group, *(taps + draft.integer(0, 6) for taps in kernel))
+    if draft.chance(20):
+        draft("ConvTranspose", first, weights, strides=[draft.integer(1, 2) for _ in kernel])
+    return _tuned(draft, draft("Conv", other, weights, group=group), winograd=draft.chance(50))
+
+
+def convolution_without_a_fast_kernel(draft, x):
+    """Of one or three spatial axes, with weights that are an input, or transposed in groups."""
+    batch, channels, height, width = draft.shape(x)
+    require(draft.is_finite(x) and not draft.is_spoilt)
+    match draft.integer(0, 2):
+        case 0:
+            x = draft("Reshape", x, draft.pick([[batch, channels, -1], [batch, 1, channels, height, width]]))
+            return _convolve(draft, x, draft.pick(CHANNELS[:6]), **window(draft, x))
+        case 1:
+            return draft("Conv", x, draft.input(draft.pick(CHANNELS), channels, 1, 1))
+    return draft("ConvTranspose", x, draft.weights((channels, 1, 2, 2), 1), group=channels, strides=[2, 2])
+
+
+def _in_blocks(draft, x):
+    """Pooling has its fast kernel only for an image that is in blocks, as a convolution leaves it."""
+    channels = draft.shape(x)[1]
+    follows_convolution = any(node.op == "Conv" for node in draft.nodes)
+    return x if follows_convolution or draft.chance(10) else _convolve(draft, x, channels, channels)
+
+
+def max_pool(draft, x):
+    draft.is_portable &= draft.is_finite(x)  # What ONNX Runtime makes of a NaN depends on where it is.
+    return draft("MaxPool", _in_blocks(draft, x), ceil_mode=draft.integer(0, 1), **window(draft, x))
+
+
+def average_pool(draft, x):
+    x = _in_blocks(draft, x)
+    if draft.chance(30):
+        return draft("GlobalAveragePool", x) if draft.chance(50) else draft("ReduceMean", x, [2, 3])
+    counts_padding = draft.integer(0, 1)
+    attributes = window(draft, x, dilates=not counts_padding)
+    return draft("AveragePool", x, ceil_mode=draft.integer(0, 1), count_include_pad=counts_padding, **attributes)
+
+
+def gemm(draft, x):
+    if len(draft.shape(x)) != 2:
+        x = draft("Flatten", x, axis=draft.integer(1, len(draft.shape(x)) - 1))
+    (rows, terms), columns, is_transposed = draft.shape(x), draft.pick(LENGTHS), draft.integer(0, 1)
+    require(terms <= MOST_TERMS)
+    weights = draft.weights((columns, terms) if is_transposed else (terms, columns), terms)
+    addend = _bias(draft, [columns] if draft.chance(60) else broadcast_shape(draft, (rows, columns)))
+    factors = {"alpha": draft.pick([1.0, 1.0, -0.5]), "beta": draft.pick([1.0, 1.0, 2.0, 0.0])}
+    return _tuned(draft, draft("Gemm", x, weights, addend, transB=is_transposed, **factors))
+
+
+def linear(draft, x):
+    terms = draft.shape(x)[-1]
+    require(terms <= MOST_TERMS)
+    return _tuned(draft, draft("MatMul", x, draft.weights((terms, draft.pick([*LENGTHS, terms, terms])), terms)))
+
+
+def product_of_tensors(draft, x):
+    """As in attention, where neither operand is constant."""
+    *batch, _, terms = draft.shape(x)
+    require(terms <= MOST_TERMS)
+    if draft.chance(15):  # The constant is on the left, or the batches broadcast.
+        rows = draft.shape(x)[-2]
+        return draft("MatMul", draft.weights((*batch[draft.integer(0, 1) :], draft.pick(LENGTHS), rows), rows), x)
+    if draft.chance(25):
+        right = draft("Transpose", x, perm=[*range(len(batch)), len(batch) + 1, len(batch)])
+    else:
+        right = draft.input(*batch, terms, draft.pick(LENGTHS))
+    return _tuned(draft, draft("MatMul", x, right))
+
+
+def softmax(draft, x):
+    return draft("Softmax", x, axis=-1 if draft.chance(85) else 1)
+
+
+def layer_norm(draft, x):
+    axis = -1 if draft.chance(75) else -2
+    shape = draft.shape(x)[axis:]
+    require(math.prod(shape) <= MOST_TERMS)
+    epsilon = draft.pick([1e-5, 0.1])
+    gain = draft.input(*shape) if draft.chance(15) else draft.normal(*shape[draft.integer(0, len(shape) - 1) :])
+    return draft("LayerNormalization", x, gain, _bias(draft, shape), axis=axis, epsilon=epsilon)
+
+
+def row_mean(draft, x):
+    return draft("ReduceMean", x, [-1])
+
+
+ON_IMAGES = {
+    dense: 3,
+    pointwise: 3,
+    grouped: 3,
+    depthwise: 2,
+    winograd: 3,
+    inverted_residual: 3,
+    transposed: 4,
+    max_pool: 3,
+    average_pool: 3,
+    twin: 2,
+    convolution_without_a_fast_kernel: 1,
+}
+ON_ROWS = {gemm: 2, linear: 2, product_of_tensors: 2, softmax: 2, layer_norm: 2, row_mean: 1}
+"""How often each is drawn."""
