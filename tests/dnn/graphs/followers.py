@@ -95,6 +95,8 @@ def affine(draft, x):
 def batch_norm(draft, x):
     channels = draft.shape(x)[1]
     gain = draft.input(channels) if draft.chance(10) else draft.normal(channels)
+    # ONNX Runtime multiplies the formula out, so for an infinite gain it subtracts one infinity from another.
+    draft.is_portable &= not isinstance(gain, str) or draft.is_finite(gain)
     offset, mean, variance = draft.normal(3, channels)
     return draft("BatchNormalization", x, gain, offset, mean, abs(variance) + 0.3, epsilon=draft.pick([1e-5, 0.1]))
 
