@@ -14,7 +14,7 @@ import halidepy as hl
 from dnn.backends.halide_kernel import Epilogue
 from dnn.backends.tracing import Step
 from dnn.graph import Array
-from dnn.layers.pooling import taps_inside
+from dnn.layers.pooling import first_tap_inside, taps_inside
 from dnn.layers.tensor import Shape
 from dnn.layers.window import Window
 from dnn.optimize.folding import ONE, ZERO, Affine, Constants, chain_of, fold_into_weights
@@ -134,7 +134,7 @@ class Forms:
         return windows.Window(conv.batch, conv.inputs, conv.rows, conv.columns), packed, chain
 
     def _packed_directly(self, weights: Array, scale: Array, conv: direct.Convolution) -> Array:
-        form = "direct", conv.groups
+        form = "direct", conv.groups, conv.inputs  # Groups that were merged are told apart only by their inputs.
         return self.packings.get(weights, scale, 0, form, lambda w: direct.pack(w, conv, self.machine.lanes))
 
     def is_expansion(self, first: Step, second: Step) -> bool:
@@ -221,7 +221,7 @@ class Forms:
 
         def define(params: Sequence[hl.ImageParam], finish: Finish) -> hl.Func:
             if step.node.op == "MaxPool":
-                return windows.maxima(window, params[0], finish, machine)
+                return windows.maxima(window, params[0], first_tap_inside(geometry, (y, x)), finish, machine)
             count = hl.f32(taps_inside(geometry, (y, x), counts_padding))
             return windows.means(window, params[0], count, finish, machine)
 
