@@ -111,6 +111,8 @@ class Awkward:
             (f"hl.min(hl.max({whole}, {low}), {high})", low, high),
             (f"hl.i32(hl.clamp(hl.f32({value.text}), {low}, {high}))", low, high),
             (f"hl.select(({whole} >= {low}) & ({whole} < {high}), {whole}, {high})", low, high),
+            (f"hl.i32(hl.clamp(hl.sqrt(hl.f32(hl.u8({value.text}) % 8) - 3), 0, 5))", 0, 5),
+            (f"hl.clamp(hl.i32(hl.sqrt(hl.f32(hl.i8({value.text}) / 16))), -2, 5)", -2, 5),
             (f"hl.i32(hl.u8({value.text}) / 32)", 0, 7),
             (f"(hl.i32(hl.u32({value.text}) << 29) >> 29)", -4, 3),
             (f"hl.i32(hl.min(hl.abs({whole}), hl.u32(6)))", 0, 6),

@@ -4,19 +4,19 @@
 
 The interval holds every value that the interpreter can give. Compiled code can still leave it: through an overflow, a
 fused multiply-add, or a point that a rounded-up tail read without anyone having computed it. Where the simplifier can
-rule those out, it removes the clamp again.
+rule those out, it removes the clamp again. Only the loops get the clamps: bounds inference is tighter without them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from halidepy.analysis.facts import Facts
 from halidepy.analysis.intervals import Bounds, Interval, Intervals
 from halidepy.analysis.simplify import IndexSimplifier
 from halidepy.ir.build import clamp, eq, is_op, negate
-from halidepy.ir.expr import Call, Effect, Expr, Variable
+from halidepy.ir.expr import Call, Effect, Expr
 from halidepy.ir.function import Definition, Function
 from halidepy.ir.message import Message
 from halidepy.ir.ops import Op
@@ -31,16 +31,27 @@ _Element = tuple[object, int]
 
 def clamp_indices(lowering: Lowering) -> Lowering:
     program, clamper = lowering.program, _Clamper(lowering.program)
-    records, is_used = {}, set[object](() if _computes_garbage(program) else program.outputs)
+    records, clamped_stages = {}, {}
+    is_used = set[object](() if _computes_garbage(program) else program.outputs)
     for func, record in reversed(list(program.funcs.items())):
-        stages = []
-        for stage in record.stages:
+        for number, stage in enumerate(record.stages):
             is_sure = func in is_used and not stage.predicates
             used_calls = _surely_used((*stage.args, *stage.values) if is_sure else ())
             is_used.update(call.source for call in used_calls)
-            stages.append(clamper.stage(func, stage, used_calls, is_sure))
-        records[func] = replace(record, stages=tuple(stages))
-    return replace(lowering.with_funcs(records), value_bounds=clamper.value_bounds)
+            clamped_stages[func, number] = clamper.stage(func, stage, used_calls, is_sure)
+        records[func] = replace(record, stages=tuple(_map_indices(stage, clamper.usual) for stage in record.stages))
+    return replace(lowering.with_funcs(records), value_bounds=clamper.value_bounds, clamped_stages=clamped_stages)
+
+
+def _map_indices(stage: Definition, rule: Callable[[Expr, Call | None], Expr]) -> Definition:
+    """The rule is also given the call that the index belongs to, or None for the stage's own store."""
+
+    def on_node(node: Expr, args: list[Expr]) -> Expr:
+        return rebuild(node, (rule(arg, node) for arg in args) if isinstance(node, Call) else args)
+
+    memo: dict[Expr, Expr] = {}
+    stage = stage.map(lambda expr: fold(expr, on_node, memo) if expr.reads_data else expr)
+    return replace(stage, args=tuple(rule(arg, None) for arg in stage.args))
 
 
 class _Clamper:
@@ -69,29 +80,23 @@ class _Clamper:
         remedy = "Limit it with hl.clamp, which turns NaN into its upper limit."
         fault = Message("fault", cause, remedy, func, stage.site)
 
-        def rule(node: Expr, args: list[Expr]) -> Expr:
-            if not isinstance(node, Call):
-                return rebuild(node, args)
-            is_input = not isinstance(node.source, Function)
-            faults = [fault if node in used_calls and not (is_input and arg.reads_data) else None for arg in args]
-            return rebuild(node, map(self.clamped, args, faults))
+        def rule(index: Expr, call: Call | None) -> Expr:
+            result = usual = self.usual(index)
+            if index.reads_data and any(map(self.may_stray, postorder([index]))):
+                low, high = self.intervals(usual)
+                result = self.simplify(clamp(usual, low, high)) if low and high else usual
+            is_input = call is not None and not isinstance(call.source, Function)
+            is_checked = (call in used_calls if call else is_sure) and not (is_input and index.reads_data)
+            if is_checked and usual is not index and usual is not (plain := self.simplify(index)):
+                return Effect(fault, (result, negate(eq(usual, plain))))
+            return result
 
-        memo: dict[Expr, Expr] = {}
-        stage = stage.map(lambda expr: fold(expr, rule, memo) if expr.reads_data else expr)
-        return replace(stage, args=tuple(self.clamped(arg, fault if is_sure else None) for arg in stage.args))
+        return _map_indices(stage, rule)
 
-    def clamped(self, index: Expr, fault: Message | None) -> Expr:
-        if isinstance(index, Variable):
-            return index
-        nodes = postorder([index])
-        if not index.reads_data and not any(node.type.is_float for node in nodes):
-            return index
-        index = self.simplify(index)
-        result = usual = self.without_nan(index)
-        if any(map(self.may_stray, nodes)):
-            low, high = self.intervals(usual)
-            result = self.simplify(clamp(usual, low, high)) if low and high else usual
-        return Effect(fault, (result, negate(eq(usual, index)))) if fault and usual is not index else result
+    def usual(self, index: Expr, call: Call | None = None) -> Expr:
+        """The index, so long as it meets no NaN that it cannot absorb."""
+        may_be_nan = index.reads_data or any(node.type.is_float for node in postorder([index]))
+        return self.without_nan(self.simplify(index)) if may_be_nan else index
 
     def may_stray(self, node: Expr) -> bool:
         if isinstance(node, Call):

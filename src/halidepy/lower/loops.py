@@ -22,7 +22,7 @@ from typing import NamedTuple
 from halidepy.ir import stmt as s
 from halidepy.ir.build import any_of, likely, lt, negate
 from halidepy.ir.expr import FALSE, TRUE, ZERO, Expr, Variable
-from halidepy.ir.function import Function
+from halidepy.ir.function import Definition, Function
 from halidepy.ir.message import Message, literal
 from halidepy.ir.schedule import OUTERMOST, ROOT, Level, StageSchedule
 from halidepy.ir.traverse import calls_in
@@ -63,8 +63,8 @@ class _Cursor:
     """Conditions that are known but not yet tested, because the loops so far are shared with another stage."""
 
     @staticmethod
-    def start(traversal: Traversal, assumed: Sequence[Expr], owed: Sequence[Expr]) -> _Cursor:
-        lets, conditions, store = traversal.body(specialized(traversal.definition, assumed))
+    def start(traversal: Traversal, definition: Definition, owed: Sequence[Expr]) -> _Cursor:
+        lets, conditions, store = traversal.body(definition)
         unbound = frozenset([*(counter for _, counter in traversal.loops), *(let.var for let in lets)])
         return _Cursor(traversal, lets, conditions, store, unbound, owed=owed)
 
@@ -191,7 +191,8 @@ class _Builder:
         for func, index, schedule, assumed in stages:
             owed = [lt(ZERO, range_.extent) for _, range_ in self.funcs[func].stages[index].domain]
             owed += [is_needed(func)] if len(group) > 1 else []
-            cursors.append(_Cursor.start(Traversal(self.lowering, func, index, schedule), assumed, owed))
+            definition = specialized(self.lowering.clamped_stages[func, index], assumed)
+            cursors.append(_Cursor.start(Traversal(self.lowering, func, index, schedule), definition, owed))
         if self.funcs[func := stages[0][0]].is_extern:
             call = extern_statement(self.lowering, func)
             note = s.Iteration((cursors[0].sweep(),), is_whole_stage=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from halidepy.analysis.intervals import ValueBounds
 from halidepy.ir.expr import Variable
-from halidepy.ir.function import FuncRecord, Function, Parameter
+from halidepy.ir.function import Definition, FuncRecord, Function, Parameter
 from halidepy.ir.program import Program, loops_of, producers_first
 from halidepy.ir.stmt import Block, Box, Produce, Span
 from halidepy.ir.types import BOOL
@@ -43,6 +43,8 @@ class Lowering:
     layouts: Layouts
     body: Block = ()
     value_bounds: ValueBounds = field(default_factory=dict)
+    clamped_stages: Mapping[tuple[Function, int], Definition] = field(default_factory=dict)
+    """Each stage as its loops are to compute it, from `clamp_indices`."""
 
     @property
     def has_gpu_loops(self) -> bool:

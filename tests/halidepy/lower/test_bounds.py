@@ -52,6 +52,7 @@ TIGHT = {
     "hl.select(hl.i32(v) > 9, 9, hl.select(hl.i32(v) < 0, 0, hl.i32(v)))": (0, 9),
     "hl.i32(hl.select(v < 9, hl.select(v > 0, v, 0.0), 9.0))": (0, 9),
     "hl.i32(hl.select(v > 9, 9.0, hl.select(v < 0, 0.0, v)))": (0, 9),
+    "hl.select((n := hl.i32(hl.u8(v) + hl.u8(x))) < 11, n, 11)": (0, 11),
     "x - hl.min(x, 3)": (0, 4),
     "hl.clamp(x + 1, 2, 5) - x": (-2, 2),
     "(x + 1) / 2 - x / 2": (0, 1),
