@@ -21,6 +21,7 @@ def test_it_runs_and_leaves_no_files(lesson, tmp_path):
         pytest.skip(obstacle)
     result = subprocess.run([sys.executable, lesson.path], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
+    assert "ScheduleWarning" not in result.stderr
     assert not list(tmp_path.iterdir())
 
 

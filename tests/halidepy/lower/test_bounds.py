@@ -141,6 +141,16 @@ def test_a_func_is_not_silently_read_at_nan(root, is_stored):
         np.testing.assert_array_equal(guarded.realize([8]), hl.interpret(guarded, [8]))
 
 
+def test_gradients_and_the_autoscheduler_bound_an_index_that_lets_nan_through():
+    table, costly, out = hl.Buffer(np.arange(10, dtype=np.float32)), hl.Func("costly"), hl.Func("out")
+    costly[x] = hl.sum(hl.sqrt(hl.f32(x + hl.RDom([(0, 256)]).x))) * 0 + table[x]
+    weights = hl.Buffer(np.linspace(0, 1, 1 << 16, dtype=np.float32))
+    out[x] = costly[hl.i32(hl.max(0.0, hl.min(1.0, weights[x])) * 9)]
+    counts = hl.propagate_adjoints(out, hl.Buffer(np.ones(1 << 16, np.float32)))[table].realize([10])
+    assert "costly.compute_root()" in hl.autoschedule(out, [1 << 16])
+    np.testing.assert_array_equal(counts, np.bincount(np.asarray(out.realize([1 << 16])).astype(int)))
+
+
 def test_a_region_that_spans_all_of_i32_is_refused_before_it_is_computed():
     g, out, scale = hl.Func("g"), hl.Func("out"), hl.Param(hl.Float(32), "scale", 2.0)
     g[x] = x

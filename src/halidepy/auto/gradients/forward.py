@@ -87,7 +87,7 @@ class Forward:
     def __init__(self, output: Function, box: Box) -> None:
         self.funcs = _plain_records(output)
         lowering = Lowering(Program((output,), self.funcs, {}), get_host_target(), Layouts())
-        self.footprints = Footprints(replace(lowering, value_bounds=clamp_indices(lowering).value_bounds))
+        self.footprints = Footprints(clamp_indices(lowering))
         self.demands: dict[Source, list[Region]] = {output: [Region(tuple(span.map(simplify) for span in box))]}
 
     def stages(self, func: Function) -> list[Stage]:

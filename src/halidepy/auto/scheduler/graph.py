@@ -126,9 +126,8 @@ class Graph:
         self.outputs = program.outputs
         while True:
             lowering = Lowering(_with_loops(program, self.undecided), target, Layouts())
-            lowering = inline(store_what_externs_touch(call_wrappers(lowering)))
-            self.records = lowering.program.funcs
-            self.value_bounds = clamp_indices(lowering).value_bounds
+            lowering = clamp_indices(inline(store_what_externs_touch(call_wrappers(lowering))))
+            self.records, self.value_bounds = lowering.program.funcs, lowering.value_bounds
             unbounded = self._find_regions() & self.undecided
             if not unbounded:
                 break
