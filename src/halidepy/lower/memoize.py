@@ -4,40 +4,67 @@
                                   produce f: ...
 
 The key is the region and the scalars that the Func depends on. The runtime adds the contents of its input buffers.
+
+Inside a stage that runs past the end of what is needed, the Func may be made from points that no producer computed.
+That garbage must not be recalled where the region is really needed. So there the key also has the counters of the loops
+around it, and the sizes and scalars that say what the producers cover.
 """
 
 from __future__ import annotations
 
+from functools import partial
+
 from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
-from halidepy.ir.expr import Expr
+from halidepy.ir.expr import Expr, Variable
 from halidepy.ir.function import Function
-from halidepy.ir.program import parameters_of
-from halidepy.lower.state import Lowering, is_needed, stage_box
+from halidepy.ir.program import Program, parameters_of, sources_of
+from halidepy.lower.state import Lowering, computed_in, is_needed, stage_box
 
 
 def memoize(lowering: Lowering) -> Lowering:
-    program = lowering.program
-    memoized = {func for func, record in program.funcs.items() if record.schedule.memoized}
+    if not any(record.schedule.memoized for record in lowering.program.funcs.values()):
+        return lowering
+    return lowering.with_body(_rewrite(lowering, lowering.body, (), may_be_past_the_end=False))
 
-    def cached(func: Function, production: s.Produce, storage: s.Box | None) -> s.Stmt:
-        if storage is None or len(production.funcs) > 1:
-            raise HalideError(
-                f"{func.name} cannot be memoized, because it is an output, shares loops, or is stored further out.",
-                "Memoize a Func that is computed on its own, at the level where it is stored.",
-                program.funcs[func].stages[0].site,
-            )
-        key: list[Expr] = [end for span in (*storage, *stage_box(func, program.funcs[func])) for end in span]
-        key += [is_needed(func), *(var for parameter in parameters_of(program, func) for var in parameter.variables())]
-        return s.Cached(func, tuple(key), (production,))
 
-    def rule(block: s.Block) -> s.Block:
-        storage = {stmt.func: stmt.box for stmt in block if isinstance(stmt, s.Realize)}
-        return tuple(
-            cached(func, stmt, storage.get(func))
-            if isinstance(stmt, s.Produce) and (func := next((f for f in stmt.funcs if f in memoized), None))
-            else stmt
-            for stmt in block
+def _rewrite(lowering: Lowering, block: s.Block, counters: tuple[Variable, ...], may_be_past_the_end: bool) -> s.Block:
+    funcs, result = lowering.program.funcs, []
+    storage = {stmt.func: stmt.box for stmt in block if isinstance(stmt, s.Realize)}
+    for stmt in block:
+        if isinstance(stmt, s.Iteration) and stmt.is_whole_stage:
+            may_be_past_the_end |= any(sweep.overcomputes for sweep in stmt.sweeps)
+        inside = (*counters, stmt.var) if isinstance(stmt, s.For) else counters
+        stmt = stmt.map(
+            s.unchanged, partial(_rewrite, lowering, counters=inside, may_be_past_the_end=may_be_past_the_end)
         )
+        if isinstance(stmt, s.Produce) and (func := next((f for f in stmt.funcs if funcs[f].schedule.memoized), None)):
+            key = _key(lowering.program, func, stmt, storage.get(func))
+            if may_be_past_the_end and _reads_from_further_out(lowering.program, stmt):
+                key += *counters, *_what_regions_depend_on(lowering)
+            stmt = s.Cached(func, key, (stmt,))
+        result.append(stmt)
+    return tuple(result)
 
-    return lowering.with_body(s.map_blocks(lowering.body, rule)) if memoized else lowering
+
+def _key(program: Program, func: Function, production: s.Produce, storage: s.Box | None) -> tuple[Expr, ...]:
+    if storage is None or len(production.funcs) > 1:
+        raise HalideError(
+            f"{func.name} cannot be memoized, because it is an output, shares loops, or is stored further out.",
+            "Memoize a Func that is computed on its own, at the level where it is stored.",
+            program.funcs[func].stages[0].site,
+        )
+    region = (end for span in (*storage, *stage_box(func, program.funcs[func])) for end in span)
+    return *region, is_needed(func), *(var for each in parameters_of(program, func) for var in each.variables())
+
+
+def _reads_from_further_out(program: Program, production: s.Produce) -> bool:
+    inside = computed_in(tuple(s.walk((production,))))
+    sources = (source for func in inside for source in sources_of(program.funcs[func]))
+    return any(isinstance(source, Function) and source not in inside for source in sources)
+
+
+def _what_regions_depend_on(lowering: Lowering) -> list[Variable]:
+    lets = [stmt for stmt in s.walk(lowering.body) if isinstance(stmt, s.Let) and not stmt.value.reads_data]
+    used = frozenset[Variable]().union(*(let.value.variables for let in lets))
+    return [var for parameter in lowering.program.parameters for var in parameter.variables() if var in used]

@@ -45,6 +45,21 @@ def test_the_layout_of_its_storage_is_part_of_the_key():
         np.testing.assert_array_equal(out.realize([3, 3]), np.add.outer([0, 10, 20], range(3)))
 
 
+@pytest.mark.parametrize("is_tiled", [False, True])
+def test_what_was_made_past_the_end_of_a_rounded_up_stage_is_not_recalled(is_tiled):
+    p, m, g, out = hl.funcs("p m g out")
+    p[x] = x * 7 + 1
+    m[x] = p[x] * 2
+    g[x] = m[x] + 1
+    out[x] = g[x]
+    level = hl.LoopLevel(out.split(x, x, y, 3), x) if is_tiled else hl.LoopLevel.root()
+    p.compute_at(level)
+    g.compute_at(level).align_extent(x, 8)
+    m.compute_at(g, x).memoize()
+    for size in (3, 8, 13):
+        np.testing.assert_array_equal(out.realize([size]), np.arange(size) * 14 + 3)
+
+
 def test_an_input_is_hashed_once_for_each_call(monkeypatch):
     hashed, digest = [], memo._digest_of_inputs
     monkeypatch.setattr(memo, "_digest_of_inputs", lambda *given: hashed.append(1) or digest(*given))
