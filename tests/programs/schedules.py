@@ -214,6 +214,7 @@ class Scheduler:
                     continue
                 if draft.corners.chance(3 if node.is_pure_in(var) else 30):
                     needed = extent(placement.box[node.vars.index(var)])
+                    draft.features.update(["risky bound"] * (not node.is_pure_in(var)))
                     draft.risky.append(
                         f"{node.name}.bound_extent({var}, {max(1, needed - draft.corners.integer(0, 2))})"
                     )
@@ -249,6 +250,7 @@ class Scheduler:
             level = dice.pick([outer[0], *outer])
             if self.memoized.intersection(self.consumers(node)):
                 level = outer[-1]
+                draft.features.add("stored outside a memoized Func")
             self._direct_to(node, "store", level)
             if level == outer[0] and dice.chance(80):
                 self._fold(node, placement, level)

@@ -51,6 +51,15 @@ def pool() -> Pool:
     return Pool(launch, get_num_threads, parallel.NUM_THREADS, numba.threading_layer() == "workqueue")
 
 
+def mask() -> int | None:
+    """How many threads `numba.set_num_threads` allows this one, if that is not all of them."""
+    parallel = sys.modules.get(_PARALLEL)
+    if parallel is None or not parallel._is_initialized:  # setting a mask starts the pool, and so would asking for it
+        return None
+    count: int = parallel.get_num_threads()
+    return count if count < parallel.NUM_THREADS else None
+
+
 def _has_gnu_openmp() -> bool:
     """Whether any library in the process has loaded it."""
     try:

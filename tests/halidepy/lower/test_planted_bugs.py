@@ -2,11 +2,13 @@
 
 import inspect
 import sys
+from itertools import islice
 
 import pytest
 
 from halidepy.errors import HalideError
-from tests.programs.checks import check_loops, reference
+from halidepy.runtime import cache
+from tests.programs.checks import check_compiled, check_loops, reference
 from tests.programs.program import numbered_program
 
 BUGS = {
@@ -20,10 +22,18 @@ BUGS = {
     "a tuple is stored one element at a time": ("flatten", "if len(provide.values) > 1:", "if False:"),
 }  # fmt: skip
 
+_INTERVALS = "halidepy.analysis.intervals"
+RARER_BUGS = {  # each is looked for only in the programs that have some feature
+    "a cast never wraps": ("awkward index", f"{_INTERVALS}.wrapping", "if first == last:", "if True:"),
+    "min never meets NaN": ("awkward index", f"{_INTERVALS}.floats", "select(a.nan, b.high,", "select(FALSE, b.high,"),
+    "bound_extent forgets the updates": ("risky bound", "bounds", "(is_last or (has_loop", "(is_last or (False"),
+    "a window slides past a recall": ("stored outside a memoized Func", "sliding", "any(each.is_memoized", "any(False"),
+}  # fmt: skip
+
 
 def plant(monkeypatch, module_name, right, wrong):
     """Swap in the code of each function that the edit changes."""
-    module = sys.modules[f"halidepy.lower.{module_name}"]
+    module = sys.modules[module_name if "." in module_name else f"halidepy.lower.{module_name}"]
     source = inspect.getsource(module)
     assert source.count(right) == 1, "the pass has changed, so this bug needs planting anew"
     faulty = {"__name__": module.__name__}
@@ -52,3 +62,18 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
                 program = numbered_program(number)
                 check_loops(program, reference(program))
     check_loops(program, reference(program))  # the bug, and not the program, was at fault
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bug", RARER_BUGS)
+def test_a_rarer_bug_is_caught(bug, monkeypatch):
+    """By the JIT, since only that recalls memoized values."""
+    (feature, *edit), key_of = RARER_BUGS[bug], cache.key_of
+    candidates = (each.harder for each in map(numbered_program, range(3000)) if feature in each.features)
+    with monkeypatch.context() as patch:
+        plant(patch, *edit)
+        patch.setattr(cache, "key_of", lambda *parts: key_of(bug, *parts))  # the faulty code is kept apart
+        with pytest.raises((AssertionError, HalideError)):
+            for program in islice(candidates, 100):
+                check_compiled(program, reference(program))
+    check_compiled(program, reference(program))
