@@ -143,14 +143,15 @@ assert "allocate double[u16 * 5]" in pairs.compile_to_lowered_stmt()
 # %% [markdown]
 # ## Safe, but not always tight
 #
-# An interval forgets that two operands are related. A square is never negative, yet the corners of `x * x` include
-# `-3 * 3`. The real compiler is fooled just as ours is, and `clamp` is the way to tell it what you know.
+# An interval forgets that two operands are related. `x * (x + 1)` is never negative, yet its corners include
+# `-3 * 4`. The real compiler knows a few such patterns, squares and remainders among them. This one fools it just as it
+# does ours, and `clamp` is the way to tell it what you know.
 
 # %%
-for index, expected in (x * x, (-9, 9)), (hl.clamp(x * x, 0, 9), (0, 9)):
-    squares = hl.Func("squares")
-    squares[x] = row[index]
-    assert regions(squares, [(-3, 3)])["row"] == really_needed(row, squares, [(-3, 3)]) == [expected]
+for index, expected in (x * (x + 1), (-12, 12)), (hl.clamp(x * (x + 1), 0, 12), (0, 12)):
+    products = hl.Func("products")
+    products[x] = row[index]
+    assert regions(products, [(-3, 3)])["row"] == really_needed(row, products, [(-3, 3)]) == [expected]
     print(f"{index._node} is taken to be in {expected}")
 
 # %% [markdown]
