@@ -133,9 +133,9 @@ def test_a_pipeline_that_is_dropped_leaves_nothing(monkeypatch):
     monkeypatch.setattr(executable, "_MOST_KEPT_IN_MEMORY", 2)
     libraries, nodes = weakref.WeakSet(), []
     for number in range(12):
-        func = hl.Func()
-        func[x, y] = edged()[x, y] * number
-        assert func.vectorize(x, 4).realize([5, 5]).all_equal(number)
+        func, gain = hl.Func(), 7919.25 + number  # a constant that no other test has left in the table of nodes
+        func[x, y] = edged()[x, y] * gain
+        assert func.vectorize(x, 4).realize([5, 5]).all_equal(gain)
         libraries.update(code.library for code in executable._recent.values())
         if number in (3, 11):
             gc.collect()
