@@ -70,6 +70,8 @@ hl.Buffer(0.5 + by_hand * 4)
 d[shaken].vectorize(x, 8)
 d[extended].update().vectorize(d[extended].args()[0], 8)
 d[guess].vectorize(x, 8)
+for edge in range(d[guess].num_update_definitions()):
+    d[guess].update(edge).unscheduled()
 d[guess].print_loop_nest()
 
 # %% [markdown]

@@ -14,6 +14,7 @@ OPSET = 26
 _SPELT_OUT = {
     "Log1p": "{y}_one = Constant<value_float = 1.0>() {y}_sum = Add({x}, {y}_one) {y} = Log({y}_sum)",
     "Expm1": "{y}_one = Constant<value_float = 1.0>() {y}_power = Exp({x}) {y} = Sub({y}_power, {y}_one)",
+    "Erfc": "{y}_one = Constant<value_float = 1.0>() {y}_erf = Erf({x}) {y} = Sub({y}_one, {y}_erf)",
     "Swish": "{y}_alpha = Constant<value_float = {alpha}>() {y}_scaled = Mul({x}, {y}_alpha) "
     "{y}_gate = Sigmoid({y}_scaled) {y} = Mul({x}, {y}_gate)",
 }

@@ -5,7 +5,7 @@ import numpy as np
 from dnn.layers.activations import ON_FLOATS, ON_NUMBERS
 from tests.dnn.graphs.draft import require
 
-UNARY = [*ON_FLOATS, *ON_NUMBERS, "Gelu", "Cast", "BitCast"]
+UNARY = [*ON_FLOATS, *ON_NUMBERS, "Erfc", "Gelu", "Cast", "BitCast"]
 ATTRIBUTES = {
     **{op: {"alpha": [0.3, 1.5]} for op in ("Celu", "Elu", "LeakyRelu", "Swish", "ThresholdedRelu")},
     "HardSigmoid": {"alpha": [0.2, 0.7], "beta": [0.5, 0.1]},
