@@ -137,8 +137,12 @@ def _ending(draft, boxes, dice):
 
 def _earlier_calls(draft, scheduler):
     """A call on part of the output, and then one on other inputs, so that the last finds only some values cached."""
-    arrays = [line.partition(" ")[0] for line in draft.declarations if re.match(r"in\d+_array =", line)]
-    reverse = [f"{name}[...] = np.flip({name}).copy()" for name in arrays if draft.corners.chance(70)]
+    inputs = re.findall(r"^(\w+) = placed\((\w+)", "\n".join(draft.declarations), re.MULTILINE)
+    reverse = [
+        f"{array}[...] = np.flip({array}).copy(); {buffer}.set_host_dirty()"
+        for buffer, array in inputs
+        if draft.corners.chance(70)
+    ]
     gains = {name: value for name, value in draft.gains.items() if draft.corners.chance(50)}
     part = {}
     for output in draft.outputs:
