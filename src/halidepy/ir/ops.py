@@ -91,6 +91,7 @@ class Op(Enum):
 
 
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
+ROUNDINGS = frozenset({Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC})
 STRICT_FORM = {Op.ADD: Op.STRICT_ADD, Op.SUB: Op.STRICT_SUB, Op.MUL: Op.STRICT_MUL}
 TRANSCENDENTALS = frozenset(
     {Op.EXP, Op.LOG, Op.POW, Op.ERF, Op.SIN, Op.COS, Op.TAN, Op.ASIN, Op.ACOS, Op.ATAN, Op.ATAN2}

@@ -13,7 +13,7 @@ from halidepy.lower.state import Lowering
 
 
 def free_early(lowering: Lowering) -> Lowering:
-    return lowering.with_body(s.map_blocks(lowering.body, _with_frees))
+    return lowering.with_body(s.map_blocks(lowering.body, with_frees))
 
 
 def memories_in(block: s.Block) -> set[s.Memory]:
@@ -26,14 +26,18 @@ def memories_in(block: s.Block) -> set[s.Memory]:
     return memories
 
 
-def _with_frees(block: s.Block) -> s.Block:
-    live = [stmt.memory for stmt in block if isinstance(stmt, s.Allocate)]
-    if not live:
+def with_frees(block: s.Block) -> s.Block:
+    """End each of the block's own allocations after its last use.
+
+    An unrolled loop allocates the same array once for each iteration, and each of those has a life of its own.
+    """
+    own = list(dict.fromkeys(stmt.memory for stmt in block if isinstance(stmt, s.Allocate)))
+    if not own:
         return block
-    result: list[s.Stmt] = []
+    backwards: list[s.Stmt] = []
+    used_later: set[s.Memory] = set()
     for stmt in reversed(block):
         used = memories_in((stmt,))
-        last_used_here = [memory for memory in live if memory in used]
-        result += (*map(s.Free, last_used_here), stmt)
-        live = [memory for memory in live if memory not in last_used_here]
-    return tuple(reversed(result))
+        backwards += *(s.Free(memory) for memory in own if memory in used and memory not in used_later), stmt
+        used_later = used_later - {stmt.memory} if isinstance(stmt, s.Allocate) else used_later | used
+    return tuple(reversed(backwards))

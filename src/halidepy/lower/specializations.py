@@ -22,11 +22,9 @@ from halidepy.ir.traverse import fold, rebuild, substituter
 
 
 def cases_of(stage: Definition) -> list[tuple[Expr, Definition]]:
-    """Each distinct form of the stage, after the condition under which it runs."""
-    if not stage.schedule.specializations:
-        return [(TRUE, stage)]
+    """Each form of the stage, after the condition under which it runs. There are none if no case changes it."""
     cases = [(all_of(assumed), specialized(stage, assumed)) for assumed in _assumptions(stage.schedule, ())]
-    return [(TRUE, stage)] if all(case == stage for _, case in cases) else cases
+    return [] if all(case == stage for _, case in cases) else cases
 
 
 def _assumptions(schedule: StageSchedule, assumed: tuple[Expr, ...]) -> Iterator[tuple[Expr, ...]]:

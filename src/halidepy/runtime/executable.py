@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -45,7 +46,7 @@ class MachineCode:
     has_parallel_externs: bool
     """Whether an extern stage is called inside a parallel loop."""
 
-    @property
+    @cached_property
     def has_externs(self) -> bool:
         return any(kind == "extern" for kind, *_ in self.sends)
 

@@ -71,7 +71,7 @@ class Intervals:
                 return conditions.choose(node, operands, self.bounds)
             if node.op in COMPARISONS:
                 return conditions.compare(node, operands)
-            if node.op in (Op.CAST, *floats.OPERATORS) and (node.type.is_float or node.args[0].type.is_float):
+            if node.op in floats.OPERATORS and (node.type.is_float or node.args[0].type.is_float):
                 return floats.apply_to(node, operands, self.bounds)
         if node.type.is_float:
             return _anything(node)

@@ -95,7 +95,5 @@ def _any_bits(op: Op, a: Interval, b: Interval) -> Interval:
 
 def _filled(value: Expr) -> Expr:
     """A value of 0 or more, with every bit below its highest set."""
-    if (constant := as_int(value)) is not None:
-        return value.like((1 << constant.bit_length()) - 1)
-    type_ = value.type
-    return Apply(Op.SHR, (value.like(type_.highest), Apply(Op.CLZ, (value,)) - (type_.kind == "int")))
+    unused = apply(Op.SUB, apply(Op.CLZ, value), value.type.kind == "int")
+    return apply(Op.SHR, value.like(value.type.highest), unused)

@@ -34,11 +34,11 @@ from halidepy.analysis.intervals.ends import (
 from halidepy.analysis.ranges import UNLIMITED, within_type
 from halidepy.ir.build import is_op
 from halidepy.ir.expr import FALSE, TRUE, Apply, Const, Expr
-from halidepy.ir.ops import STRICT_FORM, TRANSCENDENTALS, Op
+from halidepy.ir.ops import ROUNDINGS, STRICT_FORM, TRANSCENDENTALS, Op
 
 _PLAIN_FORM = {strict: plain for plain, strict in STRICT_FORM.items()}
-_ROUNDINGS = (Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC)
-OPERATORS = {*STRICT_FORM, *_PLAIN_FORM, *_ROUNDINGS, *TRANSCENDENTALS, Op.DIV, Op.MIN, Op.MAX, Op.NEG, Op.ABS, Op.SQRT}
+OPERATORS = {*STRICT_FORM, *_PLAIN_FORM, *ROUNDINGS, *TRANSCENDENTALS}
+OPERATORS |= {Op.CAST, Op.DIV, Op.MIN, Op.MAX, Op.NEG, Op.ABS, Op.SQRT}
 
 _LARGEST = 1.7976931348623157e308
 _HALF_TURN = 3.15

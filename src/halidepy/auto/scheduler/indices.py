@@ -20,11 +20,10 @@ from halidepy.auto.scheduler.estimates import Estimates, Span
 from halidepy.auto.scheduler.machine import MOST_CHANNELS
 from halidepy.ir.build import is_op
 from halidepy.ir.expr import Apply, Const, Expr, Sum, Variable
-from halidepy.ir.ops import Op
+from halidepy.ir.ops import ROUNDINGS, Op
 from halidepy.ir.traverse import fold, substitute
 from halidepy.ir.types import I32
 
-_ROUNDINGS = (Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC)
 _LOW, _HIGH = "the first value of a loop", "the last value of a loop"
 
 
@@ -155,6 +154,6 @@ def _applied(node: Apply, args: list[Index], anywhere: Callable[[Expr], Index]) 
         case Op.SELECT, [_, inside, _] if is_op(node.args[0], Op.LIKELY):  # a boundary condition
             low, high = anywhere(node).span({})
             return inside._replace(least=low, most=high, roams=True)
-        case op, [a] if op is Op.CAST or op in _ROUNDINGS:
+        case op, [a] if op is Op.CAST or op in ROUNDINGS:
             return a.gathered()
     return None

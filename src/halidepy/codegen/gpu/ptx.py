@@ -12,7 +12,7 @@ from halidepy.ir.build import as_int
 from halidepy.ir.expr import Apply, Effect, Load
 from halidepy.ir.ops import TRANSCENDENTALS
 from halidepy.ir.types import BOOL, I32, I64, Type
-from halidepy.lower.lifetimes import memories_in
+from halidepy.lower.lifetimes import with_frees
 from halidepy.target import Target, TargetFeature
 
 CAPABILITY = 7
@@ -78,7 +78,7 @@ class _Kernel(Body):
         return f"{heading} {{\n{b.text()}\n  ret void\n}}"
 
     def block(self, block: s.Block) -> None:
-        super().block(_with_frees(block))
+        super().block(with_frees(block))  # so that LLVM can give a later array the same local memory
 
     def statement(self, stmt: s.Stmt) -> None:
         match stmt:
@@ -138,23 +138,6 @@ class _Kernel(Body):
                     b.do(
                         f"store {b.resize(value, stored_type(value.type))}, ptr {b.offset(first, 'i64', position + 1)}"
                     )
-
-
-def _with_frees(block: s.Block) -> s.Block:
-    """End each of a thread's arrays after its last use, so that LLVM can give a later one the same local memory.
-
-    An unrolled loop allocates the same array once for each iteration, and each of those has a life of its own.
-    """
-    own = list(dict.fromkeys(stmt.memory for stmt in block if isinstance(stmt, s.Allocate)))
-    if not own:
-        return block
-    backwards: list[s.Stmt] = []
-    used_later: set[s.Memory] = set()
-    for stmt in reversed(block):
-        used = memories_in((stmt,))
-        backwards += *(s.Free(memory) for memory in own if memory in used and memory not in used_later), stmt
-        used_later = used_later - {stmt.memory} if isinstance(stmt, s.Allocate) else used_later | used
-    return tuple(reversed(backwards))
 
 
 def _as_integer(type_: Type) -> Type:
