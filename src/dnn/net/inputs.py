@@ -32,8 +32,16 @@ def numbers(values: ArrayLike | None, what: str) -> Array:
     return array
 
 
-def prepare(blob: ArrayLike, given: Input, scale: float, mean: ArrayLike | None) -> Array:
-    """A private copy of `(blob - mean) * scale`, in the type that the network declares."""
+def named(graph: Graph, blobs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """The arguments of `Net.run`. It only reads them, so an array that suits as it is needs no copy."""
+    if not isinstance(blobs, Mapping):
+        raise error(f"run takes a dictionary of arrays by their inputs' names, not a {type(blobs).__name__}")
+    found = ((find_input(graph, name), blob) for name, blob in blobs.items())
+    return {given.name: prepare(blob, given, 1, None, copy=None) for given, blob in found}
+
+
+def prepare(blob: ArrayLike, given: Input, scale: float, mean: ArrayLike | None, copy: bool | None = True) -> Array:
+    """`(blob - mean) * scale`, in the type that the network declares. `copy` is NumPy's."""
     source = numbers(blob, f"the input '{given.name}'")
     expect(np.ndim(scale) == 0 and not isinstance(scale, str), f"scalefactor is one number, not {scale!r}")
     limits.check_shape(source.shape, f"the input '{given.name}'")
@@ -41,7 +49,7 @@ def prepare(blob: ArrayLike, given: Input, scale: float, mean: ArrayLike | None)
     if scale != 1 or means.any():
         source = (source.astype(np.result_type(given.dtype, np.float32)) - _by_channel(means, source)) * float(scale)
     with np.errstate(invalid="ignore"):
-        array = np.array(source, given.dtype, order="C")
+        array = np.array(source, given.dtype, order="C", copy=copy)
     if given.dtype.kind != "f" and array.dtype != source.dtype and not np.array_equal(array, source):
         raise error(f"the input '{given.name}' takes {given.dtype}, which cannot hold these values")
     return array

@@ -72,6 +72,14 @@ class Directory:
         hint = _suggestion(name, self.ids.keys() - {name})
         raise error(f"there is no layer or tensor '{name}'{hint}" if name else "the net is empty", graph.source)
 
+    def results(self, names: Iterable[str] | None) -> dict[str, str]:
+        """The tensor that each of `Net.run`'s results is. Without names, they are the model's own outputs."""
+        if names is None and self.graph.outputs:
+            return {name: name for name in self.graph.outputs}
+        if names is None:
+            names = [self.layer(number).name for number in output_layer_ids(self.graph)]
+        return {name: self.outputs(name)[0] for name in as_list(names)}
+
 
 def _suggestion(name: str, known: Iterable[str]) -> str:
     """Users know an ONNX layer by the name in its file, which is the part after the "!"."""

@@ -24,7 +24,8 @@ from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Input
 from dnn.importers.files import Source
 from dnn.layers import TensorType, check_supported
-from dnn.net import costs, custom, devices, dump, inputs, loops, names, wiring
+from dnn.net import costs, custom, devices, dump, loops, names, wiring
+from dnn.net import inputs as feeding
 from dnn.net.costs import LayerCost, Shapes
 from dnn.net.formats import read_model_optimizer
 from dnn.net.pending import AsyncArray
@@ -121,8 +122,8 @@ class Net:
     def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
         """Set an input, the first by default, to a copy of `(blob - mean) * scalefactor`."""
         with self._lock, located(self._graph.source):
-            given = inputs.find_input(self._graph, name)
-            self._inputs[given.name] = inputs.prepare(blob, given, scalefactor, mean)
+            given = feeding.find_input(self._graph, name)
+            self._inputs[given.name] = feeding.prepare(blob, given, scalefactor, mean)
 
     @overload
     def forward(self, outputName: str = "", /) -> Array: ...
@@ -161,6 +162,16 @@ class Net:
             wanted, values = self._names.outputs(outputName)[:1], dict(self._inputs)
         return AsyncArray(lambda: self._compute(wanted, values)[0])
 
+    def run(self, inputs: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None) -> dict[str, Array]:
+        """Compute the outputs of these names, by default the model's own, from a dictionary of inputs by name.
+
+        It neither uses nor changes what `setInput` set, so any number of threads may call it. OpenCV has no such method.
+        """
+        with self._lock, located(self._graph.source):
+            values = feeding.named(self._graph, inputs)
+            wanted = self._names.results(outputs)
+        return dict(zip(wanted, self._compute(list(wanted.values()), values)))
+
     def getPerfProfile(self) -> tuple[int, NDArray[np.float64]]:
         """The last forward's nanoseconds, in all and for each layer. A layer fused into an earlier one shows 0."""
         with self._lock:
@@ -169,7 +180,7 @@ class Net:
         return int(ticks.sum()), ticks
 
     def _compute(self, wanted: Sequence[str], values: Mapping[str, Array]) -> list[Array]:
-        with self._lock, inputs.blamed(self._graph, values):
+        with self._lock, feeding.blamed(self._graph, values):
             self._adopt_registered_classes()
             self._runner = self._runner or Runner(self._complete_graph(), self._options)
             return self._runner.run(wanted, values, self._progress)
@@ -260,7 +271,7 @@ class Net:
     def setInputShape(self, inputName: str, shape: Sequence[int]) -> None:
         """Declare an input's shape, for the methods that measure a net. `setInput` still takes any."""
         with self._lock, located(self._graph.source):
-            inputs.find_input(self._graph, inputName).shape = costs.checked_shape(shape, inputName)
+            feeding.find_input(self._graph, inputName).shape = costs.checked_shape(shape, inputName)
 
     def getParam(self, layer: int | str = 0, numParam: int = 0, *, layerName: str | None = None) -> Array:
         """A copy of one of a layer's blobs."""
@@ -358,7 +369,7 @@ class Net:
     def _traces(self) -> Iterator[Trace]:
         """Those of a forward to all of the outputs."""
         wanted = [tensor for name in self.getUnconnectedOutLayersNames() for tensor in self._names.outputs(name)]
-        values = {given.name: inputs.stand_in(given) for given in self._graph.inputs if given.name not in self._inputs}
+        values = {given.name: feeding.stand_in(given) for given in self._graph.inputs if given.name not in self._inputs}
         return halide.traces(self._complete_graph(), wanted, values | self._inputs)
 
     # Measuring. Each takes one input shape or a list, by position or as netInputShape or netInputShapes.
