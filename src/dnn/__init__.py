@@ -1,5 +1,6 @@
 """OpenCV's dnn module, on halidepy. In a program, replace `cv2.dnn.` and `cv2.dnn_` with `dnn.`."""
 
+from dnn import moved  # noqa: F401 (released pickles need it)
 from dnn.blob import (
     DNN_LAYOUT_NCDHW,
     DNN_LAYOUT_NCHW,

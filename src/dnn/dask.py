@@ -19,11 +19,11 @@ from numpy.typing import ArrayLike
 
 import halidepy as hl
 from dnn import limits
-from dnn.backends.tracing import Tracer
 from dnn.errors import expect, located
 from dnn.graph import Array
 from dnn.layers import TensorType
 from dnn.net import Net, inputs
+from dnn.trace import Tracer
 
 __all__ = ["forward"]
 
@@ -147,11 +147,11 @@ def _load(pickled: bytes) -> _Job:
 def _forward_chunk(pickled: bytes, *chunks: Array) -> list[Array]:
     job, batches = _load(pickled), []
     for start in range(0, len(chunks[0]), job.batch_size):
-        # A short batch is filled up with its last sample, since another shape would need another compilation.
+        # A short batch is filled up with its last sample, since the model may take no other size.
         rows = np.arange(start, start + job.batch_size).clip(max=len(chunks[0]) - 1)
         values = {
             name: inputs.prepare(chunk[rows], inputs.find_input(job.net._graph, name), 1, 0)
             for name, chunk in zip(job.batched, chunks)
         }
-        batches.append(job.net._compute(job.outputs, job.shared | values))  # it takes the Net's lock
+        batches.append(job.net._compute(job.outputs, job.shared | values))
     return [np.concatenate(output)[: len(chunks[0])] for output in zip(*batches)]

@@ -7,21 +7,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-import halidepy as hl
-from dnn.backends.halide_forms import Options, Packings
-from dnn.backends.halide_kernel import Kernel
-from dnn.backends.halide_lowering import lower
-from dnn.backends.halide_scheduled import TUNABLE
-from dnn.backends.tracing import Step, Trace
+from dnn.backends.compiled.executable import CompiledTrace
+from dnn.backends.compiled.lowering import lower
+from dnn.backends.compiled.memory import Arenas
+from dnn.backends.options import Options
+from dnn.backends.reference import interpreted
+from dnn.kernels.machine import Machine, Tile
 from dnn.optimize.fusion import group_steps, meaning_of
-from dnn.optimize.memory import Slot, plan_memory
-from dnn.schedules.machine import Machine, Tile
-from dnn.schedules.scheduler_file import Choice, SchedulerFile
+from dnn.scheduler_file import Choice, SchedulerFile
+from dnn.scheduler_file.check import TUNABLE
+from dnn.sizes import current
+from dnn.trace import Step, Trace
 
 TILES = 4
 """How many of the cost model's best tiles are tried, for each algorithm."""
@@ -89,13 +89,16 @@ def _race(challenger: Timer, default: Timer) -> float:
 
 def find_sites(traces: Iterable[Trace], options: Options, layer_seconds: Mapping[str, float]) -> list[Site]:
     """A choice is saved under its layer's name, so a layer with several such kernels is left alone."""
-    groups = [(trace, group) for trace in traces for group in group_steps(trace, options.fusion)]
-    groups = [(trace, group) for trace, group in groups if group[0].node.op in TUNABLE]
+    groups = []
+    for trace in traces:
+        with trace.scope:
+            groups += [(trace, group) for group in group_steps(trace, options.fusion) if group[0].node.op in TUNABLE]
     counts = Counter(group[0].layer.name for _, group in groups)
     sites: dict[Hashable, Site] = {}
     for trace, group in groups:
         if counts[layer := group[0].layer.name] == 1:
-            key = *map(meaning_of, group), *(name in trace.constants for name in group[0].node.inputs)
+            with trace.scope:
+                key = id(trace), *map(meaning_of, group), *(name in trace.constants for name in group[0].node.inputs)
             trials = _Trials(trace, group, options)
             site = sites.setdefault(key, Site([], 0.0, trials.alternatives, trials.compile))
             site.layers.append(layer)
@@ -120,10 +123,9 @@ class _Trials:
     def __init__(self, trace: Trace, group: Sequence[Step], options: Options) -> None:
         own = {name for step in group for name in step.node.outputs}
         read = [name for step in group for name in step.node.inputs if name and name not in own]
-        inputs = {name: trace.types[name] for name in read if name not in trace.constants}
+        inputs = {name: trace.types[name] for name in read if not trace.knows(name)}
         self._trace = replace(trace, steps=list(group), inputs=inputs, outputs=[])
         self._layer, self._options = group[0].layer.name, options
-        self._target = options.target()
 
     def alternatives(self) -> Iterator[Choice]:
         """The algorithm that the cost model passed over comes first, since that is where it can be most wrong."""
@@ -131,38 +133,32 @@ class _Trials:
         winograd = None
         for other in False, True:
             kernel, its_tiles = self._kernel(Choice(winograd=other))
-            if [array.shape for array in kernel.inputs] != [array.shape for array in default.inputs]:
+            if kernel != default:
                 yield from (Choice(tile, other) for tile in its_tiles[:TILES])
                 winograd = not other
         yield from (Choice(tile, winograd) for tile in tiles[1:TILES])
 
     def compile(self, choice: Choice) -> Timer:
-        kernel, _ = self._kernel(choice)
-        stored = [*kernel.inputs, *kernel.outputs]
-        arena = plan_memory([[each for each in stored if isinstance(each, Slot)]])
-        plan, generator, arrays = hl.Plan(arena.nbytes), np.random.default_rng(0), []
-        for each in stored:
-            arrays.append(plan.view(arena.offset(each), each.dtype, each.shape) if isinstance(each, Slot) else each)
-            if isinstance(each, Slot):
-                arrays[-1][...] = generator.random(each.shape, np.float32)
-        plan.add(kernel.compile(self._target), *arrays)
-        return partial(_time, plan)
+        trace, generator, values = self._trace, np.random.default_rng(0), {}
+        compiled, arenas = CompiledTrace(trace, self._choosing(choice)), Arenas(self._options.target())
+        with trace.scope:
+            sized = compiled.at([current(size) for size in trace.scope.sizes if size.symbol is not None])
+            for name, given in trace.inputs.items():
+                values[name] = generator.random(list(map(current, given.shape))).astype(given.dtype)
 
-    def _kernel(self, choice: Choice) -> tuple[Kernel, list[Tile]]:
-        """The group's kernel that has tiles, apart from changes of layout, and its tiles from best to worst."""
+        def run() -> float:
+            """The slowest call is the kernel. Any others change the layout, as its neighbours would have."""
+            assert sized
+            compiled.run(sized, arenas, values, interpreted)
+            return max(seconds for _, seconds in compiled.seconds(sized))
+
+        return run
+
+    def _choosing(self, choice: Choice) -> Options:
+        return replace(self._options, scheduler=SchedulerFile(kernels={self._layer: choice}))
+
+    def _kernel(self, choice: Choice) -> tuple[str | None, list[Tile]]:
+        """The name of the group's kernel, and its tiles from best to worst."""
         machine = _Watched(**vars(self._options.chosen_machine()))
-        options = replace(self._options, scheduler=SchedulerFile(kernels={self._layer: choice}))
-        kernels = [
-            each for each in lower(self._trace, options, Packings(), machine).actions if isinstance(each, Kernel)
-        ]
-        for kernel in kernels:
-            machine.rankings.clear()
-            kernel.pipeline()
-            if machine.rankings:
-                return kernel, machine.rankings[-1]
-        return kernels[-1], []
-
-
-def _time(plan: hl.Plan) -> float:
-    plan.run()
-    return float(plan.step_seconds()[0])
+        name = lower(self._trace, self._choosing(choice), machine).kernels.get(self._layer)
+        return name, machine.rankings[-1] if machine.rankings else []

@@ -125,6 +125,7 @@ from halidepy.lang.operators import (
 from halidepy.lang.parameters import Dimension, ImageParam, OutputImageParam, Param
 from halidepy.lang.pipeline import Pipeline, evaluate
 from halidepy.lang.plan import Plan, release_scratch
+from halidepy.lang.plan_template import Blank, FilledPlan, PlanTemplate, View
 from halidepy.lang.queries import (
     target_arch_is,
     target_bits,
@@ -193,6 +194,10 @@ __all__ = [
     "Pipeline",
     "Plan",
     "PlanError",
+    "PlanTemplate",
+    "Blank",
+    "FilledPlan",
+    "View",
     "PrefetchBoundStrategy",
     "RDom",
     "RVar",

@@ -1,32 +1,60 @@
-"""Running one graph again and again: what is traced and compiled is kept, up to a limit."""
+"""Running one graph again and again, at any size and from any number of threads.
+
+What has been compiled is a tree. Its roots are traces from the graph's start, and a trace that ends early has those
+that follow it as its children. A call goes down it, taking at each level the trace whose guards it passes. Most
+networks only ever have one at each level.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import functools
+import threading
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from dnn.backends import reference
-from dnn.backends.halide import CompiledTrace
-from dnn.backends.halide_forms import Options, Packings
-from dnn.backends.tracing import Tracer
+from dnn.backends.compiled.executable import CompiledTrace, Progress, Sized, refuse_absent_weights
+from dnn.backends.compiled.memory import Arenas
+from dnn.backends.options import Options
 from dnn.errors import error, located
 from dnn.graph import Array, Graph
+from dnn.layers.registry import Body
+from dnn.trace import Trace, Tracer
 
 __all__ = ["MAX_PLANS", "Options", "Runner"]
 
 MAX_PLANS = 8
-"""How many combinations of input shapes and requested outputs stay compiled. The least recently used goes first."""
+"""How many sets of requested outputs stay compiled, and how many traces at one place in the tree. The oldest go first."""
+MAX_SIZES = 16
+"""How many filled plans are kept for each thread, so that a size that returns need not be replayed."""
 
 
 @dataclass(eq=False)
-class _Plan:
-    """A compiled trace, and where it belongs: a run that host code interrupts is a chain of these."""
+class _Branch:
+    """A place in the tree. Its list is replaced, never changed, so it can be read without the lock."""
 
-    wanted: tuple[str, ...]
-    after: _Plan | None
-    compiled: CompiledTrace = field(repr=False)
+    tracer: Tracer
+    after: Trace | None = None
+    plans: list[tuple[CompiledTrace, _Branch]] = field(default_factory=list)
+
+
+@dataclass
+class _Workspace:
+    """All that a call writes to. Each borrows one, so calls from several threads share only weights and code."""
+
+    arenas: Arenas
+    sizes: dict[Hashable, Sized | None] = field(default_factory=dict)
+
+    def sized(self, compiled: CompiledTrace, symbols: tuple[Any, ...]) -> Sized | None:
+        if (key := (compiled, symbols)) not in self.sizes:
+            if len(self.sizes) >= MAX_SIZES:
+                del self.sizes[next(iter(self.sizes))]
+            self.sizes[key] = compiled.at(symbols)
+        return self.sizes[key]
 
 
 class Runner:
@@ -34,67 +62,141 @@ class Runner:
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph, self.options = graph, options
-        self.plans: list[_Plan] = []
-        """Most recently used first."""
-        self._tracers: dict[tuple[str, ...], Tracer] = {}
-        self._packings = Packings()
+        self._lock = threading.RLock()
+        """Held while tracing and compiling."""
+        self._roots: dict[tuple[str, ...], _Branch] = {}
+        self._idle: list[_Workspace] = []
         self._bodies: dict[int, Runner] = {}
-        self._last_chain: list[_Plan] = []
+        self._is_rehearsed = False
+        self._last_chain: list[tuple[CompiledTrace, Sized]] = []
         self._interpreted_seconds: dict[str, float] = {}
 
     def run(
-        self, wanted: Sequence[str], inputs: Mapping[str, Array], progress: Callable[[int, int], None] | None = None
+        self,
+        wanted: Sequence[str],
+        inputs: Mapping[str, Array],
+        progress: Progress | None = None,
+        is_rehearsal: bool = False,
     ) -> list[Array]:
-        """The wanted tensors, as arrays that are the caller's own."""
+        """The wanted tensors, as arrays that are the caller's own. The inputs are only read."""
+        branch = self._roots.get(tuple(wanted)) or self._new_root(tuple(wanted))
         if self.options.interpret:
             self._interpreted_seconds = {}
-            return reference.run(self._tracer(tuple(wanted)), inputs, self._interpreted_seconds)
+            return reference.run(branch.tracer, inputs, self._interpreted_seconds)
 
-        values, chain, asked = dict(inputs), list[_Plan](), tuple(wanted)
-        following: dict[_Plan | None, list[_Plan]] = {}
-        for plan in self.plans:
-            if plan.wanted == asked:
-                following.setdefault(plan.after, []).append(plan)
-        with located(self.graph.source):
-            while not chain or not chain[-1].compiled.trace.complete:
-                after = chain[-1] if chain else None
-                kept = (plan for plan in following.get(after, ()) if plan.compiled.trace.matches(values))
-                chain.append(next(kept, None) or self._compile(asked, after, values, progress))
-                values.update(chain[-1].compiled.run(values, self._run_body))
-            self._last_chain = chain
-            self.plans = list(dict.fromkeys([*chain, *self.plans]))[: MAX_PLANS * len(chain)]
-            constants = chain[-1].compiled.trace.constants
-            for name in wanted:
-                if name not in constants and name not in values:
-                    raise error(f"the input '{name}' has not been set")
-        return [np.array(constants[name] if name in constants else values[name]) for name in wanted]
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(Arenas(self.options.target()))
+        values, own, chain = dict(inputs), set[str](), list[tuple[CompiledTrace, Sized]]()
+        symbols, bodies = tuple[Any, ...](), functools.partial(self._body, is_rehearsal)
+        try:
+            with located(self.graph.source):
+                while not (branch.after and branch.after.complete):
+                    found = self._find(branch, workspace, values, symbols)
+                    compiled, sized, branch, symbols = found or self._compile(
+                        branch, workspace, values, symbols, progress
+                    )
+                    results = compiled.run(sized, workspace.arenas, values, bodies)
+                    values.update(results)
+                    own.update(results)
+                    chain.append((compiled, sized))
+        finally:
+            self._idle.append(workspace)
+        self._last_chain = chain
+        return [self._result(name, values, own, branch.after) for name in wanted]
+
+    def _result(self, name: str, values: Mapping[str, Array], own: set[str], trace: Trace) -> Array:
+        if name in own:
+            own.remove(name)  # If it is asked for again, that is a copy.
+            return values[name]
+        if name not in trace.constants and name not in values:
+            raise error(f"the input '{name}' has not been set", self.graph.source)
+        return np.array(values[name] if name in values else trace.constants[name], order="C")
 
     def seconds(self) -> dict[str, float]:
         """The time that each layer took in the last run."""
         seconds = dict(self._interpreted_seconds)
-        for plan in self._last_chain:
-            for layer, taken in plan.compiled.seconds():
+        for compiled, sized in self._last_chain:
+            for layer, taken in compiled.seconds(sized):
                 seconds[layer] = seconds.get(layer, 0.0) + taken
         return seconds
 
+    def last_traces(self) -> list[CompiledTrace]:
+        return [compiled for compiled, _ in self._last_chain]
+
+    # The tree
+
+    def _new_root(self, wanted: tuple[str, ...]) -> _Branch:
+        with self._lock:
+            root = self._roots.get(wanted) or _Branch(Tracer(self.graph, wanted, any_size=not self.options.interpret))
+            self._roots = dict([*self._roots.items(), (wanted, root)][-MAX_PLANS:])
+            return root
+
+    @staticmethod
+    def _find(
+        branch: _Branch, workspace: _Workspace, values: Mapping[str, Array], earlier: tuple[Any, ...]
+    ) -> tuple[CompiledTrace, Sized, _Branch, tuple[Any, ...]] | None:
+        for compiled, following in branch.plans:
+            own = compiled.trace.symbols.read(values)
+            if own is not None and (sized := workspace.sized(compiled, earlier + own)):
+                return compiled, sized, following, earlier + own
+        return None
+
     def _compile(
         self,
-        wanted: tuple[str, ...],
-        after: _Plan | None,
+        branch: _Branch,
+        workspace: _Workspace,
         values: Mapping[str, Array],
-        progress: Callable[[int, int], None] | None,
-    ) -> _Plan:
-        trace = self._tracer(wanted).trace(values, after.compiled.trace if after else None)
-        return _Plan(wanted, after, CompiledTrace(trace, self.options, self._packings, progress))
+        earlier: tuple[Any, ...],
+        progress: Progress | None,
+    ) -> tuple[CompiledTrace, Sized, _Branch, tuple[Any, ...]]:
+        with self._lock:
+            if found := self._find(branch, workspace, values, earlier):  # Another thread got here first.
+                return found
+            trace = branch.tracer.trace(values, branch.after, earlier)
+            plan = CompiledTrace(trace, self.options, progress), _Branch(branch.tracer, trace)
+            branch.plans = [plan, *branch.plans][:MAX_PLANS]
+            found = self._find(branch, workspace, values, earlier)
+            assert found, "an input fails the guards of its own trace"
+            return found
 
-    def _tracer(self, wanted: tuple[str, ...]) -> Tracer:
-        tracer = self._tracers.pop(wanted, None) or Tracer(self.graph, wanted)
-        self._tracers = dict([*self._tracers.items(), (wanted, tracer)][-MAX_PLANS:])
-        return tracer
+    # If, Loop and Scan
 
-    def _run_body(self, body: Graph, arrays: Sequence[Array]) -> list[Array]:
-        """The body of an If, Loop or Scan is compiled like any other graph."""
-        if id(body) not in self._bodies:
-            self._bodies[id(body)] = Runner(body, self.options)
-        inputs = {given.name: array for given, array in zip(body.inputs, arrays)}
-        return self._bodies[id(body)].run(body.outputs, inputs)
+    def _body(self, is_rehearsal: bool, graph: Graph) -> Body:
+        """A body is compiled like any other graph."""
+        runner = self._bodies.get(id(graph)) or self._bodies.setdefault(id(graph), Runner(graph, self.options))
+        return Body(graph, functools.partial(runner._run_as_body, is_rehearsal), runner._rehearse, is_rehearsal)
+
+    def _run_as_body(self, is_rehearsal: bool, arrays: Sequence[Array]) -> list[Array]:
+        self._is_rehearsed = True
+        inputs = {given.name: array for given, array in zip(self.graph.inputs, arrays)}
+        return self.run(self.graph.outputs, inputs, is_rehearsal=is_rehearsal)
+
+    def _rehearse(self, arrays: Sequence[Array]) -> None:
+        """A decoder's first call has an empty cache, on which its other branch may fail. So that is filled out first.
+
+        A body that is not meant for these inputs may fail on them anyway, and is then compiled when it is first run.
+        """
+        if self._is_rehearsed or any(each is None for each in arrays):
+            return
+        filled = [each if each.size else np.zeros([max(size, 1) for size in each.shape], each.dtype) for each in arrays]
+        for attempt in filled, arrays:
+            with contextlib.suppress(error):
+                self._run_as_body(True, attempt)
+                return
+
+
+def traces(graph: Graph, wanted: Sequence[str], inputs: Mapping[str, Array]) -> Iterator[Trace]:
+    """Those that a forward goes through. Only the ones whose results decide later shapes are run."""
+    tracer, values, trace, symbols = Tracer(graph, wanted, any_size=True), dict(inputs), None, tuple[Any, ...]()
+    while trace is None or not trace.complete:
+        if trace is not None:
+            compiled = CompiledTrace(trace, Options())
+            symbols += trace.symbols.read(values) or ()
+            sized = compiled.at(symbols)
+            assert sized
+            values.update(compiled.run(sized, Arenas(Options().target()), values, reference.interpreted))
+        trace = tracer.trace(values, trace, symbols)
+        refuse_absent_weights(trace)
+        yield trace

@@ -29,7 +29,7 @@ from dnn.errors import expect
 from dnn.graph import Array
 from dnn.models import DETECTION_LAYERS, DetectionModel, Model, callers_inputs, last_layer_type, takes_image_info
 from dnn.net.net import Net
-from dnn.schedules.scheduler_file import format_kernels
+from dnn.scheduler_file import format_kernels
 
 app = typer.Typer(
     help="Describe, run and time trained networks: ONNX, Caffe, Darknet, TensorFlow, TFLite, Torch7 and Intel IR.",

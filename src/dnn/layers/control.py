@@ -43,7 +43,9 @@ def _stacked(rows: Sequence[Sequence[Array]], body: Body, column: int, axis: int
 def branch(
     condition: Array, *outer: Array, then_branch: Body, else_branch: Body, captured: int = 0, outputs: int
 ) -> list[Array]:
-    return _run(then_branch if _flag(condition) else else_branch, outer, outputs)
+    taken, other = (then_branch, else_branch) if _flag(condition) else (else_branch, then_branch)
+    other.rehearse(outer)
+    return _run(taken, outer, outputs)
 
 
 @host_operator("Loop")
@@ -67,6 +69,10 @@ def loop(
         going, *results = _run(body, [np.array(len(rows), np.int64), going, *state, *outer], outputs + 1)
         state = results[:carried]
         rows.append(results[carried:])
+        if body.is_rehearsal:
+            break
+    if not rows:
+        body.rehearse([np.array(0, np.int64), going, *state, *outer])
     return [*state, *(_stacked(rows, body, column) for column in range(carried - outputs, 0))]
 
 
@@ -97,6 +103,8 @@ def scan(
         results = _run(body, [*state, *(np.array(element) for element in elements), *inputs[end:]], outputs)
         state = results[:carried]
         rows.append(results[carried:])
+    if not rows:
+        body.rehearse([*state, *(np.zeros(each.shape[1:], each.dtype) for each in sequences), *inputs[end:]])
     axes, backwards = (_per_value(given, outputs - carried) for given in (scan_output_axes, scan_output_directions))
     columns = zip(range(carried - outputs, 0), axes, backwards)
     return [*state, *(_stacked(rows[:: -1 if back else 1], body, column, axis) for column, axis, back in columns)]

@@ -8,6 +8,7 @@ from operator import add, mul
 import numpy as np
 
 import halidepy as hl
+from dnn import sizes
 from dnn.errors import expect
 from dnn.layers.arithmetic import Binary, maximum, minimum
 from dnn.layers.indexing import (
@@ -28,7 +29,7 @@ from dnn.layers.indexing import (
     reshaped,
 )
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Shape, Tensor, Value, cast, compute, reduction_domain, variables
+from dnn.layers.tensor import Index, Shape, Tensor, Value, cast, compute, is_empty, reduction_domain, variables
 
 
 def _checked(indices: Tensor, size: int) -> Tensor:
@@ -41,7 +42,7 @@ def _checked(indices: Tensor, size: int) -> Tensor:
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, x.rank)
     size, end = x.shape[axis], axis + indices.rank
-    expect(size or not indices.size, "every index is outside an axis of size 0")
+    expect(sizes.minimum(indices.size, 1) <= size, "every index is outside an axis of size 0")
     positions = _checked(indices, size)
 
     def element(i: Index) -> Value:
@@ -70,7 +71,7 @@ def _by_tuples(x: Tensor, indices: Tensor, batch: int = 0) -> tuple[Shape, Calla
     """The shape of the slices that the last axis of `indices` names, and the map from it to positions in `x`."""
     expect_integers(indices)
     expect_image(indices, 1)
-    outer, depth = indices.rank - 1, indices.shape[-1]
+    outer, depth = indices.rank - 1, int(indices.shape[-1])
     fits = 0 <= batch <= outer and batch + depth <= x.rank and x.shape[:batch] == indices.shape[:batch]
     expect(fits, f"the indices {indices.shape} do not suit the data {x.shape}")
 
@@ -101,12 +102,12 @@ def scatter(x: Tensor, updates: Tensor, target: Callable[[Index], Index], reduct
     if reduction == "mean":
         return _scatter_mean(x, updates, target)
     combine = choose(_COMBINERS, "reduction", reduction)
-    expect(x.size or not updates.size, "there is nowhere to put the updates: the data is empty")
+    expect(sizes.minimum(updates.size, 1) <= x.size, "there is nowhere to put the updates: the data is empty")
 
     def define(tensor: Tensor) -> hl.Func:
         func, i = hl.Func(tensor.name), variables(x.rank)
         func[i[::-1]] = x[i]
-        if updates.size:
+        if not is_empty(updates.shape):
             _, r = reduction_domain(updates.shape)
             at = target(r)[::-1]
             func[at] = cast(x.working, combine(cast(x.working, func[at]), updates[r]))
@@ -157,11 +158,17 @@ def tensor_scatter(
     return scatter(cache, update, target)
 
 
+def _whole_part(number: float) -> int:
+    return int(np.nan_to_num(number))
+
+
 @operator("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     expect_scalar(depth)
     expect_shape(values, 2)
-    axis, classes = axis_of(axis, indices.rank + 1), int(np.nan_to_num(depth.value.item()))
+    axis, classes = axis_of(axis, indices.rank + 1), depth.numbers()[0]
+    if depth.dtype.kind == "f":
+        classes = sizes.derived(_whole_part, classes)
 
     def element(i: Index) -> Value:
         chosen = hl.i64(indices[replaced(i, axis)])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +15,7 @@ from numpy.typing import DTypeLike
 import halidepy as hl
 from dnn.errors import error, expect
 from dnn.layers.tensor import Index, Shape, Tensor, Value, cast, compute, literal
+from dnn.sizes import current, is_open, maximum, same
 
 Item = TypeVar("Item")
 
@@ -21,7 +23,7 @@ Item = TypeVar("Item")
 def axis_of(axis: int, rank: int) -> int:
     """The axis, counted from the front."""
     expect(-rank <= axis < rank, f"the axis {axis} does not exist in a tensor of rank {rank}")
-    return axis % rank
+    return int(axis) % rank
 
 
 def axes_of(axes: Iterable[int], rank: int) -> list[int]:
@@ -61,10 +63,23 @@ def common_dtype(*tensors: Tensor | None) -> np.dtype[np.generic]:
 
 
 def broadcast_shape(*shapes: Sequence[int]) -> Shape:
+    axes = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     try:
-        return np.broadcast_shapes(*map(tuple, shapes))
+        return tuple(functools.reduce(_broadcast_size, sizes) for sizes in axes)[::-1]
     except ValueError:
         raise error(f"the shapes {' and '.join(map(str, shapes))} do not broadcast together") from None
+
+
+def _broadcast_size(a: int, b: int) -> int:
+    """Sizes that are equal now are taken always to be, even if both are 1, unless one is declared and the other open."""
+    if same(a, 1) or same(b, 1) or same(a, b):
+        return b if same(a, 1) else a
+    if current(a) == current(b) and (current(a) != 1 or is_open(a) == is_open(b)) and a == b:
+        return a
+    for one, other in sorted([(a, b), (b, a)], key=lambda pair: is_open(pair[0])):
+        if current(one) == 1 and one == 1:
+            return other
+    raise ValueError
 
 
 def expect_broadcast(x: Tensor | None, shape: Sequence[int]) -> None:
@@ -75,7 +90,7 @@ def expect_broadcast(x: Tensor | None, shape: Sequence[int]) -> None:
 
 def broadcast_index(index: Sequence[Value], shape: Sequence[int]) -> Index:
     """The position in `shape` that NumPy's broadcasting pairs with `index`."""
-    return tuple(0 if size == 1 else position for size, position in zip(shape, index[len(index) - len(shape) :]))
+    return tuple(0 if same(size, 1) else position for size, position in zip(shape, index[len(index) - len(shape) :]))
 
 
 def replaced(items: Sequence[Item], axis: int, *new: Item) -> tuple[Item, ...]:
@@ -109,6 +124,12 @@ def split_index(flat: Value, shape: Sequence[int]) -> Index:
     return (flat, *reversed(index)) if shape else ()
 
 
+class Reshaping(NamedTuple):
+    """The geometry of a result that is another tensor under a new shape. A backend may compute that one in its place."""
+
+    source: Tensor
+
+
 def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
     """`x` under another shape. Only axes that really merge or split cost a division."""
     expect(math.prod(shape) == x.size, f"cannot reshape {x.shape} to {tuple(shape)}")
@@ -118,8 +139,9 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
         start = 0
         for end in range(1, len(shape) + 1):
             # Close a group of axes wherever both shapes have covered the same number of elements.
-            covered = math.prod(shape[:end])
-            source_end = next((n for n in range(len(source), x.rank + 1) if math.prod(x.shape[:n]) == covered), None)
+            covered, otherwise = math.prod(shape[:end]), x.rank if end == len(shape) else None
+            ends = (n for n in range(len(source), x.rank + 1) if same(math.prod(x.shape[:n]), covered))
+            source_end = next(ends, otherwise)
             if source_end is not None:
                 source += split_index(flat_index(index[start:end], shape[start:end]), x.shape[len(source) : source_end])
                 start = end
@@ -157,7 +179,7 @@ def within(position: Value, size: int) -> Value:
 
 
 def clamped(position: Value, size: int) -> Value:
-    return hl.clamp(cast(np.int32, position), 0, max(size - 1, 0))
+    return hl.clamp(cast(np.int32, position), 0, maximum(size - 1, 0))
 
 
 def read_or(x: Tensor, index: Sequence[Value], axes: Iterable[int], fill: Value) -> Value:
@@ -175,7 +197,7 @@ def data_index(position: Value, size: int) -> Value:
     position = cast(np.int64, position)
     valid = (position >= -size) & (position < size)
     safe = cast(np.int32, hl.clamp(position, -size, size))
-    safe = hl.require(valid, safe, "the index", position, f"is outside an axis of size {size}")
+    safe = hl.require(valid, safe, "the index", position, "is outside an axis of size", size)
     return clamped(hl.select(safe < 0, safe + size, safe), size)
 
 

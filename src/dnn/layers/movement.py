@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from dnn.layers.indexing import (
 )
 from dnn.layers.registry import Kind, operator
 from dnn.layers.tensor import Index, Tensor, Value, compute, literal
+from dnn.sizes import ceil_div, derived, is_within, maximum, minimum, same, same_shape
 
 
 @operator("Transpose", Kind.MOVEMENT)
@@ -46,7 +48,7 @@ def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     fits = all(part.rank == first.rank and replaced(part.shape, axis) == replaced(first.shape, axis) for part in rest)
     shapes = " and ".join(map(str, dict.fromkeys(part.shape for part in parts)))
     expect(fits, f"cannot concatenate {shapes} along the axis {axis}")
-    parts = [part for part in parts if part.shape[axis]] or [first]
+    parts = [part for part in parts if not same(part.shape[axis], 0)] or [first]
     starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
 
     def element(i: Index, low: int = 0, high: int = len(parts)) -> Value:
@@ -58,14 +60,39 @@ def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     return compute(replaced(first.shape, axis, starts[-1]), common_dtype(first, *rest), element, "concat")
 
 
-def sliced(x: Tensor, ranges: dict[int, range]) -> Tensor:
+class Range(NamedTuple):
+    """Python's `range`, for numbers that may be Sizes."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @classmethod
+    def of_slice(cls, size: int, start: int, end: int, step: int = 1) -> Range:
+        """Going backwards from before the first element, ONNX starts at that element, where Python gives nothing."""
+        start, end = maximum(_from_the_front(start, size), 0), _from_the_front(end, size)
+        if step > 0:
+            start, end = minimum(start, size), minimum(maximum(end, 0), size)
+        else:
+            start, end = minimum(start, size - 1), minimum(maximum(end, -1), size - 1)
+        length = maximum(ceil_div(end - start if step > 0 else start - end, abs(step)), 0)
+        return cls(start, length, step if abs(step) <= limits.MAX_ELEMENTS and not is_within(length, most=1) else 1)
+
+
+def _from_the_front(position: int, size: int) -> int:
+    if is_within(position, least=0) or is_within(position, most=-1):
+        return position + size if position < 0 else position
+    wrapped: int = derived(_from_the_front, position, size)
+    return wrapped
+
+
+def sliced(x: Tensor, ranges: dict[int, Range]) -> Tensor:
     """The elements whose position along each of these axes is in its range."""
 
     def element(i: Index) -> Value:
-        positions = [kept.start + i[axis] * (kept.step if len(kept) > 1 else 1) for axis, kept in ranges.items()]
-        return x[overwritten(i, ranges, positions)]
+        return x[overwritten(i, ranges, [kept.start + i[axis] * kept.step for axis, kept in ranges.items()])]
 
-    return compute(overwritten(x.shape, ranges, map(len, ranges.values())), x.dtype, element, "slice")
+    return compute(overwritten(x.shape, ranges, [kept.length for kept in ranges.values()]), x.dtype, element, "slice")
 
 
 @operator("Split", Kind.MOVEMENT)
@@ -75,29 +102,28 @@ def split(
     axis = axis_of(axis, x.rank)
     length = x.shape[axis]
     expect(num_outputs in (None, outputs), f"num_outputs is {num_outputs}, but there are {outputs} outputs")
-    chunk = -(-length // outputs)
-    lengths = [max(min(chunk, length - n * chunk), 0) for n in range(outputs)] if sizes is None else sizes.ints()
-    fits = sum(lengths) == length and len(lengths) == outputs and min(lengths) >= 0
+    if sizes is None:
+        edges = [minimum(n * ceil_div(length, outputs), length) for n in range(outputs)]
+        lengths = [end - start for start, end in itertools.pairwise([*edges, length])]
+    else:
+        lengths = sizes.ints()
+    fits = sum(lengths) == length and len(lengths) == outputs and all(each >= 0 for each in lengths)
     expect(fits, f"cannot split an axis of size {length} into {outputs} parts of sizes {lengths}")
-    edges = itertools.pairwise([0, *itertools.accumulate(lengths)])
-    return [sliced(x, {axis: range(start, end)}) for start, end in edges]
+    return [sliced(x, {axis: Range(*part)}) for part in zip([0, *itertools.accumulate(lengths)], lengths)]
 
 
 @operator("Slice", Kind.MOVEMENT)
 def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None) -> Tensor:
     expect(all(t is None or t.size == starts.size for t in (ends, axes, steps)), "the slice's lists differ in length")
     chosen = axes_of(range(starts.size) if axes is None else axes.ints(), x.rank)
-    strides = [1] * starts.size if steps is None else steps.ints()
+    strides = [1] * starts.size if steps is None else list(map(int, steps.ints()))
     expect(all(strides), "a slice's step cannot be 0")
-    ranges = {}
-    for axis, start, end, step in zip(chosen, starts.ints(), ends.ints(), strides):
-        # Going backwards from before the first element, ONNX starts at that element, where Python gives nothing.
-        ranges[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
-    return sliced(x, ranges)
+    slices = zip(chosen, starts.ints(), ends.ints(), strides)
+    return sliced(x, {axis: Range.of_slice(x.shape[axis], start, end, step) for axis, start, end, step in slices})
 
 
 def reflected(position: Value, size: int) -> Value:
-    period = max(2 * size - 2, 1)
+    period = maximum(2 * size - 2, 1)
     return clamped(hl.min(position % period, period - position % period), size)
 
 
@@ -110,9 +136,10 @@ _PAD_MODES: dict[str, Callable[[Value, int], Value]] = {
 
 def padded(x: Tensor, before: Sequence[int], shape: Sequence[int], fill: Callable[[], Value] | float = 0) -> Tensor:
     """`x`, moved by `before` along each axis, in a tensor of this shape that holds `fill` elsewhere."""
-    if not any(before) and tuple(shape) == x.shape:
+    if all(same(each, 0) for each in before) and same_shape(shape, x.shape):
         return x
-    grown = [axis for axis in range(x.rank) if before[axis] > 0 or shape[axis] - before[axis] > x.shape[axis]]
+    amounts = [(first, size - first - own) for first, size, own in zip(before, shape, x.shape)]
+    grown = [axis for axis, ends in enumerate(amounts) if not all(is_within(each, most=0) for each in ends)]
 
     def element(i: Index) -> Value:
         source = [position - offset for position, offset in zip(i, before)]
@@ -138,12 +165,14 @@ def pad(
         return reshaped(padded(x, before, shape, 0 if value is None else lambda: scalar(value)), shape)
 
     # Negative pads crop first, so that what they remove is not mirrored or repeated.
-    x = sliced(x, {n: range(max(-before[n], 0), max(x.shape[n] + min(after[n], 0), 0)) for n in chosen})
-    grown, source = [axis for axis in chosen if shape[axis] > x.shape[axis]], _PAD_MODES[mode]
-    expect(all(x.shape[axis] for axis in grown), f"an empty axis cannot be padded in the mode '{mode}'")
+    starts = {axis: maximum(-before[axis], 0) for axis in chosen}
+    x = sliced(x, {n: Range(at, maximum(x.shape[n] + minimum(after[n], 0) - at, 0)) for n, at in starts.items()})
+    grown, source = [axis for axis in chosen if not is_within(shape[axis] - x.shape[axis], most=0)], _PAD_MODES[mode]
+    fits = all(minimum(shape[axis], 1) <= x.shape[axis] for axis in grown)
+    expect(fits, f"an empty axis cannot be padded in the mode '{mode}'")
 
     def element(i: Index) -> Value:
-        return x[overwritten(i, grown, [source(i[axis] - max(before[axis], 0), x.shape[axis]) for axis in grown])]
+        return x[overwritten(i, grown, [source(i[axis] - maximum(before[axis], 0), x.shape[axis]) for axis in grown])]
 
     return compute(shape, x.dtype, element, "pad")
 
@@ -158,7 +187,11 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
     expect_shape(repeats, x.rank)
     counts = repeats.ints()
     shape = [size * count for size, count in zip(x.shape, counts)]
-    return compute(shape, x.dtype, lambda i: x[[p if k == 1 else p % n for p, n, k in zip(i, x.shape, counts)]], "tile")
+
+    def element(i: Index) -> Value:
+        return x[[position if same(count, 1) else position % size for position, size, count in zip(i, x.shape, counts)]]
+
+    return compute(shape, x.dtype, element, "tile")
 
 
 @operator("DepthToSpace", Kind.MOVEMENT)
@@ -217,4 +250,4 @@ def sequence_length(length: Value, steps: int) -> Value:
     """A length that comes from data. One that is out of range stops the run."""
     valid = (length >= 0) & (length <= steps)
     safe = hl.i32(hl.clamp(length, 0, steps))
-    return hl.require(valid, safe, "the sequence length", length, f"is not between 0 and {steps}")
+    return hl.require(valid, safe, "the sequence length", length, "is not between 0 and", steps)

@@ -1,9 +1,10 @@
 """Shape arithmetic for OpenCV's layer types, whose meaning depends on ranks and sizes that a file does not state.
 
-Each operator looks only at its inputs' shapes and gives a constant, so it folds away at trace time and leaves an
+Each operator looks only at its inputs' shapes and gives numbers, so it folds away at trace time and leaves an
 ordinary Reshape, Slice or Pad for the backend.
 """
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -14,6 +15,7 @@ from dnn.errors import error, expect
 from dnn.graph import Array
 from dnn.layers.registry import host_operator, operator
 from dnn.layers.tensor import Tensor, constant
+from dnn.sizes import maximum
 
 
 def _ints(values: Iterable[int]) -> Tensor:
@@ -117,9 +119,9 @@ def crop_bounds(x: Tensor, like: Tensor, *, axis: int, offsets: list[int]) -> li
 def centring_pads(x: Tensor, *parts: Tensor, axis: int) -> Tensor:
     """The pads that centre `x` in the largest of `parts` along every axis but one."""
     expect(all(part.rank == x.rank for part in parts), f"the inputs differ in rank: {[part.shape for part in parts]}")
-    extra = np.max([part.shape for part in parts], axis=0) - x.shape
+    extra = [functools.reduce(maximum, sizes) - own for own, *sizes in zip(x.shape, *(part.shape for part in parts))]
     extra[_axis(x, axis)] = 0
-    return _ints([*extra // 2, *extra - extra // 2])
+    return _ints([*(each // 2 for each in extra), *(each - each // 2 for each in extra)])
 
 
 def _absent_shape(x: Tensor, *, shape: list[int], first: int, last: int, groups: int) -> Tensor:

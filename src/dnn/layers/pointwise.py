@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 import halidepy as hl
 from dnn.layers.indexing import broadcast_index, broadcast_shape, common_dtype
 from dnn.layers.tensor import Index, Shape, Tensor, Value, cast, compute
+from dnn.sizes import is_fixed, same
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,10 @@ def elementwise(
 def _read(x: Tensor | None, shape: Shape | None, index: Index) -> Value | None:
     if x is None or shape is None:
         return None
-    moving = iter([position for position, size in zip(broadcast_index(index, shape), shape) if size != 1])
-    return x[[0 if size == 1 else next(moving) for size in x.shape]]
+    moving = iter([position for position, size in zip(broadcast_index(index, shape), shape) if not same(size, 1)])
+    return x[[0 if same(size, 1) else next(moving) for size in x.shape]]
 
 
 def like(number: float, other: Value) -> Value:
     """A constant of the same type as an Expr."""
-    return hl.cast(other.type(), hl.f64(float(number)))
+    return hl.cast(other.type(), hl.f64(float(number)) if is_fixed(number) else number)

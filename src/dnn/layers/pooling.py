@@ -27,6 +27,7 @@ from dnn.layers.reductions import REDUCTIONS, lp_norm, reduce_axes
 from dnn.layers.registry import operator
 from dnn.layers.tensor import Index, Tensor, Value, cast, compute, fold, literal, lowest
 from dnn.layers.window import Window, sliding_window, transposed_window
+from dnn.sizes import same
 
 
 def _pool(x: Tensor, window: Window, fill: float, step: Callable[[Value, Value], Value], name: str) -> Tensor:
@@ -48,7 +49,7 @@ def first_tap_inside(window: Window, position: Sequence[Value]) -> Index:
     """The first tap of the window at this output position that is past the padding at the start."""
     axes = zip(position, window.strides, window.dilations, window.before, window.kernel)
     return tuple(
-        hl.clamp((before - o * stride + dilation - 1) // dilation, 0, taps - 1) if before else 0
+        0 if same(before, 0) else hl.clamp((before - o * stride + dilation - 1) // dilation, 0, taps - 1)
         for o, stride, dilation, before, taps in axes
     )
 
@@ -141,7 +142,8 @@ def average_pool(
     if count_include_pad and max(window.dilations) > 1:
         # Whether taps past the padding count is left open by the specification, and implementations differ.
         whole = sliding_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-        expect(whole == window, "count_include_pad is ambiguous for a dilated window that ceil_mode cuts short")
+        cause = "count_include_pad is ambiguous for a dilated window that ceil_mode cuts short"
+        expect(whole.output == window.output, cause)
     sums = _pool(x, window, 0, add, "window_sum")
 
     def element(i: Index) -> Value:

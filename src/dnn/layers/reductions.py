@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import halidepy as hl
+from dnn import sizes
 from dnn.errors import expect
 from dnn.layers.arithmetic import Binary, divide, maximum, minimum
 from dnn.layers.indexing import (
@@ -23,7 +24,7 @@ from dnn.layers.indexing import (
     replaced,
     reshaped,
 )
-from dnn.layers.movement import padded, sliced
+from dnn.layers.movement import Range, padded, sliced
 from dnn.layers.pointwise import like
 from dnn.layers.registry import operator
 from dnn.layers.tensor import (
@@ -162,7 +163,7 @@ def running(x: Tensor, axis: int, step: Binary) -> Tensor:
     def define(tensor: Tensor) -> hl.Func:
         func, i = hl.Func(tensor.name), variables(x.rank)
         func[i[::-1]] = x[i]
-        if x.shape[axis] > 1:
+        if not sizes.is_within(x.shape[axis], most=1):
             _, (r,) = reduction_domain([x.shape[axis] - 1])
             here, previous = replaced(i, axis, r + 1)[::-1], replaced(i, axis, r)[::-1]
             func[here] = cast(tensor.dtype, step(*(cast(tensor.dtype, func[at]) for at in (previous, here))))
@@ -176,7 +177,7 @@ def _register_cumulative(name: str, step: Binary, identity: int) -> None:
     def cumulative(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         expect_scalar(axis)
         along = axis_of(axis.ints()[0], x.rank)
-        order = {along: range(x.shape[along])[:: -1 if reverse else 1]}
+        order = {along: Range(x.shape[along] - 1, x.shape[along], -1) if reverse else Range(0, x.shape[along])}
         terms = padded(sliced(x, order), replaced([0] * x.rank, along, int(bool(exclusive))), x.shape, identity)
         return converted(sliced(running(terms, along, step), order), x.dtype)
 

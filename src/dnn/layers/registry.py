@@ -8,7 +8,7 @@ called `outputs` receives the number of outputs that the node has.
     def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
         return compute(x.shape, x.dtype, lambda i: hl.select(x[i] < 0, x[i] * alpha, x[i]), cost=1)
 
-That states the output's shape and type, the algorithm and the FLOPs at once, and no schedule. It reads `x.value`
+That states the output's shape and type, the algorithm and the FLOPs at once, and no schedule. It reads `x.ints()`
 if an input's contents decide a shape, and raises `dnn.error` for what it cannot do.
 
 An operator whose output size depends on data, or that sorts or branches, is host code over NumPy arrays:
@@ -47,6 +47,7 @@ class Operator:
 
     Host code whose output shapes do not depend on data also has `shapes`, which takes Tensors in place of the
     arrays, with the same attributes, and returns `Tensor(shape, dtype)`s. Tracing can then continue past it.
+    `needs_numbers` says that `shapes` cannot take Sizes.
     A function that passes its `**attributes` on to another accepts those of `attributes_of`.
     """
 
@@ -55,6 +56,7 @@ class Operator:
     function: Callable[..., Any]
     shapes: Callable[..., Any] | None = None
     attributes_of: Callable[..., Any] | None = None
+    needs_numbers: bool = False
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -100,10 +102,16 @@ class Operator:
 
 @dataclass(frozen=True)
 class Body:
-    """A Graph attribute as host code receives it. `run` takes the graph's inputs in order and gives its outputs."""
+    """A Graph attribute as host code receives it. `run` takes the graph's inputs in order and gives its outputs.
+
+    `rehearse` is for a body that is not run this time: a backend compiles it now, so that no later call has to.
+    """
 
     graph: Graph
     run: Callable[[Sequence[Array]], list[Array]]
+    rehearse: Callable[[Sequence[Array]], None] = lambda _: None
+    is_rehearsal: bool = False
+    """If so, the results are thrown away, and a loop need go round only once."""
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -116,12 +124,14 @@ def operator(
     return _registering(name, kind, attributes_of=attributes_of)
 
 
-def host_operator(name: str, shapes: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
+def host_operator(
+    name: str, shapes: Callable[..., Any] | None = None, needs_numbers: bool = False
+) -> Callable[[Function], Function]:
     """Register a function from arrays to an array, or to a sequence of them. It must not write to its inputs."""
-    return _registering(name, Kind.HOST, shapes=shapes)
+    return _registering(name, Kind.HOST, shapes=shapes, needs_numbers=needs_numbers)
 
 
-def _registering(name: str, kind: Kind, **options: Callable[..., Any] | None) -> Callable[[Function], Function]:
+def _registering(name: str, kind: Kind, **options: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         OPERATORS[name] = Operator(name, kind, function, **options)
         return function

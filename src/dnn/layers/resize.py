@@ -1,7 +1,7 @@
 """Resize, one axis at a time.
 
 Along an axis, each output element is a weighted sum of a few input elements. Which ones, and their weights, depend
-only on the shapes and the attributes, so they are tabulated at trace time.
+only on the shapes and the attributes, so they are tabulated once for each size.
 
 Weights are computed in float64. Where a position decides between two results (which pixel is nearest, or whether a
 crop covers it) it is computed in float32, step by step as in ONNX Runtime. A scale is stored in float32, and only in
@@ -10,11 +10,13 @@ float32 does 1 / 0.2 come to 5 and not just under it.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import halidepy as hl
 from dnn import limits
@@ -22,11 +24,11 @@ from dnn.errors import expect
 from dnn.graph import Array
 from dnn.layers.indexing import all_of, axes_of, choose, clamped, one_of, overwritten, replaced
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, cast, compute, constant, highest, literal, lowest, total
+from dnn.layers.tensor import Index, Tensor, Value, cast, compute, highest, literal, lowest, tabulated, total
+from dnn.sizes import current, derived, is_fixed, maximum, minimum, same
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     """One axis of a resize. `start` and `end` are the region of interest, as fractions of the input."""
 
     input: int
@@ -34,6 +36,14 @@ class Axis:
     scale: float
     start: float = 0.0
     end: float = 1.0
+    growth: int = 1
+    """Zero if no axis changes its size. Scales too near to 1 to add an element anywhere move nothing either, in ONNX
+    Runtime and in OpenVINO."""
+
+    @property
+    def stays(self) -> bool:
+        """Whether it is known to be left as it is."""
+        return same(self.growth, 0) or all(map(same, (self.scale, self.start, self.end), (1, 0, 1)))
 
 
 def _half_pixel(x: Array, axis: Axis) -> Array:
@@ -73,6 +83,9 @@ _COORDINATES: dict[str, Callable[[Array, Axis], Array]] = {
     "tf_half_pixel_for_nn": lambda x, axis: (x + 0.5) / axis.scale,
     "tf_crop_and_resize": _crop,
 }
+_BY_SCALE_ALONE = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn")
+_BY_RATIO_ALONE = ("tensorflow_asymmetric", "tensorflow_half_pixel")
+"""These multiply by a rounded ratio, which is exact only for a power of two."""
 _TIE = 1e-6
 """A position this near to the middle between two pixels counts as the middle, which rounding may have missed."""
 _ROUNDINGS: dict[str, Callable[[Array, Axis], Array]] = {
@@ -111,39 +124,108 @@ def _axes(x: Tensor, chosen: list[int], scales: Tensor | None, sizes: Tensor | N
     inputs = [x.shape[axis] for axis in chosen]
     expect(all(inputs), f"cannot resize an empty axis of {x.shape}")
     if given[0] is scales:
-        factors = [float(scale) for scale in given[0].value.ravel()]
+        factors = given[0].numbers()
         expect(all(0 < scale <= limits.MAX_ELEMENTS for scale in factors), f"the scales {factors} are out of range")
-        # In float32, as the exporter meant it: 10 * 0.7f must come to 7.
-        return [Axis(size, int(np.float32(size) * np.float32(scale)), scale) for size, scale in zip(inputs, factors)]
+        # Batch and channels are all but never resized, and supposing that they might be would cost a pass for each.
+        factors = [1.0 if x.rank > 2 > axis and current(f) == 1 and f == 1 else f for axis, f in zip(chosen, factors)]
+        return [Axis(size, _scaled(size, scale), scale * 1.0) for size, scale in zip(inputs, factors)]
     outputs = given[0].ints()
-    factors = [output / size for output, size in zip(outputs, inputs)]
+    factors = [_ratio(output, size, x.rank > 2 > axis) for axis, output, size in zip(chosen, outputs, inputs)]
     if policy == "stretch":
         return list(map(Axis, inputs, outputs, factors))
-    scale = min(factors) if policy == "not_larger" else max(factors)
-    return [Axis(size, int(size * scale + 0.5), scale) for size in inputs]
+    scale = functools.reduce(minimum if policy == "not_larger" else maximum, factors)
+    return [Axis(size, derived(int, size * scale + 0.5), scale) for size in inputs]
 
 
-def _nearest(positions: Array, size: int) -> Callable[[Value], Value]:
+def _scaled(size: int, scale: float) -> int:
+    """In float32, as the exporter meant it: 10 * 0.7f must come to 7."""
+    if is_fixed(scale) and scale == int(scale):
+        return size * int(scale)
+    if is_fixed(size, scale):
+        return int(np.float32(size) * np.float32(scale))
+    scaled: int = derived(_scaled, size, scale)
+    return scaled
+
+
+def _ratio(output: int, size: int, probably_stays: bool) -> float:
+    factor = current(output) // current(size)
+    is_whole = same(output, size * factor) or (probably_stays and current(output) == current(size) and output == size)
+    return float(factor) if is_whole else output / size
+
+
+def _table(function: Callable[[Axis], Array], axis: Axis, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
+    return tabulated(lambda *numbers: function(Axis(*numbers)), axis, shape, dtype)
+
+
+def _nearest(axis: Axis, mode: str, rounding: Callable[[Array, Axis], Array]) -> Callable[[Value], Value]:
     """From an output position to an input position: by division for a whole factor, otherwise by a table."""
-    positions = positions.clip(0, size - 1).astype(np.int32)
-    factor = len(positions) // size
-    if factor and np.array_equal(positions, np.arange(len(positions)) // factor):
+
+    def positions(axis: Axis) -> Array:
+        if axis.stays:
+            return np.arange(axis.output)
+        return rounding(_deciding_positions(_COORDINATES[mode], axis), axis).clip(0, axis.input - 1)
+
+    sample, factor = Axis(*map(current, axis)), current(axis.output) // current(axis.input)
+    if not is_fixed(*axis):
+        # Where a position follows from the scale alone, what holds for one long axis holds for all.
+        repeats = mode in _BY_SCALE_ALONE or (mode in _BY_RATIO_ALONE and factor.bit_count() == 1)
+        factor = factor if repeats and same(axis.scale, factor) else 0
+        sample = Axis(64, 64 * factor, factor)
+    if factor and (positions(sample) == np.arange(sample.output) // factor).all():
         return lambda position: position // factor
-    table = constant(positions)
-    return lambda position: clamped(table[position], size)
+    table = _table(positions, axis, (axis.output,), np.int32)
+    return lambda position: clamped(table[position], axis.input)
 
 
-def _interpolated(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
-    """The sum along the axis of `weights[o, k] * x[positions[o, k]]` over k."""
-    size, (count, taps) = x.shape[axis], weights.shape
-    real = x.working if x.dtype.kind == "f" else np.dtype(np.float32)
-    sources, gains = constant(positions.clip(0, size - 1).T, np.int32), constant(weights.T, real)
+class _Filter(NamedTuple):
+    mode: str
+    transform: Callable[[Array, Axis], Array]
+    antialias: int
+    cubic_coeff_a: float
+    exclude_outside: int
+
+    def radius(self, axis: Axis) -> int:
+        squeeze = minimum(axis.scale, 1.0) if self.antialias else 1
+        radius: int = derived(math.ceil, (1 if self.mode == "linear" else 2) / squeeze)
+        return radius
+
+    def positions(self, axis: Axis) -> Array:
+        """The input position of each tap of each output, as (tap, output)."""
+        offsets = np.arange(1 - self.radius(axis), self.radius(axis) + 1)[:, None]
+        if axis.stays:
+            return np.arange(axis.output) + 0 * offsets
+        return np.asarray(np.floor(self._centres(axis)) + offsets)
+
+    def weights(self, axis: Axis) -> Array:
+        positions = self.positions(axis)
+        distances = abs(positions - self._centres(axis)) * (min(axis.scale, 1) if self.antialias else 1)
+        weights = np.maximum(1 - distances, 0) if self.mode == "linear" else _cubic(distances, self.cubic_coeff_a)
+        if self.exclude_outside:
+            weights *= (positions >= 0) & (positions < axis.input)
+        sums = weights.sum(axis=0)
+        return np.asarray(weights / np.where(sums == 0, 1, sums))
+
+    def _centres(self, axis: Axis) -> Array:
+        outputs = np.arange(axis.output, dtype=float)
+        return outputs if axis.stays else self.transform(outputs, axis)
+
+
+def _interpolated(x: Tensor, number: int, axis: Axis, filter_: _Filter) -> Tensor:
+    """The sum along this axis of `weights[k, o] * x[positions[k, o]]` over the taps k."""
+    real, taps = x.working if x.dtype.kind == "f" else np.dtype(np.float32), 2 * filter_.radius(axis)
+    sources = _table(lambda axis: filter_.positions(axis).clip(0, axis.input - 1), axis, (taps, axis.output), np.int32)
+    gains = _table(filter_.weights, axis, (taps, axis.output), real)
 
     def term(i: Index, k: Index) -> Value:
-        source = replaced(i, axis, clamped(sources[k[0], i[axis]], size))
-        return cast(real, x[source]) * gains[k[0], i[axis]]
+        source = replaced(i, number, clamped(sources[k[0], i[number]], axis.input))
+        return cast(real, x[source]) * gains[k[0], i[number]]
 
-    return total(replaced(x.shape, axis, count), real, [taps], term, "interpolated", cost=2)
+    return total(replaced(x.shape, number, axis.output), real, [taps], term, "interpolated", cost=2)
+
+
+def _is_covered(axis: Axis) -> Array:
+    deciding = _deciding_positions(_crop, axis)
+    return (deciding >= 0) & (deciding <= axis.input - 1) | axis.stays
 
 
 @operator("Resize")
@@ -172,32 +254,23 @@ def resize(
     if transform is _crop and roi is not None and roi.size:
         expect(roi.size == 2 * len(chosen) and np.isfinite(roi.value).all(), "the roi needs two numbers for each axis")
         edges = roi.value.astype(float).reshape(2, -1)
-        geometry = [replace(axis, start=start, end=end) for axis, start, end in zip(geometry, *edges)]
+        geometry = [axis._replace(start=start, end=end) for axis, start, end in zip(geometry, *edges.tolist())]
     shape = limits.check_shape(overwritten(x.shape, chosen, [axis.output for axis in geometry]))
-    if shape == x.shape and transform is not _crop:
-        # Scales too near to 1 to add an element anywhere move nothing either, in ONNX Runtime and in OpenVINO.
-        return compute(shape, x.dtype, lambda i: x[i], "resize")
+    if transform is not _crop:
+        growth = minimum(sum(abs(axis.output - axis.input) for axis in geometry), 1)
+        geometry = [axis._replace(growth=growth) for axis in geometry]
 
     source, picks, inside = x, {}, {}
-    for number, axis in sorted(zip(chosen, geometry), reverse=True):
-        if not axis.output or (axis.scale, axis.start, axis.end) == (1, 0, 1):
+    for number, axis in sorted(zip(chosen, geometry), key=lambda pair: -pair[0]):
+        if same(axis.output, 0) or axis.stays:
             continue
-        deciding = _deciding_positions(transform, axis)
         if transform is _crop:
-            inside[number] = constant((deciding >= 0) & (deciding <= axis.input - 1))
+            inside[number] = _table(_is_covered, axis, (axis.output,), bool)
         if mode == "nearest":
-            picks[number] = _nearest(rounding(deciding, axis), axis.input)
-            continue
-        centres = transform(np.arange(axis.output, dtype=float), axis)
-        squeeze = min(axis.scale, 1) if antialias else 1
-        radius = math.ceil((1 if mode == "linear" else 2) / squeeze)
-        positions = np.floor(centres)[:, None] + np.arange(1 - radius, radius + 1)
-        distances = abs(positions - centres[:, None]) * squeeze
-        weights = np.maximum(1 - distances, 0) if mode == "linear" else _cubic(distances, cubic_coeff_a)
-        if exclude_outside:
-            weights *= (positions >= 0) & (positions < axis.input)
-        sums = weights.sum(axis=1, keepdims=True)
-        source = _interpolated(source, number, positions, weights / np.where(sums == 0, 1, sums))
+            picks[number] = _nearest(axis, coordinate_transformation_mode, rounding)
+        else:
+            filter_ = _Filter(mode, transform, antialias, cubic_coeff_a, exclude_outside)
+            source = _interpolated(source, number, axis, filter_)
 
     def element(i: Index) -> Value:
         value = source[overwritten(i, picks, [pick(i[number]) for number, pick in picks.items()])]

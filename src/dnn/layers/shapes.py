@@ -10,9 +10,10 @@ import numpy as np
 import halidepy as hl
 from dnn.errors import expect
 from dnn.graph import Array
-from dnn.layers.indexing import axes_of, common_dtype, expect_rank, expect_scalar, reshaped
+from dnn.layers.indexing import axes_of, common_dtype, expect_rank, expect_scalar, reshaped, scalar
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Tensor, cast, compute, constant, literal
+from dnn.layers.tensor import Index, Tensor, Value, cast, compute, constant, literal
+from dnn.sizes import ceil_div, current, derived, is_fixed, maximum, same
 
 
 @operator("OptionalGetElement", Kind.RESHAPE)
@@ -27,7 +28,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     refusal = f"cannot reshape {x.shape} to {tuple(asked)}"
     if not allowzero:
         expect(0 not in sizes[x.rank :], refusal)
-        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+        sizes = [size if same(size, own) else size or own for size, own in zip(sizes, [*x.shape, *sizes[x.rank :]])]
     if -1 in sizes:
         others = -math.prod(sizes)
         expect(sizes.count(-1) == 1 and others > 0 and x.size % others == 0, refusal)
@@ -43,15 +44,14 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @operator("Squeeze", Kind.RESHAPE)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    removed = ones if axes is None else axes_of(axes.ints(), x.rank)
-    expect(set(removed) <= set(ones), f"cannot squeeze the axes {removed} of {x.shape}")
+    removed = [axis for axis, size in enumerate(x.shape) if size == 1] if axes is None else axes_of(axes.ints(), x.rank)
+    expect(all(x.shape[axis] == 1 for axis in removed), f"cannot squeeze the axes {removed} of {x.shape}")
     return reshaped(x, [size for axis, size in enumerate(x.shape) if axis not in removed])
 
 
 @operator("Unsqueeze", Kind.RESHAPE)
 def unsqueeze(x: Tensor, axes: Tensor) -> Tensor:
-    rank, sizes = x.rank + axes.size, iter(x.shape)
+    rank, sizes = x.rank + len(axes.ints()), iter(x.shape)
     added = axes_of(axes.ints(), rank)
     return reshaped(x, [1 if axis in added else next(sizes) for axis in range(rank)])
 
@@ -91,11 +91,22 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
 def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: np.dtype[Any] | None = None) -> Tensor:
     expect_scalar(start, limit, delta)
     dtype = common_dtype(start, limit, delta)
-    first, last, step = (x.value.item() for x in (start, limit, delta))
-    expect(step and math.isfinite(count := (last - first) / step), f"no range runs from {first} to {last} by {step}")
+    (first,), (last,), (step,) = (x.numbers() for x in (start, limit, delta))
+    is_finite = step and math.isfinite((current(last) - current(first)) / current(step))
+    expect(is_finite, f"no range runs from {first} to {last} by {step}")
     wide = np.promote_types(start.working, stash_type or dtype) if dtype.kind == "f" else np.int64
-    length = max(math.ceil(count), 0)
-    return compute([length], dtype, lambda i: cast(wide, i[0]) * literal(step, wide) + literal(first, wide), "range")
+    if dtype.kind == "f":
+        length = derived(math.ceil, (last - first) / step)
+    else:
+        length = ceil_div(last - first, step) if step > 0 else ceil_div(first - last, -step)
+
+    def number(x: Tensor, value: float) -> Value:
+        return literal(value, wide) if is_fixed(value) else cast(wide, scalar(x))
+
+    def element(i: Index) -> Value:
+        return cast(wide, i[0]) * number(delta, step) + number(start, first)
+
+    return compute([maximum(length, 0)], dtype, element, "range")
 
 
 @operator("EyeLike")

@@ -7,6 +7,7 @@ import numpy as np
 import halidepy as hl
 from dnn import limits
 from dnn.errors import expect
+from dnn.graph import Array
 from dnn.layers.indexing import (
     axis_of,
     clamped,
@@ -19,7 +20,8 @@ from dnn.layers.indexing import (
     replaced,
 )
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, compute, constant, total
+from dnn.layers.tensor import Index, Tensor, Value, compute, tabulated, total
+from dnn.sizes import minimum
 
 
 def _count(x: Tensor) -> int:
@@ -28,15 +30,18 @@ def _count(x: Tensor) -> int:
     return count
 
 
+def _rotations(length: int, inverse: int) -> Array:
+    """`[turn, to, from]` multiplies a complex number by a root of unity."""
+    angles = (2 if inverse else -2) * np.pi * np.arange(length) / length
+    cosine, sine = np.cos(angles), np.sin(angles)
+    return np.array([[cosine, -sine], [sine, cosine]]).transpose(2, 0, 1) / (length if inverse else 1)
+
+
 def _transform(x: Tensor, axis: int, length: int, inverse: int, onesided: int) -> Tensor:
     expect_floats(x)
     expect(x.shape[-1] in (1, 2), f"the last axis of {x.shape} must have size 1 or 2")
     expect(length > 0, "the transform's length must be positive")
-    angles = (2 if inverse else -2) * np.pi * np.arange(length) / length
-    cosine, sine = np.cos(angles), np.sin(angles)
-    # rotation[turn, to, from] multiplies a complex number by the root of unity.
-    rotations = np.array([[cosine, -sine], [sine, cosine]]).transpose(2, 0, 1) / (length if inverse else 1)
-    rotation = constant(rotations, x.working)
+    rotation = tabulated(_rotations, (length, inverse), (length, 2, 2), x.working)
     to_real = inverse and onesided
     count = length // 2 + 1 if onesided and not inverse else length
 
@@ -48,7 +53,7 @@ def _transform(x: Tensor, axis: int, length: int, inverse: int, onesided: int) -
         return hl.select((sample == 0) | (2 * sample == length), value, 2 * value) if to_real else value
 
     shape = (*replaced(x.shape[:-1], axis, count), 1 if to_real else 2)
-    extents = min(x.shape[axis], length // 2 + 1 if to_real else length), x.shape[-1]
+    extents = minimum(x.shape[axis], length // 2 + 1 if to_real else length), x.shape[-1]
     return total(shape, x.working, extents, term, "transform", cost=2)
 
 

@@ -12,6 +12,7 @@ from dnn.graph import Array
 from dnn.layers.registry import host_operator, operator
 from dnn.layers.tensor import Index, Tensor, Value, compute, constant
 from dnn.nms import NMSBoxes
+from dnn.sizes import minimum
 
 
 @operator("PriorBox")
@@ -29,7 +30,7 @@ def prior_box(
     """Shape (1, 2, 4 x boxes): the corners of each prior in each cell of the grid, and below them their variances.
 
     A prior is (x, y) within its cell and (width, height) in pixels. `steps` and `image_size` are (across, down), with
-    0 for what follows from the shapes. As the inputs are only shapes, this is computed once, at trace time.
+    0 for what follows from the shapes.
     """
     expect(grid_shape.size == image_shape.size == 4, "both inputs must have 4 axes")
     expect(priors, "it has no sizes")
@@ -51,7 +52,7 @@ def prior_box(
 
 def _most(priors: int, classes: int, top_k: int, keep_top_k: int) -> int:
     """How many detections an image can have."""
-    return keep_top_k if keep_top_k > 0 else classes * (min(priors, top_k) if top_k > 0 else priors)
+    return keep_top_k if keep_top_k > 0 else classes * (minimum(priors, top_k) if top_k > 0 else priors)
 
 
 def _detections_shape(

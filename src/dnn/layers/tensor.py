@@ -5,6 +5,8 @@ order. Behind it is a Func, whose arguments are in Halide's order, innermost fir
 from a formula, and define the Func only when an element is first read. So calling a layer's definition is cheap,
 and is its shape rule as well as its algorithm.
 
+A size may be a `Size`, which is not known until the network runs; `dnn.sizes` says what a definition may do with one.
+
 float16 is a storage type: its elements are read as float32, and rounded when a float16 tensor is defined.
 """
 
@@ -25,6 +27,7 @@ import halidepy as hl
 from dnn import limits
 from dnn.errors import error
 from dnn.graph import Array
+from dnn.sizes import Size, Table, is_fixed, kernel_arguments, same, settled
 
 Shape = tuple[int, ...]
 # An Expr, Var, RVar or Python number: whatever Halide's operators accept.
@@ -39,7 +42,7 @@ class TensorType:
 
     @staticmethod
     def of(tensor: Array | Tensor | TensorType) -> TensorType:
-        return TensorType(tuple(tensor.shape), tensor.dtype)
+        return TensorType(tuple(map(settled, tensor.shape)), tensor.dtype)
 
     @property
     def size(self) -> int:
@@ -48,6 +51,15 @@ class TensorType:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_empty(self) -> bool:
+        return is_empty(self.shape)
+
+
+def is_empty(shape: Iterable[int]) -> bool:
+    """Whether it has no elements at any size of the input."""
+    return any(same(size, 0) for size in shape)
 
 
 class ValueNeeded(Exception):
@@ -61,6 +73,7 @@ class ValueNeeded(Exception):
 class Tensor:
     """A shape, an element type and a Func.
 
+    `known` has its contents if tracing knows them, in an array of objects if some are Sizes.
     `stored` marks a Func that must not be inlined into its readers: a reduction, or something costly that is read
     many times. `flops` counts the arithmetic of this Func alone. `geometry` is what the layer parsed from its
     attributes (a `Window`, say), for a backend that swaps in a faster algorithm. `domain` is a fold's RDom.
@@ -104,16 +117,22 @@ class Tensor:
 
     @property
     def value(self) -> Array:
-        """The contents, at trace time. Ask only where they decide a shape or the form of the algorithm."""
+        """The contents, at trace time. Ask only where they decide the form of the algorithm: they become guards."""
         if self.known is None:
             raise ValueNeeded(self)
-        return self.known
+        return np.asarray(self.known, self.dtype)
+
+    def numbers(self) -> list[Any]:
+        """The contents as a flat list, for a layer whose shape they decide. Any of them may be a Size."""
+        if self.known is None:
+            raise ValueNeeded(self)
+        return list(map(settled, self.known.ravel().tolist()))
 
     def ints(self) -> list[int]:
-        """`value`, as a flat list."""
+        """`numbers`, which must be integers."""
         if self.dtype.kind not in "biu":
             raise error(f"'{self.name}' must hold integers, not {self.dtype}")
-        return [int(element) for element in self.value.ravel()]
+        return [each if isinstance(each, Size) else int(each) for each in self.numbers()]
 
     @cached_property
     def func(self) -> hl.Func:
@@ -123,14 +142,14 @@ class Tensor:
     def __getitem__(self, index: Value | Sequence[Value]) -> Value:
         index = tuple(index) if isinstance(index, tuple | list) else (index,)
         assert len(index) == self.rank, f"{self.name} has {self.rank} axes, not {len(index)}"
-        if self.size == 0:  # Only code that never runs can read an empty tensor, and it needs no buffer.
+        if is_empty(self.shape):  # Only code that never runs can read an empty tensor, and it needs no buffer.
             return literal(0, self.working)
         return cast(self.working, self.func[index[::-1]])
 
     def broadcast(self, index: Sequence[Value]) -> Value:
         """The element that NumPy's broadcasting pairs with `index` in a tensor of larger shape."""
         own = index[len(index) - self.rank :]
-        return self[[0 if size == 1 else position for size, position in zip(self.shape, own)]]
+        return self[[0 if same(size, 1) else position for size, position in zip(self.shape, own)]]
 
 
 _created: ContextVar[list[Tensor] | None] = ContextVar("created", default=None)
@@ -160,10 +179,31 @@ def wrap(source: hl.Func | hl.ImageParam | hl.Buffer, shape: Iterable[int], dtyp
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     """A Tensor known at trace time: a layer's whole result (Shape's), or a small table that its algorithm reads."""
-    array = np.asarray(value, dtype, order="C")
-    tensor = compute(array.shape, array.dtype, lambda i: hl.Buffer(array.reshape(array.shape or 1))[i[::-1] or 0])
+    array = np.asarray(value, order="C")
+    if array.dtype == object and not is_fixed(*array.flat):
+        tensor = _looked_up(table_of(array, np.dtype(dtype)))
+    else:
+        array = np.asarray(value, dtype, order="C")
+        tensor = compute(array.shape, array.dtype, lambda i: hl.Buffer(array.reshape(array.shape or 1))[i[::-1] or 0])
     tensor.known = array
     return tensor
+
+
+def tabulated(function: Callable[..., Array], args: Sequence[Any], shape: Shape, dtype: DTypeLike) -> Tensor:
+    """The table `function(*args)`, of this shape. If an argument is a Size, it is made again for each new one."""
+    if is_fixed(*args):
+        return constant(function(*map(settled, args)), dtype)
+    return _looked_up(Table(function, tuple(args), shape, np.dtype(dtype)))
+
+
+def table_of(contents: Array, dtype: np.dtype[Any]) -> Table:
+    """For a kernel that reads a tensor of Sizes as data."""
+    shape = contents.shape
+    return Table(lambda *numbers: np.reshape(numbers, shape), tuple(contents.flat), shape, dtype)
+
+
+def _looked_up(table: Table) -> Tensor:
+    return compute(table.shape, table.dtype, lambda i: kernel_arguments.get().table(table)[i[::-1]], "table")
 
 
 def compute(
@@ -201,7 +241,7 @@ def fold(
     def define(tensor: Tensor) -> hl.Func:
         func, index = hl.Func(tensor.name), variables(tensor.rank)
         func[index[::-1]] = cast(tensor.dtype, initial(index) if callable(initial) else initial)
-        if math.prod(extents):
+        if not is_empty(extents):
             tensor.domain, r = reduction_domain(extents)
             func[index[::-1]] = cast(tensor.dtype, step(cast(tensor.dtype, func[index[::-1]]), index, r))
         return func
@@ -242,6 +282,8 @@ def halide_type(dtype: DTypeLike) -> hl.Type:
 
 def literal(number: float, dtype: DTypeLike) -> hl.Expr:
     """A constant of exactly this type. (A bare Python float would pass through float32.)"""
+    if not is_fixed(number):
+        return hl.cast(halide_type(dtype), number)
     kind = np.dtype(dtype).kind
     wide = hl.f64(float(number)) if kind == "f" else hl.u64(int(number)) if kind == "u" else hl.i64(int(number))
     return wide != 0 if kind == "b" else hl.cast(halide_type(dtype), wide)

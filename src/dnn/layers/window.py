@@ -11,6 +11,7 @@ from dnn.errors import expect
 from dnn.layers.indexing import one_of
 from dnn.layers.movement import padded
 from dnn.layers.tensor import Index, Shape, Tensor, Value
+from dnn.sizes import ceil_div, is_fixed, maximum, minimum, same
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Window:
     input: Shape
     output: Shape
     groups: int = 1
+    ceil_mode: bool = False
 
     @property
     def taps(self) -> int:
@@ -45,8 +47,19 @@ class Window:
 
     def pad(self, x: Tensor, fill: float) -> Tensor:
         """`x` with all the padding that the windows reach, to be indexed by `offsets`."""
-        last = self.offsets([max(size - 1, 0) for size in self.output], [size - 1 for size in self.kernel])
-        return padded(x, (0, 0, *self.before), (*x.shape[:2], *(offset + 1 for offset in last)), fill)
+        sizes = [self._reach(axis) if self.is_padded(axis) else size for axis, size in enumerate(x.shape[2:])]
+        return padded(x, (0, 0, *self.before), (*x.shape[:2], *sizes), fill)
+
+    def is_padded(self, axis: int) -> bool:
+        """Whether a window may stick out of the input."""
+        if not same(self.before[axis], 0):
+            return True
+        if is_fixed(self.input[axis], self.output[axis]):
+            return self._reach(axis) > self.input[axis]
+        return not same(self.after[axis], 0) or (self.ceil_mode and self.strides[axis] > 1)
+
+    def _reach(self, axis: int) -> int:
+        return (self.output[axis] - 1) * self.strides[axis] + (self.kernel[axis] - 1) * self.dilations[axis] + 1
 
 
 def per_axis(name: str, values: Sequence[int] | None, count: int, default: int, least: int) -> Shape:
@@ -87,15 +100,18 @@ def sliding_window(
         reach = (kernel[axis] - 1) * dilations[axis] + 1
         before, after = pads[axis], pads[rank + axis]
         if auto_pad.startswith("SAME"):
-            before, after = split_padding(max((-(-size // stride) - 1) * stride + reach - size, 0), auto_pad)
-        slack = before + size + after - reach
-        count = (-(-slack // stride) if ceil_mode else slack // stride) + 1
-        if ceil_mode and (count - 1) * stride >= before + size:  # A window must not start past the data.
-            count -= 1
+            count = ceil_div(size, stride)
+            before, after = split_padding(maximum((count - 1) * stride + reach - size, 0), auto_pad)
+        elif ceil_mode:
+            count = ceil_div(before + size + after - reach, stride) + 1
+            # The last window is dropped if it would start past the data.
+            count = maximum(count - 1, minimum(count, ceil_div(before + size, stride)))
+        else:
+            count = (before + size + after - reach) // stride + 1
         expect(count > 0, f"the kernel {kernel} does not fit in an input of size {sizes}")
         axes.append((before, after, count))
     befores, afters, output = zip(*axes)
-    return Window(kernel, strides, dilations, befores, afters, sizes, output, groups)
+    return Window(kernel, strides, dilations, befores, afters, sizes, output, groups, bool(ceil_mode))
 
 
 def transposed_window(
@@ -125,7 +141,7 @@ def transposed_window(
         full = (size - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 + extra[axis]
         before, after = pads[axis], pads[rank + axis]
         if wanted is not None:
-            before = split_padding(max(full - wanted[axis], 0), auto_pad)[0]
+            before = split_padding(maximum(full - wanted[axis], 0), auto_pad)[0]
             after = full - wanted[axis] - before
         expect(full > before + after, f"the pads {list(pads)} leave no output")
         axes.append((before, after, full - before - after))

@@ -1,10 +1,13 @@
 """YOLO's last step: from a grid of raw predictions to rows of (x, y, width, height, objectness, class scores...)."""
 
+import math
+
 import numpy as np
 
 import halidepy as hl
 from dnn.errors import expect
 from dnn.graph import Array
+from dnn.layers.indexing import Reshaping, reshaped
 from dnn.layers.registry import host_operator, operator
 from dnn.layers.tensor import Index, Tensor, Value, compute, fold, lowest, total
 from dnn.nms import NMSBoxes
@@ -35,10 +38,10 @@ def decode_region(
     images, height, width, _ = grid.shape
     units = image_shape.ints()[2:] if image_shape else [height, width]
     expect(len(units) == 2, "the image must have 4 axes")
-    rows = (images,) * (images != 1) + (height * width * count,)
+    rows = (images, height * width * count)
 
     def raw(row: Index, field: Value) -> Value:
-        image, cell = row[0] if images != 1 else 0, row[-1] // count
+        image, cell = row[0], row[-1] // count
         return grid[image, cell // width, cell % width, row[-1] % count * fields + field]
 
     def unit(row: Index, field: Value) -> Value:
@@ -65,7 +68,11 @@ def decode_region(
         score = boxes[(*row, _SCORES - 1)] * share
         return hl.select(field < _SCORES, boxes[(*row, hl.min(field, _SCORES - 1))], score > threshold, score, 0.0)
 
-    return compute((*rows, fields), grid.dtype, element, "detections", cost=5)
+    detections = compute((*rows, fields), grid.dtype, element, "detections", cost=5)
+    # Asked with no `==`, one image stays a Size, and so shares its kernel with several.
+    result = reshaped(detections, (math.prod(rows), fields) if 0 < images < 2 else detections.shape)
+    result.geometry = Reshaping(detections)
+    return result
 
 
 @host_operator("SuppressRegions", shapes=lambda rows, nms_threshold: Tensor(rows.shape, rows.dtype))

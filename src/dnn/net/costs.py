@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnn import limits
-from dnn.backends.tracing import Tracer
 from dnn.errors import error, expect
 from dnn.graph import Graph
 from dnn.layers import TensorType
 from dnn.net import names
+from dnn.trace import Tracer
 
 Shapes = Sequence[int] | Sequence[Sequence[int]] | np.ndarray[Any, Any]
 

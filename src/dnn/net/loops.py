@@ -7,20 +7,25 @@ from collections.abc import Iterable
 import graphviz
 
 import halidepy as hl
-from dnn.backends.halide_forms import Options, Packings
-from dnn.backends.halide_kernel import Kernel
-from dnn.backends.halide_lowering import lower
-from dnn.backends.tracing import Trace
+from dnn.backends.compiled.lowering import lower
+from dnn.backends.options import Options
 from dnn.errors import error
+from dnn.kernels.call import Call
 from dnn.net.dump import label
+from dnn.sizes import current
+from dnn.trace import Trace
 from halidepy import viz
 
 
 def pipelines(traces: Iterable[Trace], options: Options, layer: str) -> list[hl.Pipeline]:
-    """That of every kernel that has a part in the layer, in the order in which they run."""
-    machine = options.chosen_machine()
-    actions = (action for trace in traces for action in lower(trace, options, Packings(), machine).of_layer[layer])
-    found = [action.pipeline()[0] for action in actions if isinstance(action, Kernel)]
+    """That of every kernel that has a part in the layer at this size, in the order in which they run."""
+    found = []
+    for trace in traces:
+        calls = [
+            each for each in lower(trace, options, options.chosen_machine()).of_layer[layer] if isinstance(each, Call)
+        ]
+        with trace.scope:
+            found += [call.build().pipeline for call in calls if current(call.when)]
     if not found:
         raise error("it has no loops: it is constant, shares memory with other layers, or runs as Python", layer=layer)
     return found

@@ -16,9 +16,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import halidepy as hl
-from dnn.backends import halide, halide_scheduled
-from dnn.backends.runner import Options, Runner
-from dnn.backends.tracing import Trace
+from dnn import scheduler_file
+from dnn.backends.runner import Options, Runner, traces
 from dnn.blob import CV_32F
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Input
@@ -29,7 +28,9 @@ from dnn.net import inputs as feeding
 from dnn.net.costs import LayerCost, Shapes
 from dnn.net.formats import read_model_optimizer
 from dnn.net.pending import AsyncArray
-from dnn.schedules import scheduler_file
+from dnn.scheduler_file.check import check as check_scheduler_file
+from dnn.trace import Trace
+from dnn.weights import hold_as_weights
 
 Arrays = tuple[Array, ...]
 
@@ -165,9 +166,10 @@ class Net:
     def run(self, inputs: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None) -> dict[str, Array]:
         """Compute the outputs of these names, by default the model's own, from a dictionary of inputs by name.
 
-        It neither uses nor changes what `setInput` set, so any number of threads may call it. OpenCV has no such method.
+        It neither uses nor changes what `setInput` set, and any number of threads may call it at once. OpenCV has no
+        such method.
         """
-        with self._lock, located(self._graph.source):
+        with located(self._graph.source):
             values = feeding.named(self._graph, inputs)
             wanted = self._names.results(outputs)
         return dict(zip(wanted, self._compute(list(wanted.values()), values)))
@@ -180,10 +182,19 @@ class Net:
         return int(ticks.sum()), ticks
 
     def _compute(self, wanted: Sequence[str], values: Mapping[str, Array]) -> list[Array]:
-        with self._lock, feeding.blamed(self._graph, values):
+        with feeding.blamed(self._graph, values):
+            return self._current_runner().run(wanted, values, self._progress)
+
+    def _current_runner(self) -> Runner:
+        """It needs no lock to run, so `run` does not wait for a `forward` on another thread."""
+        if (runner := self._runner) and custom.registered.keys() & self._names.types <= self._classes.keys():
+            return runner
+        with self._lock:
             self._adopt_registered_classes()
-            self._runner = self._runner or Runner(self._complete_graph(), self._options)
-            return self._runner.run(wanted, values, self._progress)
+            if self._runner is None:
+                hold_as_weights(self._graph)
+                self._runner = Runner(self._complete_graph(), self._options)
+            return self._runner
 
     def _adopt_registered_classes(self) -> None:
         """Keep the custom classes for this net's layers, so that it outlives their registration."""
@@ -219,7 +230,7 @@ class Net:
         """Schedule the layers that this file names by its directives. "" returns to automatic scheduling."""
         file = scheduler_file.read(scheduler) if os.fspath(scheduler) else scheduler_file.SchedulerFile()
         with self._lock:
-            halide_scheduled.check(file, self._complete_graph())
+            check_scheduler_file(file, self._complete_graph())
             self._set_options(scheduler=file)
 
     def setProgressCallback(self, callback: Callable[[int, int], None] | None) -> None:
@@ -370,7 +381,7 @@ class Net:
         """Those of a forward to all of the outputs."""
         wanted = [tensor for name in self.getUnconnectedOutLayersNames() for tensor in self._names.outputs(name)]
         values = {given.name: feeding.stand_in(given) for given in self._graph.inputs if given.name not in self._inputs}
-        return halide.traces(self._complete_graph(), wanted, values | self._inputs)
+        return traces(self._complete_graph(), wanted, values | self._inputs)
 
     # Measuring. Each takes one input shape or a list, by position or as netInputShape or netInputShapes.
 

@@ -111,7 +111,7 @@ def _fitted(graph: Graph, layer: Layer, name: str, blob: ArrayLike) -> Any:
     """A copy in the old blob's type. Axes of size 1 may differ, since OpenCV gives a bias as a column."""
     old = graph.constants[name]
     new = np.array(inputs.numbers(blob, "a blob"), old.dtype, order="C")
-    if new.squeeze().shape != old.squeeze().shape:
+    if new.squeeze().shape != tuple(size for size in old.shape if size != 1):
         raise error(f"a blob of shape {old.shape} cannot be replaced by one of {new.shape}", graph.source, layer.name)
     return new.reshape(old.shape)
 
@@ -121,7 +121,7 @@ def expand(graph: Graph) -> Graph:
     builder = GraphBuilder(graph.source, names.tensor_names(graph))
     for layer in graph.layers:
         if _is_placeholder(layer):
-            read, blobs = layer.nodes[0].inputs, [graph.constants[name] for name in layer.blobs]
+            read, blobs = layer.nodes[0].inputs, [np.asarray(graph.constants[name]) for name in layer.blobs]
             if not read or not all(read):
                 port = [*read, ""].index("")
                 raise error(f"its input {port} is not connected", graph.source, layer.name)

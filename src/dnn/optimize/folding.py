@@ -17,12 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnn.backends.tracing import Step
 from dnn.graph import Array
 from dnn.layers.activations import swish
 from dnn.optimize.fusion import Chain, Operand, Operation
-
-Constants = dict[str, Array]
+from dnn.sizes import same_shape
+from dnn.trace import Constants, Step
 
 
 class Affine(NamedTuple):
@@ -97,7 +96,8 @@ def _is_float_square(step: Step, constants: Constants) -> bool:
     """Exporters write a variance as `Pow(x, 2)`, and a general power takes fifty times as long."""
     exponent = constants.get(step.node.inputs[1])
     is_two = exponent is not None and exponent.size == 1 and exponent.item() == 2
-    return is_two and step.outputs == step.inputs[:1] and all(out.dtype == np.float32 for out in step.outputs or ())
+    assert step.inputs[0] and step.outputs
+    return is_two and same_shape(step.outputs[0].shape, step.inputs[0].shape) and step.outputs[0].dtype == np.float32
 
 
 def fold_into_weights(group: Sequence[Step], own: Affine, axis: int, constants: Constants) -> tuple[Array, Chain]:

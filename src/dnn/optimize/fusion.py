@@ -17,10 +17,11 @@ from typing import NamedTuple
 import numpy as np
 
 import halidepy as hl
-from dnn.backends.tracing import Step, Trace
 from dnn.layers import Kind
 from dnn.layers.pointwise import Pointwise
 from dnn.layers.tensor import Shape
+from dnn.sizes import key_of, same_shape
+from dnn.trace import Step, Trace
 
 LONGEST_GROUP = 16
 CHEAP_OPERATORS = {"Add", "Sub", "Mul", "Sum", "Neg", "Abs", "Relu", "LeakyRelu", "PRelu", "Clip"}
@@ -67,20 +68,27 @@ def _is_one_float_tensor(step: Step) -> bool:
 
 
 def _can_follow(step: Step, first: Step) -> bool:
+    assert first.outputs
     return (
         isinstance(step.geometry, Pointwise)
         and step.kind is Kind.ELEMENTWISE
-        and step.outputs == first.outputs
+        and _is_one_float_tensor(step)
+        and all(same_shape(output.shape, first.outputs[0].shape) for output in step.outputs or ())
         and all(given is None or given.dtype == np.float32 for given in step.inputs)
     )
 
 
 def meaning_of(step: Step) -> Hashable:
     """All that decides what a step computes from its inputs."""
-    if not all(map(_is_told_by_repr, step.node.attributes.values())):
-        return object()
-    values = tuple((position, value.tobytes()) for position, value in step.values.items())
-    return step.node.op, repr(step.node.attributes), tuple(step.inputs), values
+    values = tuple((position, repr(key_of(value.ravel().tolist()))) for position, value in step.values.items())
+    return *_formula_of(step), tuple(given and key_of(given.shape) for given in step.inputs), values
+
+
+def _formula_of(step: Step) -> tuple[Hashable, ...]:
+    """The same for an elementwise step, whose shapes are no part of its formula."""
+    attributes = step.node.attributes
+    told = repr(attributes) if all(map(_is_told_by_repr, attributes.values())) else id(step.node)
+    return step.node.op, told, tuple(given and given.dtype for given in step.inputs)
 
 
 def _is_told_by_repr(value: object) -> bool:
@@ -117,7 +125,7 @@ class Operation(NamedTuple):
         inputs = [None if shape is None else Operand.of(name, shape, rank) for name, shape in shapes]
         inputs += [None] * (len(step.geometry.shapes) - len(inputs))
         return cls(
-            step.geometry, tuple(inputs), step.node.outputs[0], meaning_of(step), step.node.op not in CHEAP_OPERATORS
+            step.geometry, tuple(inputs), step.node.outputs[0], _formula_of(step), step.node.op not in CHEAP_OPERATORS
         )
 
 

@@ -1,5 +1,9 @@
 """Layouts: a float image is kept plain, in channel blocks, or both, and converted when a reader first needs the other.
 
+An NCHW image in blocks is an array of shape (blocks, N, H, W, lanes). A pixel's block of channels is then one vector
+whatever the width, the stride or the padding. With the blocks outermost, each part of a concatenation of channels is
+one run of memory at any batch size. Lanes past the last channel hold anything at all, and no result depends on them.
+
 Convolutions write blocks, and pooling, concatenation and elementwise steps keep them. So a typical network converts
 nothing until its classifier or its detection heads.
 """
@@ -7,96 +11,116 @@ nothing until its classifier or its detection heads.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from dnn.graph import Array
 from dnn.layers import TensorType
-from dnn.layers.tensor import Shape
+from dnn.layers.tensor import Shape, table_of
 from dnn.optimize.fusion import Operand
-from dnn.optimize.memory import Slot
-from dnn.schedules.blocked import blocked_shape, in_blocks
+from dnn.optimize.memory import Slot, aligned_empty
+from dnn.sizes import ceil_div, is_fixed, key_of, same, same_shape
+from dnn.trace import Constants, Trace
 
 Stored: TypeAlias = Slot | Array
-"""Where a kernel finds a tensor: in the arena, or in a constant array."""
+"""Where a kernel finds a tensor: at a place that is settled when the network runs, or in a constant array."""
 
 
 def can_be_blocked(tensor: TensorType) -> bool:
-    return len(tensor.shape) == 4 and tensor.dtype == np.float32 and tensor.size > 0
+    return len(tensor.shape) == 4 and tensor.dtype == np.float32 and not tensor.is_empty
+
+
+def blocked_shape(shape: Sequence[int], lanes: int) -> Shape:
+    batch, channels, height, width = shape
+    return ceil_div(channels, lanes), batch, height, width, lanes
+
+
+def in_blocks(array: Array, lanes: int) -> Array:
+    """Cut the first axis into blocks, filling the last with zeros, and make the lanes a new last axis."""
+    whole, rest = divmod(len(array), lanes)
+    result = aligned_empty((whole + bool(rest), *array.shape[1:], lanes), array.dtype)
+    blocks = np.moveaxis(result, -1, 1)
+    blocks[:whole] = array[: whole * lanes].reshape(whole, lanes, *array.shape[1:])
+    if rest:
+        blocks[whole, :rest], blocks[whole, rest:] = array[whole * lanes :], 0
+    return result
+
+
+def out_of_blocks(packed: Array, count: int) -> Array:
+    """The inverse of `in_blocks`, for a first axis of this size."""
+    return np.moveaxis(packed, -1, 1).reshape(-1, *packed.shape[1:-1])[:count]
 
 
 class Layouts:
     """Where each tensor is. `convert(source, target)` must add a kernel that copies one layout to the other."""
 
-    def __init__(
-        self,
-        types: dict[str, TensorType],
-        constants: dict[str, Array],
-        lanes: int,
-        convert: Callable[[Slot, Slot], None],
-    ) -> None:
-        self._types, self._constants, self._lanes, self._convert = types, constants, lanes, convert
-        self._plain: dict[str, Slot] = {}
-        self._blocked: dict[Operand, Slot] = {}
+    def __init__(self, trace: Trace, constants: Constants, lanes: int, convert: Callable[[Slot, Slot], None]) -> None:
+        self.types, self._constants, self._lanes, self._convert = trace.types, constants, lanes, convert
+        self._plain = {name: Slot.new(each.shape, each.dtype, name) for name, each in trace.inputs.items()}
+        for name, contents in trace.formulas.items():
+            table = table_of(contents, trace.types[name].dtype)
+            self._plain.setdefault(name, Slot.new(table.shape, table.dtype, table))
+        self._blocked: dict[tuple[str, Hashable], Slot] = {}
 
     def create(self, name: str, blocked: bool = False) -> Slot:
         """The place for a tensor that is about to be written."""
-        shape, dtype = self._types[name].shape, self._types[name].dtype
+        shape, dtype = self.types[name].shape, self.types[name].dtype
         if blocked:
-            return self._blocked.setdefault(Operand(name, shape), Slot.new(blocked_shape(shape, self._lanes), dtype))
+            return self._blocked.setdefault(self._own(name), Slot.new(blocked_shape(shape, self._lanes), dtype))
         return self._plain.setdefault(name, Slot.new(shape, dtype))
 
     def view(self, name: str, source: str) -> None:
         """Make `name` the same elements as `source`, under its own shape."""
-        shape = self._types[name].shape
-        if shape == self._types[source].shape and self.is_blocked(source):
-            self._blocked[Operand(name, shape)] = self._blocked[Operand(source, shape)]
-        elif source in self._constants:
+        shape = self.types[name].shape
+        if same_shape(shape, self.types[source].shape) and self.is_blocked(source):
+            self._blocked[self._own(name)] = self._blocked[self._own(source)]
+        elif source in self._constants and is_fixed(*shape):
             self._constants[name] = self._constants[source].reshape(shape)
         else:
-            self._plain[name] = self._plain_slot(source).reshape(shape)
+            self._plain[name] = reshaped(self.plain(source), shape)  # type: ignore[assignment]
 
     def is_blocked(self, name: str) -> bool:
-        return name in self._types and Operand(name, self._types[name].shape) in self._blocked
+        return name in self.types and self._own(name) in self._blocked
 
     def plain(self, name: str) -> Stored:
-        return np.asarray(self._constants[name], order="C") if name in self._constants else self._plain_slot(name)
+        if name in self._constants:
+            return self._constants.weights[name].packed("plain", lambda array: np.asarray(array, order="C"))
+        if name not in self._plain:
+            self._convert(self._blocked[self._own(name)], self.create(name))
+        return self._plain[name]
 
     def blocked(self, name: str, shape: Shape | None = None) -> Stored:
         """The tensor in blocks, as an image of its own shape or of the one given."""
-        image = Operand(name, shape or self._types[name].shape)
+        shape = shape or self.types[name].shape
         if name in self._constants:
-            return in_blocks(self._constants[name].reshape(image.shape), self._lanes, 1)
-        if image not in self._blocked:
-            source = self._plain_slot(name).reshape(image.shape)
-            shape = blocked_shape(image.shape, self._lanes)
-            if image.shape[2:] == (1, 1) and image.shape[1] % self._lanes == 0:
-                self._blocked[image] = source.reshape(shape)
-            else:
-                self._blocked[image] = Slot.new(shape, source.dtype)
-                self._convert(source, self._blocked[image])
-        return self._blocked[image]
+            return in_blocks(self._constants[name].reshape(shape).swapaxes(0, 1), self._lanes)
+        if (key := (name, key_of(shape))) not in self._blocked:
+            source = self.plain(name)
+            assert isinstance(source, Slot)
+            self._blocked[key] = Slot.new(blocked_shape(shape, self._lanes), source.dtype)
+            self._convert(source.reshape(shape), self._blocked[key])
+        return self._blocked[key]
 
     def operand(self, operand: Operand, result: Shape, blocked: bool) -> Stored:
         """The operand as an array that broadcasts against a result of this shape and layout."""
         if not blocked:
             return self.plain(operand.name).reshape(operand.shape)
-        if operand.shape[1] == 1 and not (result[1] == 1 and self.is_blocked(operand.name)):
-            return self.plain(operand.name).reshape((*operand.shape, 1))
+        batch, channels, *plane = operand.shape
+        if same(channels, 1) and not (same(result[1], 1) and self.is_blocked(operand.name)):
+            return self.plain(operand.name).reshape((1, batch, *plane, 1))
         return self.blocked(operand.name, operand.shape)
 
-    def _plain_slot(self, name: str) -> Slot:
-        if name not in self._plain:
-            batch, channels, height, width = shape = self._types[name].shape
-            source = self._blocked[Operand(name, shape)]
-            # The channels of a single pixel are in the same order either way.
-            if height * width == 1 and (batch == 1 or channels % self._lanes == 0):
-                self._plain[name] = source.reshape(shape)
-            else:
-                self._convert(source, self.create(name))
-        return self._plain[name]
+    def _own(self, name: str) -> tuple[str, Hashable]:
+        return name, key_of(self.types[name].shape)
+
+
+def reshaped(stored: Stored, shape: Shape) -> Stored:
+    """NumPy cannot give a constant a shape that has Sizes in it."""
+    if isinstance(stored, Slot) or is_fixed(*shape):
+        return stored.reshape(shape)
+    return Slot.new(shape, stored.dtype, stored)
 
 
 def merge_axes(shape: Shape, result: Shape, counts: Sequence[int]) -> Shape | None:
@@ -106,10 +130,10 @@ def merge_axes(shape: Shape, result: Shape, counts: Sequence[int]) -> Shape | No
     """
     merged, start = [], 0
     for count in counts:
-        size = math.prod(shape[start : start + count])
-        if size not in (1, math.prod(result[start : start + count])):
+        own, whole = shape[start : start + count], result[start : start + count]
+        if len({same(size, 1) for size, full in zip(own, whole) if not same(full, 1)}) > 1:
             return None
-        merged.append(size)
+        merged.append(math.prod(own))
         start += count
     return tuple(merged)
 

@@ -1,18 +1,35 @@
-"""The memory plan: every tensor of a trace gets a place in one arena, shared with those never alive beside it."""
+"""The memory plan: tensors that are never alive together share a shelf, and the shelves lie end to end in one arena.
+
+Which tensor goes on which shelf is settled once, for typical sizes. A shelf is as long as the longest thing on it, so
+every offset is a formula of the input's sizes, and the one plan is right for all of them.
+"""
 
 from __future__ import annotations
 
 import bisect
+import functools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from dnn.graph import Array
 from dnn.layers.tensor import Shape
-from dnn.schedules.machine import CACHE_LINE
+from dnn.sizes import Table, ceil_div, derived, maximum, same, typical
+
+CACHE_LINE = 64
+
+
+def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """NumPy aligns to 16 bytes, and a vector that straddles two cache lines takes two loads."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(nbytes + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
 
 @dataclass(eq=False)
@@ -20,10 +37,12 @@ class Storage:
     """A run of bytes. One that lies `within` another is a part of a concatenation, written in place."""
 
     nbytes: int
+    source: str | Table | Array | None = None
+    """What holds it, unless a kernel writes it: the input of this name, a table or a constant."""
     within: Slot | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Slot:
     """An array that has no address yet. A reshape is another Slot on the same Storage."""
 
@@ -33,8 +52,8 @@ class Slot:
     offset: int = 0
 
     @classmethod
-    def new(cls, shape: Shape, dtype: np.dtype[Any]) -> Slot:
-        return cls(Storage(math.prod(shape) * dtype.itemsize), shape, dtype)
+    def new(cls, shape: Shape, dtype: np.dtype[Any], source: str | Table | Array | None = None) -> Slot:
+        return cls(Storage(math.prod(shape) * dtype.itemsize, source), shape, dtype)
 
     @property
     def size(self) -> int:
@@ -44,13 +63,17 @@ class Slot:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def is_whole(self) -> bool:
+        return same(self.nbytes, self.storage.nbytes)
+
     def reshape(self, shape: Shape) -> Slot:
         """The first elements, under another shape."""
         return replace(self, shape=shape)
 
     def move_into(self, place: Slot) -> bool:
         """Have this array be produced at `place`, unless it is already part of something else."""
-        movable = self.storage.within is None and self.nbytes == self.storage.nbytes
+        movable = self.storage.within is None and self.storage.source is None and self.is_whole
         if movable:
             self.storage.within = place
         return movable
@@ -74,71 +97,39 @@ class Arena:
     nbytes: int
     starts: dict[Storage, int]
 
-    def offset(self, slot: Slot) -> int:
-        storage, offset = slot.locate()
-        return self.starts[storage] + offset
 
-
-def plan_memory(moments: Sequence[Iterable[Slot]]) -> Arena:
-    """Given what is read or written at each moment, place the largest first, each in the lowest gap that fits."""
+def plan_memory(moments: Sequence[Iterable[Storage]]) -> Arena:
+    """Given what is read or written at each moment, put each on the free shelf that it fits best, or else the longest."""
     lives: dict[Storage, tuple[int, int]] = {}
-    for moment, slots in enumerate(moments):
-        for slot in slots:
-            storage, _ = slot.locate()
+    for moment, storages in enumerate(moments):
+        for storage in storages:
             lives[storage] = lives.get(storage, (moment, moment))[0], moment
 
-    timetable, starts, end = _Timetable(len(moments)), dict[Storage, int](), 0
-    for storage in sorted(lives, key=lambda storage: -storage.nbytes):
-        size = storage.nbytes + -storage.nbytes % CACHE_LINE
-        starts[storage] = timetable.reserve(size, *lives[storage])
-        end = max(end, starts[storage] + size)
+    shelves: list[list[Storage]] = []
+    free: list[tuple[int, int]] = []  # Each one's typical length, and its number, in order.
+    freed_after: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    now = 0
+    for storage, (first, last) in lives.items():
+        for moment in range(now, first):
+            for shelf in freed_after.pop(moment, ()):
+                bisect.insort(free, shelf)
+        now, needed = first, typical(storage.nbytes)
+        if not free:
+            free.append((0, len(shelves)))
+            shelves.append([])
+        length, number = free.pop(min(bisect.bisect_left(free, (needed, 0)), len(free) - 1))
+        shelves[number].append(storage)
+        freed_after[last].append((max(length, needed), number))
+
+    starts, end = dict[Storage, int](), 0
+    for storages in shelves:
+        starts |= dict.fromkeys(storages, end)
+        longest = functools.reduce(maximum, dict.fromkeys(storage.nbytes for storage in storages))
+        end = _summed(end, ceil_div(longest, CACHE_LINE) * CACHE_LINE)
     return Arena(end, starts)
 
 
-class _Timetable:
-    """Which bytes are taken when, in a form that costs no more for a long life than for a short one.
-
-    The moments are the leaves of a binary tree, in which node k has the children 2k and 2k + 1. A few nodes cover any
-    run of moments, and two runs meet only if a node of one is at or above a node of the other. A set of bytes is kept
-    as the sorted edges of its spans.
-    """
-
-    def __init__(self, moments: int) -> None:
-        self._first_leaf = 1 << moments.bit_length()
-        self._throughout: defaultdict[int, list[int]] = defaultdict(list)
-        self._at_some_time: defaultdict[int, list[int]] = defaultdict(list)
-
-    def reserve(self, size: int, first: int, last: int) -> int:
-        """Take the lowest bytes that are free from the moment `first` to `last`, and return where they start."""
-        if not size:
-            return 0
-        covering, above = self._nodes(first, last)
-        taken = [*(self._at_some_time[node] for node in covering), *(self._throughout[node] for node in above)]
-        start = 0
-        for low, high in sorted(span for edges in taken if edges for span in zip(edges[::2], edges[1::2])):
-            if start + size <= low:
-                break
-            start = max(start, high)
-        for node in covering:
-            _add_span(self._throughout[node], start, start + size)
-        for node in (*covering, *above):
-            _add_span(self._at_some_time[node], start, start + size)
-        return start
-
-    def _nodes(self, first: int, last: int) -> tuple[list[int], set[int]]:
-        """The nodes that cover exactly these moments, and those above them."""
-        covering, above = [], set[int]()
-        low, high = self._first_leaf + first, self._first_leaf + last + 1
-        while low < high:
-            covering += [low] * (low % 2) + [high - 1] * (high % 2)
-            low, high = (low + 1) // 2, high // 2
-        for node in covering:
-            while (node := node // 2) and node not in above:
-                above.add(node)
-        return covering, above
-
-
-def _add_span(edges: list[int], low: int, high: int) -> None:
-    """An edge that falls in or against another span is not needed. Those are the ones at odd positions."""
-    left, right = bisect.bisect_left(edges, low), bisect.bisect_right(edges, high)
-    edges[left:right] = [low] * (1 - left % 2) + [high] * (1 - right % 2)
+def _summed(a: int, b: int) -> int:
+    """As one addition. `a + b` would list every shelf so far again, in each offset's formula."""
+    total: int = derived(operator.add, a, b, bounds=(0, 2**62))
+    return total

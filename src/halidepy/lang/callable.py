@@ -57,16 +57,19 @@ class Callable:
         self._dispatcher = dispatcher_for(self._compiled, positions, len(self._parameters), self)
         return typeof(self._dispatcher)
 
+    def _in_order(self, values: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+        names = [parameter.name for parameter in self._parameters]
+        if len(values) > len(names) or sorted(named) != sorted(names[len(values) :]):
+            by_name = f" by position, and {', '.join(named)} by name" if named else ""
+            raise HalideError(
+                f"The pipeline takes {counted(len(names), 'argument')}, but was given {len(values)}{by_name}.",
+                f"Pass its inputs and then arrays for its outputs: {', '.join(names)}.",
+            )
+        return [*values, *(named[name] for name in names[len(values) :])]
+
     def _arguments(self, values: Sequence[Any], named: dict[str, Any]) -> list[ir.Argument]:
         if named or len(values) != len(self._parameters):
-            names = [parameter.name for parameter in self._parameters]
-            if len(values) > len(names) or sorted(named) != sorted(names[len(values) :]):
-                by_name = f" by position, and {', '.join(named)} by name" if named else ""
-                raise HalideError(
-                    f"The pipeline takes {counted(len(names), 'argument')}, but was given {len(values)}{by_name}.",
-                    f"Pass its inputs and then arrays for its outputs: {', '.join(names)}.",
-                )
-            values = [*values, *(named[name] for name in names[len(values) :])]
+            values = self._in_order(values, named)
         return [
             current_argument(parameter)
             if position is None

@@ -54,6 +54,8 @@ def as_node(value: object) -> ir.Expr:
     number = as_number(value)
     if number is not None:
         return literal(number)
+    if hasattr(type(value), "_halide_expr_"):  # how a class of the user's own stands for an Expr
+        return as_node(value._halide_expr_())  # type: ignore[attr-defined]
     raise HalideError(
         f"A value of the Python type {type(value).__name__} cannot be used as an expression.", _how_to_express(value)
     )

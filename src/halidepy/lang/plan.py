@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from halidepy.errors import HalideError, PlanError
+from halidepy.errors import HalideError
 from halidepy.ir.function import Argument
 from halidepy.ir.types import U8
 from halidepy.lang import arrays
@@ -41,8 +41,8 @@ class Plan:
         self._arguments: list[Sequence[Argument]] = []
         self._words: list[bytes] = []
         self._steps: list[Job] = []
-        self._table = np.zeros((0, 3), np.uint64)
-        """Each step's entry, the address of its words, and the clock ticks that it last took."""
+        self._table = np.zeros((0, 4), np.int64)
+        """Each step's entry, the address of its words, the ticks that it last took, and whether it keeps to one thread."""
         self._seconds = 0.0
 
     def view(self, offset: int, dtype: DTypeLike, shape: Sequence[int]) -> NDArray[Any]:
@@ -65,29 +65,17 @@ class Plan:
         self._arguments.append(arguments)
         self._words.append(words)
         self._steps.append(job)
-        row = [job.entry, np.frombuffer(words, np.uint8).ctypes.data, 0]
-        self._table = np.vstack([self._table, np.array(row, np.uint64)])
+        row = [job.entry, np.frombuffer(words, np.uint8).ctypes.data, 0, False]
+        self._table = np.vstack([self._table, np.array(row, np.int64)])
 
     def run(self) -> None:
         if self._job:
             start = time.perf_counter()
             if self._job.uses_gpu:
-                self._run_one_by_one()
+                self._job.run_one_by_one(self._table, self._steps, self._arguments)
             else:
                 self._job.run_table(self._table.ctypes.data, self._arguments)
             self._seconds = time.perf_counter() - start
-
-    def _run_one_by_one(self) -> None:
-        """Kernels are started from Python in any case. Each step's are waited for, so that it can be timed."""
-        for step, job in enumerate(self._steps):
-            start = time.perf_counter_ns()
-            try:
-                job.run_one(self._words[step], self._arguments[step])
-                if code := job.executables[0].code.gpu:
-                    code.device.wait()
-            except HalideError as error:
-                raise PlanError._of(error, step) from None
-            self._table[step, 2] = time.perf_counter_ns() - start
 
     def step_seconds(self) -> list[float]:
         """How long each step took in the latest run."""

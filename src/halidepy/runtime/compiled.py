@@ -32,6 +32,10 @@ _FLOAT_FORMATS = {16: "e6x", 32: "f4x", 64: "d"}
 _word_at, _ADDRESS_FIELD = ctypes.c_size_t.from_address, object.__basicsize__
 
 
+def address_of(array: object) -> int:
+    return _word_at(id(array) + _ADDRESS_FIELD).value
+
+
 class _Slot(NamedTuple):
     """Where an argument goes among the values to pack, and for a buffer, what to check of it."""
 

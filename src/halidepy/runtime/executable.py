@@ -65,6 +65,8 @@ class Executable:
 
 
 _recent: OrderedDict[str, MachineCode] = OrderedDict()
+_in_use: WeakValueDictionary[str, MachineCode] = WeakValueDictionary()
+"""However long ago it was made, code that something still holds is not made again."""
 _recent_lock = fork_safe_lock()
 _compiling: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 """Threads that want the same code make it once. Others go side by side, as LLVM runs without the GIL."""
@@ -83,13 +85,13 @@ def executable_for(program: Program, fingerprint: Fingerprint, target: Target, l
     with _recent_lock:
         turn = _compiling.setdefault(key, threading.Lock())
     with turn:
-        if (code := _recent.get(key)) is None:
+        if (code := _in_use.get(key)) is None:
             if (stored := cache.read(key)) is None:
                 stored = _compile(program, fingerprint, target, layouts)
                 cache.write(key, stored)
             code = _load(key, stored)
         with _recent_lock:
-            _recent[key] = code
+            _recent[key] = _in_use[key] = code
             _recent.move_to_end(key)
             oldest = _recent.popitem(last=False) if len(_recent) > _MOST_KEPT_IN_MEMORY else None
     del oldest  # only now, because unloading it takes LLVM's lock

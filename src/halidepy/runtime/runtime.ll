@@ -50,13 +50,14 @@
   i64,        ; 2 rest: the ticks of parallel loops to run alone before trying the pool again
   i64         ; 3 last_rest
 }
-%Step = type { ptr, ptr, i64 }  ; entry, arguments, ticks taken
-%Slot = type { ptr, i64 }       ; address, capacity
+%Step = type { ptr, ptr, i64, i64 }  ; entry (null to skip it), arguments, ticks taken, keeps_to_one_thread
+%Slot = type { ptr, i64 }            ; address, capacity
 
 declare i64 @llvm.readcyclecounter()
 
 define i32 @halidepy_run_one(ptr %team, ptr %entry, ptr %arguments, ptr %job) {
   %step = alloca %Step
+  store %Step zeroinitializer, ptr %step
   store ptr %entry, ptr %step
   %step.arguments = getelementptr %Step, ptr %step, i64 0, i32 1
   store ptr %arguments, ptr %step.arguments
@@ -99,23 +100,34 @@ start:
   %count = load i64, ptr %team.step_count
   br label %next
 next:
-  %index = phi i64 [0, %start], [%following, %run]
+  %index = phi i64 [0, %start], [%following, %look], [%following, %run]
+  %following = add i64 %index, 1
   %has_more = icmp slt i64 %index, %count
-  br i1 %has_more, label %run, label %done
+  br i1 %has_more, label %look, label %done
+look:
+  %step = getelementptr %Step, ptr %steps, i64 %index
+  %entry = load ptr, ptr %step
+  %is_skipped = icmp eq ptr %entry, null
+  br i1 %is_skipped, label %next, label %run
 run:
   %team.step = getelementptr %Team, ptr %team, i64 0, i32 11
   store i64 %index, ptr %team.step
-  %step = getelementptr %Step, ptr %steps, i64 %index
-  %entry = load ptr, ptr %step
+  ; A worker that takes itself to be in a task already runs each parallel loop on the spot.
+  %step.keeps_to_one_thread = getelementptr %Step, ptr %step, i64 0, i32 3
+  %keeps_to_one_thread = load i64, ptr %step.keeps_to_one_thread
+  %worker.is_in_task = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  %was_in_task = load i64, ptr %worker.is_in_task
+  %is_in_task = or i64 %was_in_task, %keeps_to_one_thread
+  store i64 %is_in_task, ptr %worker.is_in_task
   %step.arguments = getelementptr %Step, ptr %step, i64 0, i32 1
   %arguments = load ptr, ptr %step.arguments
   %began = call i64 @llvm.readcyclecounter()
   %status = call i32 %entry(ptr %arguments, ptr %worker)
   %ended = call i64 @llvm.readcyclecounter()
+  store i64 %was_in_task, ptr %worker.is_in_task
   %ticks = sub i64 %ended, %began
   %step.ticks = getelementptr %Step, ptr %step, i64 0, i32 2
   store i64 %ticks, ptr %step.ticks
-  %following = add i64 %index, 1
   %is_fine = icmp eq i32 %status, 0
   br i1 %is_fine, label %next, label %failed
 failed:

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import ctypes
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from halidepy.codegen.statements import FAILED
 from halidepy.errors import HalideError, PlanError
@@ -56,7 +58,7 @@ class Job:
         self.address = ctypes.addressof(self._account)
         """Of the `%Job` in which machine code notes whether the pool pays."""
 
-    def run_one(self, words: bytes, arguments: Sequence[Argument]) -> None:
+    def run_one(self, words: bytes | int, arguments: Sequence[Argument]) -> None:
         visit = self._visit(arguments) if self.uses_gpu or mirrors.kept else None
         team = _borrow()
         try:
@@ -87,6 +89,20 @@ class Job:
             raise PlanError._of(error, team.shared.step) from None
         finally:
             _idle.append(team)
+
+    @staticmethod
+    def run_one_by_one(table: NDArray[np.int64], jobs: Sequence[Job], arguments: _Arguments) -> None:
+        """Kernels are started from Python in any case. Each step's are waited for, so that it can be timed."""
+        for step, (job, (entry, words, *_)) in enumerate(zip(jobs, table.tolist())):
+            if entry:
+                start = time.perf_counter_ns()
+                try:
+                    job.run_one(words, arguments[step])
+                    if code := job.executables[0].code.gpu:
+                        code.device.wait()
+                except HalideError as error:
+                    raise PlanError._of(error, step) from None
+                table[step, 2] = time.perf_counter_ns() - start
 
 
 class Team:

@@ -1,0 +1,227 @@
+"""A compiled trace. All that depends on the input's size is a blank in its `hl.PlanTemplate`, so a new size costs one
+replay of the trace's arithmetic and one filling of the template: tens of microseconds, and no compiler.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import halidepy as hl
+from dnn.backends.compiled.lowering import lower
+from dnn.backends.compiled.memory import DEVICE_ARENA, Arenas, Memory
+from dnn.backends.options import Options
+from dnn.backends.reference import interpreted
+from dnn.graph import Array
+from dnn.kernels.algorithm import HostCall
+from dnn.kernels.call import Built, Call, Strided
+from dnn.optimize.layout import Stored
+from dnn.optimize.memory import Slot
+from dnn.sizes import Replay, Size, Table, settled
+from dnn.trace import Bodies, Step, Trace, checked
+
+Progress = Callable[[int, int], None]
+
+
+class _Place(NamedTuple):
+    """A Slot as Python sees it. Its offset and then its shape are a run of the replay's numbers."""
+
+    memory: int
+    dtype: np.dtype[Any]
+    numbers: slice
+
+
+class _Host(NamedTuple):
+    step: Step
+    inputs: list[_Place | Array | None]
+    outputs: list[_Place | None]
+
+
+@dataclass
+class Sized:
+    """A compiled trace at one size. It is for one thread at a time."""
+
+    plan: hl.FilledPlan
+    numbers: list[Any]
+    needs: list[int]
+    """The bytes of each memory."""
+    tables: dict[int, Array]
+    host_seconds: dict[int, float] = field(default_factory=dict)
+
+    def array(self, place: _Place | Array | None, memories: Sequence[Array]) -> Any:
+        if not isinstance(place, _Place):
+            return place
+        offset, *shape = self.numbers[place.numbers]
+        return np.ndarray(shape, place.dtype, memories[place.memory], offset)
+
+
+class CompiledTrace:
+    """Nothing in it changes once it is made, so threads may share it."""
+
+    def __init__(self, trace: Trace, options: Options, progress: Progress | None = None) -> None:
+        refuse_absent_weights(trace)
+        self.trace, target = trace, options.target()
+        self.program = program = lower(trace, options, options.chosen_machine())
+        self._calls = [action for action in program.actions if isinstance(action, Call)]
+        compiled = _compile_each(self._calls, target, progress)
+
+        self._blanks: dict[Size, hl.Blank] = {}
+        self._template, self._has_gpu = hl.PlanTemplate(), target.has_gpu_feature()
+        with trace.scope:
+            self._memory = memory = Memory(program, self._has_gpu)
+            for call, (built, run) in zip(self._calls, compiled):
+                arguments = map(self._argument, [*call.inputs, *call.numbers, *built.extras, *call.outputs])
+                with checked(call.layer):
+                    self._template.add(
+                        run, *arguments, when=self._blank(call.when), parallel=self._blank(call.parallel)
+                    )
+
+            self._wanted: list[Any] = list(self._blanks)
+            self._parts = list(self._in_parts(program.actions))
+            self._outputs = {name: self._place(stored) for name, stored in program.outputs.items()}
+            self._nbytes = self._want([*memory.arena_bytes, *(storage.nbytes for storage in memory.others)])
+            sources = list(enumerate((storage.source for storage in memory.others), DEVICE_ARENA + 1))
+            self._sources = [(at, each) for at, each in sources if not isinstance(each, Table)]
+            self._tables = [(at, each, self._want(each.args)) for at, each in sources if isinstance(each, Table)]
+            self.replay = Replay(trace.scope, self._wanted)
+
+    def _blank(self, number: int) -> int | hl.Blank:
+        number = settled(number)
+        return self._blanks.setdefault(number, hl.Blank(len(self._blanks))) if isinstance(number, Size) else number
+
+    def _argument(self, value: int | Strided) -> Any:
+        if not isinstance(value, Strided):
+            return self._blank(value)
+        stored, shape, strides = value.stored, [*map(self._blank, value.shape)], [*map(self._blank, value.strides)]
+        if isinstance(stored, Slot):
+            memory, offset = self._memory.place(stored)
+            return hl.View(memory, shape, strides, self._blank(offset))
+        # An array is copied to a GPU at each call, and a Buffer only once. So weights are Buffers.
+        return hl.Buffer(stored) if self._has_gpu else hl.View(stored, shape, strides)
+
+    def _want(self, numbers: Sequence[Any]) -> slice:
+        self._wanted += numbers
+        return slice(len(self._wanted) - len(numbers), len(self._wanted))
+
+    def _place(self, stored: Stored | None) -> Any:
+        if not isinstance(stored, Slot):
+            return stored
+        memory, offset = self._memory.place(stored)
+        return _Place(memory, stored.dtype, self._want([offset, *stored.shape]))
+
+    def _in_parts(self, actions: Sequence[Call | HostCall]) -> Iterator[range | _Host]:
+        """Each run of kernels is one native call."""
+        start = 0
+        for on_host, run in itertools.groupby(actions, lambda action: isinstance(action, HostCall)):
+            if not on_host:
+                yield range(start, start := start + len(list(run)))
+            for call in run:
+                assert isinstance(call, HostCall)
+                yield _Host(call.step, [*map(self._place, call.inputs)], [*map(self._place, call.outputs)])
+
+    def at(self, symbols: Sequence[Any]) -> Sized | None:
+        """None if these values of the symbols fail a guard."""
+        if (numbers := self.replay(symbols)) is None:
+            return None
+        with checked():
+            plan = self._template.fill(numbers[: len(self._blanks)])
+        needs = [max(pair) for pair in itertools.zip_longest(numbers[self._nbytes], plan.bytes_needed, fillvalue=0)]
+        tables = {}
+        for memory, table, args in self._tables:
+            with np.errstate(all="ignore"):
+                contents = np.asarray(table.function(*numbers[args])).astype(table.dtype, order="C")
+            tables[memory] = _at_least(contents, needs[memory])
+        return Sized(plan, numbers, needs, tables)
+
+    def run(self, sized: Sized, arenas: Arenas, values: Mapping[str, Array], bodies: Bodies) -> dict[str, Array]:
+        """The trace's outputs, which are the caller's own."""
+        needs = sized.needs
+        memories: list[Any] = [*arenas.fit(needs[: DEVICE_ARENA + 1]), *[None] * len(self._memory.others)]
+        for memory, source in self._sources:
+            if source is None:
+                memories[memory] = np.empty(needs[memory], np.uint8)
+            else:
+                memories[memory] = _at_least(values[source] if isinstance(source, str) else source, needs[memory])
+        for memory, table in sized.tables.items():
+            memories[memory] = table
+
+        results = {}
+        for number, part in enumerate(self._parts):
+            if isinstance(part, _Host):
+                start = time.perf_counter()
+                results.update(_run_host(part, sized, memories, bodies))
+                sized.host_seconds[number] = time.perf_counter() - start
+                continue
+            try:
+                sized.plan.run(memories, part)
+            except hl.PlanError as problem:
+                with checked(self._calls[part[problem.step]].layer):
+                    raise
+        for name, place in self._outputs.items():
+            array = sized.array(place, memories)
+            results[name] = array if name in self._memory.handed_over else array.copy()
+        return results
+
+    def seconds(self, sized: Sized) -> Iterator[tuple[str, float]]:
+        """For the last run at this size, each action's layer and time."""
+        yield from zip((call.layer for call in self._calls), sized.plan.step_seconds())
+        for number, part in enumerate(self._parts):
+            if isinstance(part, _Host):
+                yield part.step.layer.name, sized.host_seconds.get(number, 0.0)
+
+
+def _at_least(array: Array, nbytes: int) -> Array:
+    """The array itself, or a longer copy for a kernel that reads past its end."""
+    if array.nbytes >= nbytes and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    longer = np.zeros(max(nbytes, array.nbytes), np.uint8)
+    np.ndarray(array.shape, array.dtype, longer)[...] = array
+    return longer
+
+
+def _run_host(part: _Host, sized: Sized, memories: Sequence[Array], bodies: Bodies) -> dict[str, Array]:
+    """Returns the results that have no place in a memory."""
+    arrays, unplaced = [sized.array(place, memories) for place in part.inputs], {}
+    for name, place, result in zip(part.step.node.outputs, part.outputs, part.step.run_host(arrays, bodies)):
+        if place is not None:
+            sized.array(place, memories)[...] = result
+        elif name:
+            is_borrowed = any(each is not None and np.may_share_memory(result, each) for each in arrays)
+            unplaced[name] = result.copy() if is_borrowed else result
+    return unplaced
+
+
+def refuse_absent_weights(trace: Trace) -> None:
+    """A bare definition fails when it reaches a layer with no weights, which should not wait for a compilation."""
+    for step in trace.steps:
+        if step.node.op == "AbsentWeights":
+            step.run_host([np.empty(0)], interpreted)
+
+
+def _compile_each(
+    calls: Sequence[Call], target: hl.Target, progress: Progress | None
+) -> list[tuple[Built, hl.Callable]]:
+    """On two threads, so that LLVM, which needs no GIL, works on one kernel while Python lowers the next."""
+    started: dict[Hashable, tuple[Built, Future[hl.Callable]]] = {}
+    compiled, pool = [], ThreadPoolExecutor(2)
+    try:
+        for call in calls:
+            if call.key not in started:
+                with checked(call.layer):
+                    built = call.build()
+                started[call.key] = built, pool.submit(built.pipeline.compile_to_callable, built.params, target)
+        for call in calls:
+            built, future = started[call.key]
+            with checked(call.layer):
+                compiled.append((built, future.result()))
+            if progress:
+                progress(len(compiled), len(calls))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return compiled

@@ -1,0 +1,160 @@
+"""From a trace to a program: kernels and host steps, over tensors that have layouts but no addresses yet."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import halidepy as hl
+from dnn.backends.options import Options
+from dnn.kernels import conversion, elementwise, plain, registry
+from dnn.kernels.algorithm import Calls, HostCall
+from dnn.kernels.call import Call
+from dnn.kernels.epilogue import Epilogue
+from dnn.kernels.machine import Machine
+from dnn.kernels.site import Site, Target, merged
+from dnn.layers import Kind
+from dnn.optimize.folding import chain_of
+from dnn.optimize.fusion import Chain, group_steps
+from dnn.optimize.layout import Layouts, Stored, can_be_blocked, longest_runs
+from dnn.optimize.memory import Slot
+from dnn.scheduler_file.apply import Directed, final_steps, image_shape
+from dnn.sizes import same, same_shape, typical
+from dnn.trace import Constants, Step, Trace
+
+
+@dataclass
+class Program:
+    actions: list[Call | HostCall]
+    outputs: dict[str, Stored] = field(default_factory=dict)
+    of_layer: defaultdict[str, list[Call | HostCall]] = field(default_factory=lambda: defaultdict(list))
+    """The actions that have a part in each layer. Fused layers share theirs."""
+    kernels: dict[str, str] = field(default_factory=dict)
+    """The registry's name for the kernel of each layer that leads a group and has one."""
+
+
+def lower(trace: Trace, options: Options, machine: Machine) -> Program:
+    with trace.scope:
+        return _Lowering(trace, options, machine).program()
+
+
+class _Lowering:
+    def __init__(self, trace: Trace, options: Options, machine: Machine) -> None:
+        self.trace, self.options, self.machine, self.types = trace, options, machine, trace.types
+        self.calls, self.constants = Calls(machine, trace.scope), Constants(trace.constants)
+        self.layouts = Layouts(trace, self.constants, machine.lanes, functools.partial(conversion.add, self.calls))
+
+    def program(self) -> Program:
+        trace, scheduler, program = self.trace, self.options.scheduler, Program(self.calls.added)
+        final, wanted = final_steps(scheduler, trace), set(trace.outputs)
+        kept = [*trace.outputs, *(name for step in final for name in step.node.outputs)]
+        readings = Counter([*kept, *(name for step in trace.steps for name in step.node.inputs)])
+        pending = deque(group_steps(replace(trace, outputs=kept), self.options.fusion))
+        while pending:
+            start, group = len(program.actions), pending.popleft()
+            site, result = self._site(group), group[-1].node.outputs[0]
+            leads_on = pending and readings[result] == 1 and pending[0][0].node.inputs[:1] == [result]
+            if self.options.fusion and leads_on and not Directed.find(scheduler, pending[0], final):
+                site.following = self._site(pending[0])
+            if kernel := self._add(site, Directed.find(scheduler, group, final)):
+                program.kernels[site.step.layer.name] = kernel.name
+                group = [*group, *pending.popleft()] if kernel.takes_following else group
+            for layer in {step.layer.name for step in group}:
+                program.of_layer[layer] += program.actions[start:]
+            if group[-1].outputs is not None:
+                program.outputs.update(
+                    (name, self.layouts.plain(name)) for name in group[-1].node.outputs if name in wanted
+                )
+        program.outputs.update((name, self.layouts.plain(name)) for name in wanted & trace.formulas.keys())
+        return program
+
+    def _site(self, group: Sequence[Step]) -> Site:
+        return Site(group, self.layouts, self.constants, self.calls, self.options.choice(group[0].layer.name))
+
+    def _add(self, site: Site, directed: Directed | None) -> registry.Kernel | None:
+        group, step = site.group, site.step
+        outputs = [name for name in group[-1].node.outputs if name]
+        self.calls.layer = step.layer.name
+        if step.kind is Kind.HOST:
+            inputs = [self.layouts.plain(name) if name else None for name in step.node.inputs]
+            slots = [self.layouts.create(name) if name and step.outputs else None for name in step.node.outputs]
+            self.calls.added.append(HostCall(step, inputs, slots))
+        elif all(self.types[name].is_empty for name in outputs):
+            for name in outputs:
+                self.layouts.create(name)
+        elif step.kind is Kind.RESHAPE and outputs == step.node.outputs[:1]:
+            self.layouts.view(outputs[0], step.node.inputs[0])
+        elif directed:
+            self._add_directed(group, directed)
+        elif step.kind is Kind.ELEMENTWISE:
+            self._add_elementwise(group)
+        elif step.node.op == "Concat":
+            self._add_concatenation(step)
+            self._add_elementwise(group[1:])
+        elif kernel := registry.best_for(site):
+            kernel.add(site)
+            return kernel
+        else:
+            plain.add_definition(self.calls, step, *self._plain_arguments(group))
+        return None
+
+    def _add_elementwise(self, steps: Sequence[Step]) -> None:
+        if not steps:
+            return
+        name, chain = steps[-1].node.outputs[0], chain_of(None, steps, self.constants)
+        result = self.types[name]
+        is_blocked = (
+            can_be_blocked(result)
+            and all(given.dtype == result.dtype for step in steps for given in step.inputs if given)
+            and any(
+                same_shape(each.shape, result.shape) and self.layouts.is_blocked(each.name) for each in chain.operands
+            )
+        )
+        operands = [self.layouts.operand(operand, result.shape, is_blocked) for operand in chain.operands]
+        output = self.layouts.create(name, is_blocked)
+        if not self.machine.is_gpu:
+            cost = typical(sum(step.flops for step in steps)) // typical(result.size)
+            return elementwise.add_chain(self.calls, chain, None, operands, output, cost)
+        target = merged(Target(output, chain, operands), longest_runs(output.shape, [each.shape for each in operands]))
+        assert target
+        return plain.add_chain(self.calls, chain, target.operands, target.output)
+
+    def _add_concatenation(self, step: Step) -> None:
+        """Join blocked images as they are, and have parts that are runs of the result written straight into it."""
+        name, parts = step.node.outputs[0], [part for part in step.node.inputs if not self.types[part].is_empty]
+        axis, lanes = step.node.attributes["axis"] % len(self.types[name].shape), self.machine.lanes
+        whole_blocks = axis != 1 or all(same(self.types[part].shape[1] % lanes, 0) for part in parts[:-1])
+        is_blocked = whole_blocks and any(map(self.layouts.is_blocked, parts))
+        sources = [self.layouts.blocked(part) if is_blocked else self.layouts.plain(part) for part in parts]
+        output, axis = self.layouts.create(name, is_blocked), 1 - axis if is_blocked and axis < 2 else axis
+        if self.machine.is_gpu:
+            return plain.add_concatenation(self.calls, step, sources, axis, output)
+        are_runs, start = same(math.prod(output.shape[:axis]), 1), 0
+        for source in sources:
+            place = replace(output, offset=start * math.prod(output.shape[axis + 1 :]) * output.dtype.itemsize)
+            if not (are_runs and isinstance(source, Slot) and source.move_into(place.reshape(source.shape))):
+                elementwise.add_part(self.calls, source, output, axis, start)
+            start += source.shape[axis]
+        return None
+
+    def _plain_arguments(self, group: Sequence[Step]) -> tuple[dict[int, Stored], dict[int, Slot], Chain, list[Stored]]:
+        """For the first step's own definition: its inputs and the group's outputs by position, and the chain."""
+        step = group[0]
+        read = [position for position, given in enumerate(step.inputs) if given and not given.is_empty]
+        inputs = {at: self.layouts.plain(step.node.inputs[at]) for at in read if at not in step.values}
+        slots = {at: self.layouts.create(name) for at, name in enumerate(group[-1].node.outputs) if name}
+        chain = chain_of(step.node.outputs[0], group[1:], self.constants)
+        operands = [self.layouts.operand(operand, slots[0].shape, False) for operand in chain.operands]
+        return inputs, {at: slot for at, slot in slots.items() if not same(slot.size, 0)}, chain, operands
+
+    def _add_directed(self, group: Sequence[Step], directed: Directed) -> None:
+        (inputs, outputs, chain, operands), machine = self._plain_arguments(group), self.machine
+
+        def define(params: Sequence[hl.ImageParam], epilogue: Epilogue) -> list[hl.Func]:
+            return directed.define(dict(zip(inputs, params)), list(outputs), epilogue, machine)
+
+        images = [slot.reshape(image_shape(slot.shape)) for slot in outputs.values()]
+        plain.add_call(self.calls, list(inputs.values()), chain, operands, images, define, ("directed", id(directed)))

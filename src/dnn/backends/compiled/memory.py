@@ -1,0 +1,107 @@
+"""Where a program's tensors are. A run is given a list of memories, and each tensor lies at some offset in one of them.
+
+The first is the arena, and the second a GPU's arena, which never leaves the device. The others are the inputs, read
+where they are; the outputs, written straight into the arrays that the caller gets; and the tables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+import halidepy as hl
+from dnn.backends.compiled.lowering import Program
+from dnn.graph import Array
+from dnn.kernels.algorithm import HostCall
+from dnn.optimize.layout import Stored
+from dnn.optimize.memory import Slot, Storage, aligned_empty, plan_memory
+from dnn.trace import checked
+
+ARENA, DEVICE_ARENA = 0, 1
+
+
+class Memory:
+    """Make it inside the trace's scope."""
+
+    def __init__(self, program: Program, has_gpu: bool) -> None:
+        self.others: list[Storage] = []
+        """The memories after the arenas."""
+        self._places: dict[Storage, tuple[int, int]] = {}
+        self.handed_over: dict[str, int] = {}
+        """The outputs that are a whole memory, by its position."""
+        for name, stored in program.outputs.items():
+            if isinstance(stored, Slot) and not (stored.storage.within or stored.storage in self._places):
+                if stored.storage.source is None and stored.is_whole:
+                    self.handed_over[name] = self._add_other(stored.storage)
+
+        moments = [*map(_stored_by, program.actions), list(program.outputs.values())]
+        lives = [
+            [each for each in _storages(moment) if each.source is None and each not in self._places]
+            for moment in moments
+        ]
+        on_host = {
+            each
+            for life, action in zip(lives, [*program.actions, None])
+            for each in life
+            if not (has_gpu and hasattr(action, "define"))
+        }
+        self.arena_bytes = []
+        for memory in ARENA, DEVICE_ARENA:
+            arena = plan_memory([[each for each in life if (each in on_host) == (memory == ARENA)] for life in lives])
+            self._places |= {storage: (memory, start) for storage, start in arena.starts.items()}
+            self.arena_bytes.append(arena.nbytes)
+
+    def _add_other(self, storage: Storage) -> int:
+        self.others.append(storage)
+        self._places[storage] = DEVICE_ARENA + len(self.others), 0
+        return self._places[storage][0]
+
+    def place(self, slot: Slot) -> tuple[int, int]:
+        """Its memory's position, and its offset there."""
+        storage, offset = slot.locate()
+        if storage not in self._places:
+            self._add_other(storage)
+        memory, start = self._places[storage]
+        return memory, start + offset
+
+
+def _stored_by(action: object) -> list[Stored | None]:
+    if isinstance(action, HostCall):
+        return [*action.inputs, *action.outputs]
+    return [each.stored for each in (*action.inputs, *action.outputs)]  # type: ignore[attr-defined]
+
+
+def _storages(arrays: Iterable[Stored | None]) -> Sequence[Storage]:
+    return [each.locate()[0] for each in arrays if isinstance(each, Slot)]
+
+
+class Arenas:
+    """What one call at a time works in. They serve every size and every trace of a network, and only ever grow."""
+
+    def __init__(self, target: hl.Target) -> None:
+        self._target = target
+        self.memories: list[Array] = [aligned_empty([0], np.uint8) for _ in (ARENA, DEVICE_ARENA)]
+        self._on_device: hl.Buffer | None = None
+
+    def fit(self, needs: Sequence[int]) -> list[Array]:
+        for memory, needed in enumerate(needs):
+            if needed > len(self.memories[memory]):
+                self.memories[memory], self._on_device = (
+                    aligned_empty([0], np.uint8),
+                    self._on_device if memory == ARENA else None,
+                )
+                self._grow(memory, needed)
+        return self.memories
+
+    def _grow(self, memory: int, needed: int) -> None:
+        """Pages that are never touched cost nothing, and touching new ones is slow. So the host's has room to spare."""
+        if memory == ARENA:
+            self.memories[memory] = aligned_empty([2 * needed], np.uint8)
+            return
+        array = aligned_empty([needed], np.uint8)
+        with checked():
+            self._on_device = hl.Buffer(array)
+            self._on_device.device_malloc(self._target)
+            self._on_device.set_host_dirty(False)
+        self.memories[memory] = array

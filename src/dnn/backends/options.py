@@ -1,0 +1,34 @@
+"""A Net's settings, as the backends see them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import halidepy as hl
+from dnn.kernels.machine import Machine
+from dnn.kernels.site import Choice
+from dnn.scheduler_file import SchedulerFile
+
+
+@dataclass(frozen=True)
+class Options:
+    interpret: bool = False
+    fusion: bool = True
+    winograd: bool = True
+    machine: Machine | None = None
+    """What to choose tiles for, if not the target itself. Any gives the same results."""
+    scheduler: SchedulerFile = field(default_factory=SchedulerFile)
+    gpu: hl.TargetFeature | None = None
+
+    def target(self) -> hl.Target:
+        """Only `gpu` moves a network to a GPU, whatever HL_JIT_TARGET says."""
+        host = hl.get_jit_target_from_environment()
+        host.set_features([hl.TargetFeature.OpenCL, hl.TargetFeature.CUDA], False)
+        return host.with_feature(self.gpu) if self.gpu else host
+
+    def chosen_machine(self) -> Machine:
+        return self.machine or Machine.of(self.target())
+
+    def choice(self, layer: str) -> Choice:
+        choice = self.scheduler.kernels.get(layer, Choice())
+        return choice if self.winograd else choice._replace(winograd=False)

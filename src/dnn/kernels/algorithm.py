@@ -1,0 +1,108 @@
+"""What a fast kernel is compiled from, and the list of calls that a trace is lowered to.
+
+An algorithm is a NamedTuple with a `define` method. Its fields are all that the method knows, and they are the key of
+its machine code. A field that is marked `at_run_time` is left out of the key, and reaches `define` as a Param:
+
+    class Scale(NamedTuple):
+        lanes: int
+        rows_in_task: int
+
+    Scale(8, at_run_time(ceil_div(rows, TASKS)))     # the same code for any number of rows, in any layer
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
+
+import halidepy as hl
+from dnn.kernels.call import Call, Strided
+from dnn.kernels.epilogue import Epilogue
+from dnn.kernels.machine import PARALLEL_WORK, Machine
+from dnn.optimize.fusion import Chain
+from dnn.optimize.layout import Stored
+from dnn.optimize.memory import Slot
+from dnn.sizes import Scope, Size, settled
+from dnn.trace import Step
+
+
+class Algorithm(Protocol):
+    def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
+        """The scheduled Func that computes the output."""
+
+
+@dataclass(frozen=True, eq=False)
+class _AtRunTime:
+    value: int
+    least: int | None
+
+
+def at_run_time(value: int, least: int | None = 1) -> int:
+    """`least` is a promise to the compiler, which each call checks."""
+    return cast(int, _AtRunTime(value, least))
+
+
+def _replacing(part: Any, replacement: Callable[[_AtRunTime, str], Any], name: str = "") -> Any:
+    if isinstance(part, _AtRunTime):
+        return replacement(part, name)
+    if hasattr(part, "_fields"):
+        names = (f"{name}_{field}".lstrip("_") for field in part._fields)
+        return type(part)(*(_replacing(each, replacement, own) for each, own in zip(part, names)))
+    assert not isinstance(part := settled(part), Size), f"{name} changes with the input, so it cannot be compiled in"
+    return part
+
+
+@dataclass
+class HostCall:
+    """Python between two kernels. A result has no slot if it is unused or its size depends on data."""
+
+    step: Step
+    inputs: Sequence[Stored | None]
+    outputs: Sequence[Slot | None]
+
+
+class Calls:
+    """A program's calls in order. Where tensors lie is the caller's business."""
+
+    def __init__(self, machine: Machine, scope: Scope) -> None:
+        self.machine, self.scope = machine, scope
+        self.added: list[Call | HostCall] = []
+        self.layer = ""
+        """The layer whose time the next calls count as."""
+
+    def add(
+        self,
+        algorithm: Algorithm,
+        inputs: Sequence[Strided],
+        output: Strided,
+        work: int,
+        chain: Chain = Epilogue().chain,  # noqa: B008 (it is immutable)
+        operands: Sequence[Stored] = (),
+        tile_axes: int = 1,
+        when: int = 1,
+    ) -> None:
+        """`work` counts vector operations. The call is skipped at a size for which `when` is 0 or the output is empty."""
+        epilogue, arrays = Epilogue.of(chain, operands, output, tile_axes)
+        numbers, count = list[int](), len(inputs)
+
+        def note(number: _AtRunTime, _: str) -> object:
+            numbers.append(number.value)
+            return _AtRunTime, number.least
+
+        def define(images: Sequence[hl.ImageParam]) -> tuple[list[hl.Func], list[hl.Param]]:
+            params: list[hl.Param] = []
+
+            def as_param(number: _AtRunTime, name: str) -> hl.Expr:
+                params.append(hl.Param(hl.Int(32), name))
+                params[-1].set_min_value(number.least)
+                return hl.Expr(params[-1])
+
+            return [_replacing(algorithm, as_param).define(images[:count], epilogue.reading(images[count:]))], params
+
+        key = type(algorithm), _replacing(algorithm, note), epilogue
+        when, parallel = when * math.prod(output.shape), work // PARALLEL_WORK
+        self.added.append(
+            Call(self.layer, self.scope, [*inputs, *arrays], [output], define, key, numbers, when, parallel)
+        )

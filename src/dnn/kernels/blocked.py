@@ -1,0 +1,62 @@
+"""Images whose channels are stored in blocks of one vector, and the windows that slide over them.
+
+`dnn.optimize.layout` describes the layout. A Func indexes it as `[lane, x, y, n, block]`, and a plain image is the case
+of one lane.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import halidepy as hl
+from dnn.kernels.algorithm import at_run_time
+from dnn.layers.window import Window
+from dnn.sizes import same
+
+lane, x, y, n, block = hl.vars("lane x y n block")
+HERE = lane, x, y, n, block
+
+
+class Axis(NamedTuple):
+    """How a window slides along the rows or the columns of an image."""
+
+    size: int
+    outputs: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    """The padding at the start. That at the end is whatever the last window needs."""
+
+    def span(self, outputs: int) -> int:
+        """How many positions this many neighbouring windows cover."""
+        return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def is_pointwise(self) -> bool:
+        return (self.kernel, self.stride) == (1, 1) and same(self.before, 0) and same(self.size, self.outputs)
+
+    def position(self, output: hl.Var | hl.Expr, tap: hl.RVar | hl.Expr | int) -> hl.Expr:
+        return output * self.stride + tap * self.dilation - self.before
+
+    def compiling_in(self, *names: str) -> Axis:
+        """With all its other numbers given at run time."""
+        least = {"size": 0, "before": None}
+        fields = self._asdict().items()
+        return Axis(*(each if name in names else at_run_time(each, least.get(name, 1)) for name, each in fields))
+
+
+def axes_of(window: Window) -> tuple[Axis, Axis]:
+    down, across = map(
+        Axis, window.input, window.output, window.kernel, window.strides, window.dilations, window.before
+    )
+    return down, across
+
+
+def padded(image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis, fill: float) -> hl.Func:
+    """The image with `fill` all around it."""
+    column, row = hl.max(hl.min(x, columns.size - 1), 0), hl.max(hl.min(y, rows.size - 1), 0)
+    inside = (x >= 0) & (x < columns.size) & (y >= 0) & (y < rows.size)
+    result = hl.Func("padded")
+    result[HERE] = hl.select(inside, image[lane, column, row, n, block], fill)
+    return result

@@ -1,0 +1,156 @@
+"""A call: one halidepy pipeline, and the arrays and sizes that it is given. Calls of equal key share machine code."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import halidepy as hl
+from dnn.layers.indexing import replaced
+from dnn.layers.tensor import Shape, halide_type
+from dnn.optimize.layout import Stored
+from dnn.optimize.memory import Slot
+from dnn.sizes import Scope, Size, Table, as_arguments, is_fixed, is_within, maximum, same, settled
+
+
+class Strided(NamedTuple):
+    """An array as a pipeline sees it. Only the extents of the innermost `compiled_in` axes are part of its code."""
+
+    stored: Stored
+    shape: Shape
+    strides: Shape
+    compiled_in: int
+
+    @classmethod
+    def dense(cls, stored: Stored, compiled_in: int = 1) -> Strided:
+        shape = tuple(map(settled, stored.shape))
+        return cls(stored, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), compiled_in)
+
+    def overhanging(self, axis: int, amount: int) -> Strided:
+        """With an axis that runs on into whatever comes next in memory, which is made long enough.
+
+        A kernel computes whole tiles, and stores only the part that exists. So it never needs a second, slower loop for
+        what is left over, nor for an image that is smaller than one tile.
+        """
+        stored = (
+            self.stored
+            if isinstance(self.stored, Slot)
+            else Slot.new(self.stored.shape, self.stored.dtype, self.stored)
+        )
+        return self._replace(
+            stored=stored, shape=replaced(self.shape, axis % len(self.shape), self.shape[axis] + amount)
+        )
+
+    def never_empty(self) -> Strided:
+        """For an input that is read at clamped coordinates, whose values are then not used."""
+        is_safe = isinstance(self.stored, Slot) or is_fixed(*self.shape)
+        return (self if is_safe else self.overhanging(0, 0))._replace(shape=tuple(maximum(n, 1) for n in self.shape))
+
+    def transposed(self, *order: int) -> Strided:
+        return self._replace(shape=tuple(self.shape[n] for n in order), strides=tuple(self.strides[n] for n in order))
+
+    @property
+    def constraints(self) -> tuple[tuple[int | None, int | None], ...]:
+        """Each axis's extent and stride where they are compiled in, innermost first."""
+        found, dense = list[tuple[int | None, int | None]](), 1
+        for axis, (size, stride) in enumerate(zip(self.shape[::-1], self.strides[::-1])):
+            extent = settled(size) if axis < self.compiled_in and is_fixed(size) else None
+            found.append((extent, dense if dense and same(stride, dense) else None))
+            dense *= extent or 0
+        return tuple(found)
+
+
+class Arguments:
+    """The Params and tables that a pipeline comes to need while it is defined, beyond those that its call lists."""
+
+    def __init__(self) -> None:
+        self.params: dict[Size | Table, Any] = {}
+
+    def size(self, size: Size) -> hl.Expr:
+        size = settled(size)
+        if not isinstance(size, Size):
+            return hl.Expr(size)
+        if size.is_real:
+            return hl.Expr(self.table(Table(float, (size,), (), np.dtype(np.float32)))[()])
+        if size not in self.params:
+            param = self.params[size] = hl.Param(hl.Int(32), f"size_{len(self.params)}")
+            if is_within(size, least=0):  # Its sign tells which end of a product or a quotient is the greater.
+                param.set_min_value(int(is_within(size, least=1)))
+        return hl.Expr(self.params[size])
+
+    def table(self, table: Table) -> hl.ImageParam:
+        if table not in self.params:
+            self.params[table] = hl.ImageParam(halide_type(table.dtype), len(table.shape), f"table_{len(self.params)}")
+            _constrain(self.params[table], _table_array(table))
+        param: hl.ImageParam = self.params[table]
+        return param
+
+    def values(self) -> list[int | Strided]:
+        return [_table_array(each) if isinstance(each, Table) else settled(each) for each in self.params]
+
+
+def _table_array(table: Table) -> Strided:
+    return Strided.dense(Slot.new(table.shape, table.dtype, table), len(table.shape)).never_empty()
+
+
+class Built(NamedTuple):
+    pipeline: hl.Pipeline
+    params: list[Any]
+    """For the call's inputs, then its numbers, and then the `extras`."""
+    extras: list[int | Strided]
+
+
+@dataclass(eq=False)
+class Call:
+    """`define` gives a scheduled Func for each output, from an ImageParam for each input, and the Params that it made
+    for `numbers`. Weights are inputs like any other. It must not refer to the list that holds the call: that cycle
+    would keep a dropped Net's weights alive.
+    """
+
+    layer: str
+    scope: Scope
+    inputs: Sequence[Strided]
+    outputs: Sequence[Strided]
+    define: Callable[[Sequence[hl.ImageParam]], tuple[Sequence[hl.Func], Sequence[hl.Param]]]
+    key: Hashable
+    """All that decides the code, apart from the arrays' types and constraints."""
+    numbers: Sequence[int] = field(default_factory=tuple)
+    when: int = 1
+    parallel: int = 1
+    """At a size for which these come to zero, the call is skipped, or keeps to one thread."""
+
+    def __post_init__(self) -> None:
+        arrays = (*self.inputs, *self.outputs)
+        self.key = self.key, tuple((each.stored.dtype, each.constraints) for each in arrays)
+
+    def build(self) -> Built:
+        with self.scope, as_arguments(arguments := Arguments()):
+            named = zip(self.inputs, _names(self.inputs))
+            images = [hl.ImageParam(halide_type(each.stored.dtype), len(each.shape), name) for each, name in named]
+            funcs, params = self.define(images)
+            buffers = [*images, *(func.output_buffer() for func in funcs)]
+            for buffer, array in zip(buffers, [*self.inputs, *self.outputs], strict=True):
+                _constrain(buffer, array)
+            return Built(hl.Pipeline(list(funcs)), [*images, *params, *arguments.params.values()], arguments.values())
+
+
+def _names(inputs: Sequence[Strided]) -> Iterator[str]:
+    """For loop nests and drawings: input, weights, weights_2, input_2."""
+    counts: Counter[str] = Counter()
+    for array in inputs:
+        counts[role := "input" if isinstance(array.stored, Slot) else "weights"] += 1
+        yield role if counts[role] == 1 else f"{role}_{counts[role]}"
+
+
+def _constrain(buffer: Any, array: Strided) -> None:
+    for dimension, (extent, stride) in enumerate(array.constraints):
+        buffer.dim(dimension).set_min(0)
+        if extent is not None:
+            buffer.dim(dimension).set_extent(extent)
+        if stride is not None:
+            buffer.dim(dimension).set_stride(stride)

@@ -1,0 +1,273 @@
+"""Convolution as it is defined, on blocked images: dense, grouped, strided, dilated or pointwise.
+
+parallel task:                      # some output channels of a strip of the image
+  copy the strip's input, with its padding
+  for each tile of output channels, row, tile of pixels:
+    for each tap, input channel:    # no test of any kind in here
+      sums[pixel, block] += weights[block] * broadcast(input[pixel])     # unrolled, in registers
+    store epilogue(sums), for the pixels that the image has
+
+The tile, the stride along a row and the epilogue are compiled in. The sizes of the image and of the window, and the
+numbers of channels, are not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import halidepy as hl
+from dnn.graph import Array
+from dnn.kernels.algorithm import at_run_time
+from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, y
+from dnn.kernels.call import Strided
+from dnn.kernels.epilogue import Epilogue
+from dnn.kernels.loops import compute_in_tiles, repeat_small_tile, run_as_tasks, unroll_tile
+from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, TASKS, Machine, Tile, even_piece
+from dnn.kernels.site import Site, Target, merged
+from dnn.layers.window import Window
+from dnn.optimize.layout import in_blocks, out_of_blocks
+from dnn.sizes import ceil_div, maximum, same, typical
+
+UNROLLED_CHANNELS = 4
+"""A loop over no more input channels than this, as in a network's first layer, is too short to be worth its test."""
+UNROLLED_PRODUCTS = 96
+"""With a run of channels unrolled, each load moves by one fixed stride, which a processor's prefetcher can follow.
+A run of more products than this takes too long to compile."""
+RUNS_AHEAD = 2
+"""A pixel's blocks are a whole plane apart, which the processor's own prefetcher does not follow, and another core
+has often just written them. Two runs of arithmetic last about as long as a line takes to come from that core."""
+
+
+class Convolution(NamedTuple):
+    """A layer's sizes. Its channels, which count all groups, and its window's are numbers; the rest may be Sizes."""
+
+    batch: int
+    inputs: int
+    outputs: int
+    groups: int
+    rows: Axis
+    columns: Axis
+    is_padded: bool = False
+
+    @classmethod
+    def at(cls, site: Site) -> Convolution:
+        window, (batch, inputs, *_) = site.step.geometry, site.input_shape
+        assert isinstance(window, Window)
+        is_padded = window.is_padded(0) or window.is_padded(1)
+        return cls(batch, inputs, site.output_shape[1], window.groups, *axes_of(window), is_padded)
+
+    @property
+    def terms(self) -> int:
+        """How many products make one output."""
+        return self.inputs // self.groups * self.rows.kernel * self.columns.kernel
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.rows.is_pointwise and self.columns.is_pointwise
+
+    def with_whole_blocks(self, lanes: int) -> Convolution:
+        """Merge neighbouring groups until no block of outputs belongs to two."""
+        fits = (count for count in range(self.groups, 1, -1) if self.groups % count == 0)
+        return self._replace(groups=next((count for count in fits if self.outputs // count % lanes == 0), 1))
+
+    def tile(self, machine: Machine) -> Tile:
+        blocks_in_group = ceil_div(self.outputs // self.groups, machine.lanes)
+        return machine.tile(blocks_in_group, self.columns.outputs, self.terms, whole=self.groups > 1)
+
+
+class Channels(NamedTuple):
+    """A loop over channels in runs that stay within a block, so that the inner loop steps through memory."""
+
+    run: int
+    runs: int
+    lanes: int
+
+    @classmethod
+    def of(cls, count: int, lanes: int) -> Channels:
+        run = math.gcd(count, lanes)
+        return cls(run, count // run if count <= UNROLLED_CHANNELS else at_run_time(count // run), lanes)
+
+    def place(self, run: hl.Expr, step: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
+        """The lane and the block of a channel."""
+        runs_in_block = self.lanes // self.run
+        return run % runs_in_block * self.run + step, run // runs_in_block
+
+
+class Sums(NamedTuple):
+    """The sums of one register tile: all of a convolution but its outer loops."""
+
+    rows: Axis
+    columns: Axis
+    channels: Channels
+    blocks_in_group: int | None
+    tile: Tile
+
+    @classmethod
+    def of(cls, conv: Convolution, tile: Tile, source_lanes: int, lanes: int) -> Sums:
+        has_one_tap = conv.rows.kernel == conv.columns.kernel == 1 and not conv.is_padded
+        fixed = ("kernel", "dilation", "before") if has_one_tap else ()
+        return cls(
+            conv.rows.compiling_in(*fixed),
+            conv.columns.compiling_in("stride", *fixed),
+            Channels.of(conv.inputs // conv.groups, source_lanes),
+            at_run_time(conv.outputs // conv.groups // lanes) if conv.groups > 1 else None,
+            tile,
+        )
+
+    def in_tiles(self, source: hl.ImageParam | hl.Func, weights: hl.ImageParam, epilogue: Epilogue) -> hl.Func:
+        """The convolution of a padded source, with `x` and `block` counting tiles. The caller orders those loops."""
+        rows, columns, channels, tile = self.rows, self.columns, self.channels, self.tile
+        r = hl.RDom([(0, channels.run), (0, channels.runs), (0, columns.kernel), (0, rows.kernel)], "r")
+        step, run, tap_x, tap_y = r.x, r.y, r.z, r.w
+        group = hl.i32(0) if self.blocks_in_group is None else block // self.blocks_in_group
+        input_lane, input_block = channels.place(group * channels.runs + run, step)
+        sums, output = hl.Func("sums"), hl.Func("convolution")
+        sums[HERE] = hl.f32(0)
+        sums[HERE] += (
+            weights[lane, run * channels.run + step, tap_x, tap_y, block]
+            * source[input_lane, columns.position(x, tap_x), rows.position(y, tap_y), n, input_block]
+        )
+        output[HERE] = epilogue(sums[HERE], HERE)
+
+        xi, bi = hl.vars("xi bi")
+        output.split(x, x, xi, tile.pixels, hl.TailStrategy.GuardWithIf)
+        output.split(block, block, bi, tile.vectors, hl.TailStrategy.ShiftInwards)
+        output.reorder(lane, bi, xi, x, y, n, block).vectorize(lane).unroll(bi)
+        compute_in_tiles(sums, output, x, xi, [(x, tile.pixels), (block, tile.vectors)], epilogue.is_costly)
+        # With blocks inside pixels, a tile's weights stay in registers while each pixel is broadcast in turn.
+        unroll_tile(sums.update().reorder(lane, block, x, step, run, tap_x, tap_y, y, n), lane, block, x)
+        if isinstance(channels.runs, int):
+            sums.update().unroll(step).unroll(run)
+            return output
+        if tile.vectors * tile.pixels * channels.run <= UNROLLED_PRODUCTS:
+            sums.update().unroll(step)
+        else:
+            repeat_small_tile(sums.update(), step, channels.run, tile)
+        if isinstance(source, hl.ImageParam) and channels.lanes > 1:
+            sums.update().prefetch(source, run, run, RUNS_AHEAD)
+        return output
+
+
+class Task(NamedTuple):
+    """How much of the output one parallel task computes."""
+
+    channel_tiles: int
+    rows: int
+    pixel_tiles: int
+
+    @classmethod
+    def of(cls, conv: Convolution, tile: Tile, machine: Machine) -> Task:
+        """Every task reads all of one operand and its own part of the other, so share the smaller if it fits in cache."""
+        channel_tiles = ceil_div(ceil_div(conv.outputs, machine.lanes), tile.vectors)
+        rows, pixel_tiles = conv.rows.outputs, ceil_div(conv.columns.outputs, tile.pixels)
+        weight_bytes = conv.outputs * conv.terms * FLOAT_BYTES
+        image_bytes = conv.inputs // conv.groups * conv.rows.size * conv.columns.size * FLOAT_BYTES
+
+        if conv.groups == 1 and weight_bytes <= min(machine.cache_bytes, typical(conv.batch * image_bytes)):
+            tiles_in_task = channel_tiles
+            strips = maximum(ceil_div(TASKS, conv.batch), ceil_div(4 * image_bytes, machine.cache_bytes))
+        else:
+            tiles_in_task = 1
+            strips = maximum(
+                ceil_div(FEW_TASKS, conv.batch * channel_tiles), ceil_div(image_bytes, machine.cache_bytes)
+            )
+        if same(rows, 1):
+            return cls(*map(at_run_time, (tiles_in_task, 1, ceil_div(pixel_tiles, strips))))
+        pieces = even_piece(rows, ceil_div(rows, strips)), ceil_div(pixel_tiles, ceil_div(strips, rows))
+        return cls(*map(at_run_time, (tiles_in_task, *pieces)))
+
+
+class Direct(NamedTuple):
+    sums: Sums
+    task: Task
+    is_padded: bool
+    lanes: int
+
+    def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
+        """The image is only ever read one value at a time, so it may have any number of lanes, or be plain."""
+        (image, weights), sums, guard = inputs, self.sums, hl.TailStrategy.GuardWithIf
+        staged = padded(image, sums.rows, sums.columns, 0.0) if self.is_padded else None
+        output = sums.in_tiles(image if staged is None else staged, weights, epilogue)
+
+        x_task, y_task, block_task = hl.vars("x_task y_task block_task")
+        output.split(x, x_task, x, self.task.pixel_tiles, guard).split(y, y_task, y, self.task.rows, guard)
+        output.split(block, block_task, block, self.task.channel_tiles, guard)
+        output.reorder(x, y, block, x_task, y_task, n, block_task)
+        task = run_as_tasks(output, [x_task, y_task, n, block_task])
+        output.never_partition_all()
+        if staged is not None:
+            staged.compute_at(output, task)
+            if sums.channels.lanes > 1:
+                staged.bound(lane, 0, sums.channels.lanes).vectorize(lane)
+            else:
+                staged.vectorize(x, self.lanes, guard)
+        return output
+
+
+def pack(weights: Array, conv: Convolution, lanes: int) -> Array:
+    """OIHW weights in the order in which they are read: (block, tap row, tap column, input channel, lane)."""
+    outputs, inputs, *kernel = weights.shape
+    merged = conv.inputs // conv.groups // inputs
+    if merged > 1:
+        # Each of the groups that were merged keeps to its own inputs, by having zeros for the others'.
+        parts = weights.reshape(conv.groups, merged, -1, inputs, *kernel)
+        wide = np.zeros((*parts.shape[:3], merged, inputs, *kernel), np.float32)
+        for part in range(merged):
+            wide[:, part, :, part] = parts[:, part]
+        weights = wide.reshape(outputs, merged * inputs, *kernel)
+    return in_blocks(weights.transpose(0, 2, 3, 1), lanes)
+
+
+def packed_weights(site: Site, scale: Array) -> Strided:
+    lanes, layer = site.machine.lanes, Convolution.at(site)
+    conv, outputs = layer.with_whole_blocks(lanes), layer.outputs
+
+    def unpack(packed: Array) -> Array:
+        return np.ascontiguousarray(out_of_blocks(packed, outputs).transpose(0, 3, 1, 2))
+
+    form = "direct", lanes, conv.groups, conv.inputs  # Groups that were merged are told apart only by their inputs.
+    return site.packed(form, scale, 0, lambda w: pack(w, conv, lanes), unpack if conv.groups == layer.groups else None)
+
+
+def applies(site: Site) -> bool:
+    return site.is_on_images and site.has_constant_weights
+
+
+def cycles(site: Site) -> float:
+    conv, machine = Convolution.at(site).with_whole_blocks(site.machine.lanes), site.machine
+    row = machine.cycles(conv.tile(machine), ceil_div(conv.outputs, machine.lanes), typical(conv.columns.outputs))
+    weight_bytes = conv.terms * ceil_div(conv.outputs, machine.lanes) * machine.vector_bytes
+    return typical(conv.batch * conv.rows.outputs) * conv.terms * row + weight_bytes / MEMORY_BYTES
+
+
+def add(site: Site) -> None:
+    conv, (scale, chain) = Convolution.at(site).with_whole_blocks(site.machine.lanes), site.folded()
+    name = site.step.node.inputs[0]
+    # A few plain channels, such as a picture's three, are read where they are.
+    stays_plain = conv.inputs < site.machine.lanes and not site.layouts.is_blocked(name)
+    image = site.layouts.plain(name).reshape((*site.input_shape, 1)) if stays_plain else site.layouts.blocked(name)
+    target = site.target(chain, blocked=True)
+    # A pointwise convolution does not care where rows end, nor images, and tiles fit one long row better.
+    for runs in ((1, 0, 0, 3, 1), (1, 1, 0, 2, 1))[stays_plain:] if conv.is_pointwise else ():
+        if joined := merged(target, runs):
+            _, batch, _, pixels, _ = joined.output.shape
+            conv, target = conv._replace(batch=batch, rows=Axis(1, 1), columns=Axis(pixels, pixels)), joined
+            image = image.reshape(
+                (batch, conv.inputs, 1, pixels, 1) if stays_plain else (image.shape[0], *joined.output.shape[1:])
+            )
+            break
+    source = Strided.dense(image).transposed(1, 0, 2, 3, 4) if stays_plain else Strided.dense(image)
+    add_call(site, conv, source, packed_weights(site, scale), target)
+
+
+def add_call(site: Site, conv: Convolution, image: Strided, weights: Strided, target: Target) -> None:
+    machine = site.machine
+    tile = conv.tile(machine)
+    sums = Sums.of(conv, tile, image.shape[-1], machine.lanes)
+    image = image.never_empty() if conv.is_padded else image.overhanging(-2, tile.pixels * conv.columns.stride)
+    algorithm = Direct(sums, Task.of(conv, tile, machine), conv.is_padded, machine.lanes)
+    site.add_on_blocks(algorithm, [image, weights], target, math.prod(target.output.shape[:-1]) * conv.terms)

@@ -1,0 +1,100 @@
+"""Elementwise layers with no kernel to be the epilogue of, and copies. Any layout will do, with its axes merged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import halidepy as hl
+from dnn.kernels.algorithm import Calls, at_run_time
+from dnn.kernels.call import Strided
+from dnn.kernels.epilogue import Epilogue
+from dnn.kernels.loops import run_as_tasks
+from dnn.kernels.machine import TASKS
+from dnn.layers.tensor import Shape, cast, variables
+from dnn.optimize.fusion import Chain
+from dnn.optimize.layout import Stored, longest_runs, merge_axes
+from dnn.optimize.memory import Slot
+from dnn.sizes import ceil_div, is_fixed, same, settled
+
+WORK = 4
+"""What loading and storing a vector counts as, beside arithmetic."""
+
+
+class Elementwise(NamedTuple):
+    rank: int
+    dtype: str
+    lanes: int
+    has_tail: bool
+    vectors_in_task: int | None
+    """None if a row is one vector."""
+    rows_in_task: int
+
+    def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
+        output, at = hl.Func("output"), variables(self.rank)[::-1]
+        output[at] = cast(self.dtype, epilogue(inputs[0][at] if inputs else None, at))
+
+        (x, y, *outer), guard = at, hl.TailStrategy.GuardWithIf
+        lane, x_task, y_task = hl.vars("lane x_task y_task")
+        output.split(y, y_task, y, self.rows_in_task, guard)
+        if self.vectors_in_task is None:
+            run_as_tasks(output.vectorize(x), [y_task, *outer])
+            return output
+        output.split(x, x, lane, self.lanes, guard if self.has_tail else hl.TailStrategy.RoundUp).vectorize(lane)
+        output.split(x, x_task, x, self.vectors_in_task, guard).reorder(x, y, x_task, y_task)
+        run_as_tasks(output, [x_task, y_task, *outer])
+        return output
+
+
+def add_chain(
+    calls: Calls, chain: Chain, head: Slot | None, operands: Sequence[Stored], output: Slot, cost: int
+) -> None:
+    """`cost` is the arithmetic for one element."""
+    runs = longest_runs(output.shape, [each.shape for each in operands])
+    runs = [*[0] * (2 - len(runs)), *runs]
+
+    def merged(array: Stored) -> Stored:
+        return array.reshape(merge_axes(array.shape, output.shape, runs) or ())
+
+    compiled_in = _compiled_in(calls, merged(output).shape)
+    inputs = [] if head is None else [Strided.dense(merged(head), compiled_in)]
+    _add(calls, inputs, Strided.dense(merged(output), compiled_in), chain, list(map(merged, operands)), cost)
+
+
+def add_copy(calls: Calls, source: Strided, target: Strided) -> None:
+    """Between arrays of one shape, whose outer strides may be any."""
+    compiled_in = _compiled_in(calls, target.shape)
+    source, target = (each._replace(compiled_in=compiled_in) for each in (source, target))
+    _add(calls, [source], target, Chain("copy"), [], 0)
+
+
+def add_part(calls: Calls, part: Stored, whole: Slot, axis: int, start: int) -> None:
+    """Copy one part of a concatenation to its place, which is a run of each row of the whole."""
+    rows, inner = math.prod(whole.shape[:axis]), math.prod(whole.shape[axis + 1 :])
+    source = Strided.dense(part.reshape((rows, part.shape[axis] * inner)))
+    place = replace(whole, offset=whole.offset + start * inner * whole.dtype.itemsize)
+    add_copy(calls, source, Strided(place, source.shape, (whole.shape[axis] * inner, 1), 0))
+
+
+def _compiled_in(calls: Calls, shape: Shape) -> int:
+    """A row that is no longer than a vector, such as a block of channels, is one vector of just that length."""
+    return int(is_fixed(shape[-1]) and shape[-1] <= calls.machine.lanes)
+
+
+def _add(
+    calls: Calls, inputs: Sequence[Strided], output: Strided, chain: Chain, operands: Sequence[Stored], cost: int
+) -> None:
+    lanes, (*outer, rows, length) = calls.machine.lanes, output.shape
+    vectors = ceil_div(length, lanes)
+    row_tasks = ceil_div(TASKS, math.prod(outer))
+    algorithm = Elementwise(
+        len(output.shape),
+        output.stored.dtype.name,
+        lanes,
+        not output.compiled_in and not same(settled(length) % lanes, 0),
+        None if output.compiled_in else at_run_time(ceil_div(vectors, ceil_div(row_tasks, rows))),
+        at_run_time(ceil_div(rows, row_tasks)),
+    )
+    calls.add(algorithm, inputs, output, math.prod(outer) * rows * vectors * WORK * max(cost, 1), chain, operands)

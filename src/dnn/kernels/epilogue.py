@@ -1,0 +1,66 @@
+"""The epilogue: the elementwise layers that a kernel applies to each value before it stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import halidepy as hl
+from dnn.kernels.call import Strided
+from dnn.layers.tensor import Shape
+from dnn.optimize.fusion import Chain
+from dnn.optimize.layout import Stored
+from dnn.sizes import same
+
+Value: TypeAlias = hl.Expr | hl.FuncRef
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """A chain over operands in memory, in whatever layout they share with the output. Equal ones are the same code."""
+
+    chain: Chain = field(default=Chain("head"), compare=False)
+    meaning: Hashable = ()
+    broadcasts: tuple[tuple[bool, ...], ...] = ()
+    """For each operand, the axes along which it is read at 0, innermost first."""
+    params: Sequence[hl.ImageParam] = field(default=(), compare=False)
+
+    @classmethod
+    def of(
+        cls, chain: Chain, operands: Sequence[Stored], output: Strided, tile_axes: int
+    ) -> tuple[Epilogue, list[Strided]]:
+        """With the arrays that it reads. Only along the innermost `tile_axes` is broadcasting part of the code.
+
+        Along the others it is a stride of zero, so a bias is read by one kernel whatever the batch and the height.
+        """
+        arrays = [_stretched(Strided.dense(each, output.compiled_in), output.shape, tile_axes) for each in operands]
+        flags = (
+            tuple(axis < tile_axes and same(size, 1) for axis, size in enumerate(each.shape[::-1])) for each in operands
+        )
+        return cls(chain, chain.meaning, tuple(flags)), arrays
+
+    def reading(self, params: Sequence[hl.ImageParam]) -> Epilogue:
+        return replace(self, params=params)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether it is too much code to repeat for each value of a register tile, as an exponential is."""
+        return any(operation.is_costly for operation in self.chain.operations)
+
+    def __call__(self, head: Value | None, coordinates: Sequence[Any]) -> hl.Expr:
+        """The value to store, given the kernel's at these coordinates of the output, innermost first."""
+        elements = [
+            param[tuple(0 if is_broadcast else at for is_broadcast, at in zip(flags, coordinates))]
+            for param, flags in zip(self.params, self.broadcasts, strict=True)
+        ]
+        # A kernel hands over a call to its Func, which is not yet an Expr and has no `type()` for a formula to ask.
+        return self.chain.evaluate(None if head is None else hl.Expr(head), elements)
+
+
+def _stretched(array: Strided, shape: Shape, tile_axes: int) -> Strided:
+    is_stretched = [same(size, 1) and axis < len(shape) - tile_axes for axis, size in enumerate(array.shape)]
+    return array._replace(
+        shape=tuple(full if stretch else size for stretch, size, full in zip(is_stretched, array.shape, shape)),
+        strides=tuple(0 if stretch else stride for stretch, stride in zip(is_stretched, array.strides)),
+    )

@@ -1,0 +1,1 @@
+"""Kernels that span several layers: one is computed inside the loops of the next."""

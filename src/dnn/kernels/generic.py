@@ -1,0 +1,104 @@
+"""A schedule for any layer: one axis in vectors, the outer ones in parallel, and reductions kept in registers.
+
+Which loop is which is chosen for typical sizes, and the result is right at all of them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import halidepy as hl
+from dnn.kernels import gpu
+from dnn.kernels.loops import run_as_tasks
+from dnn.kernels.machine import PARALLEL_WORK, TASKS, Machine
+from dnn.layers import Tensor
+from dnn.layers.tensor import Shape, variables
+from dnn.sizes import ceil_div, is_fixed, is_open, is_within, maximum, same, typical
+
+SHORTEST_VECTOR = 4
+"""An axis shorter than this gives way to a longer one further out, at the price of strided access."""
+ACCUMULATORS = 2
+"""Vectors that a reduction keeps going at once, since each step must wait for the one before."""
+
+
+def parallel_share(work: int, machine: Machine) -> int:
+    """Zero if so many operations on single elements do not repay waking the other threads."""
+    return work // (PARALLEL_WORK * machine.lanes // 4)
+
+
+def schedule_stage(stage: Tensor, machine: Machine) -> None:
+    """Store a layer's intermediate tensor whole."""
+    func, axes = stage.func, variables(stage.rank)
+    # Reads are clamped, so even a tensor that turns out to be empty is asked for one element.
+    shape = tuple(maximum(size, 1) for size in stage.shape)
+    if stage.domain is None:
+        _compute_whole(func, shape)
+        # Other updates scatter or scan, and must keep their order. So must what initialises them, if it overlaps.
+        if machine.is_gpu:
+            gpu.schedule_pure(func, shape)
+            gpu.schedule_updates(func, shape)
+        elif not func.has_update_definition():
+            schedule_pure(func, shape, stage.flops, machine.lanes, machine)
+        return
+
+    # The reduction moves inside the loops of a Func that stores its results, and is then one vector in size.
+    results = func.in_()
+    _compute_whole(results, shape)
+    if machine.is_gpu:
+        gpu.schedule_reduction(stage, results)
+    elif found := schedule_pure(results, shape, stage.flops, ACCUMULATORS * machine.lanes, machine):
+        vector, around_vectors = found
+        terms = [stage.domain[axis] for axis in range(stage.domain.dimensions())]
+        func.compute_at(results, around_vectors).vectorize(vector)
+        func.update().reorder(vector, *terms).vectorize(vector)
+    elif axes:
+        func.compute_at(results, axes[-1])
+    else:
+        func.compute_root()
+
+
+def _compute_whole(func: hl.Func, shape: Shape) -> None:
+    func.compute_root()
+    for axis, size in zip(variables(len(shape)), shape):
+        func.bound(axis, 0, size)
+
+
+def schedule_pure(
+    func: hl.Func, shape: Shape, flops: int, widest: int, machine: Machine
+) -> tuple[hl.Var, hl.Var] | None:
+    """Schedule a Func over `variables(len(shape))` of exactly this shape.
+
+    Returns the axis that is in vectors, and the loop just around them.
+    """
+    loops = [(axis, size) for axis, size in zip(variables(len(shape)), shape) if not same(size, 1)][::-1]
+    if not loops:
+        return None
+    vector, extent = next((loop for loop in loops if typical(loop[1]) >= SHORTEST_VECTOR), loops[0])
+    width, lane = min(widest, 1 << (typical(extent).bit_length() - 1)), hl.Var("lane")
+    if is_open(extent):
+        width = max(width, machine.lanes)
+    loops = [(axis, ceil_div(size, width) if axis is vector else size) for axis, size in loops]
+    single = [axis for axis, size in zip(variables(len(shape)), shape) if same(size, 1)]
+    tail = hl.TailStrategy.ShiftInwards if is_within(extent, least=width) else hl.TailStrategy.GuardWithIf
+    func.split(vector, vector, lane, width, tail)
+    func.reorder(lane, *single, *(axis for axis, _ in loops)).vectorize(lane)
+    if not same(parallel_share(maximum(flops, math.prod(shape)), machine), 0):
+        _parallelize(func, loops)
+    return vector, loops[0][0]
+
+
+def _parallelize(func: hl.Func, loops: Sequence[tuple[hl.Var, int]]) -> None:
+    """Make about `TASKS` tasks of the outermost loops, cutting the innermost of those that it takes."""
+    outer: list[hl.Var] = []
+    tasks = 1
+    for position, (axis, size) in reversed(list(enumerate(loops))):
+        if typical(tasks * size) > TASKS or position == 0:
+            piece, length = hl.Var("piece"), maximum(ceil_div(size, ceil_div(TASKS, tasks)), 1)
+            func.split(axis, piece, axis, length, hl.TailStrategy.GuardWithIf)
+            task = run_as_tasks(func, [piece, *reversed(outer)])
+            if not is_fixed(length):  # The guard becomes the inner loop's bound, which needs no second copy of it.
+                func.never_partition(task)
+            return
+        outer.append(axis)
+        tasks *= size

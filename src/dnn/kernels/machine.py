@@ -1,0 +1,122 @@
+"""What the schedules know of the processor, and how they choose tiles from it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import halidepy as hl
+from dnn.sizes import ceil_div, is_open, maximum, typical
+
+FLOAT_BYTES = 4
+
+TASKS = 16
+"""How many tasks a parallel loop aims for. Machine code does not depend on the number of threads."""
+FEW_TASKS = 8
+"""With fewer than this, a loop is cut further even where that costs memory traffic."""
+PARALLEL_WORK = 20_000
+"""The fewest vector operations that repay waking the other threads."""
+
+# A core's rates, for each cycle. They only rank one choice against another.
+MULTIPLY_ADDS = 2
+LOADS = 2
+INSTRUCTIONS = 4
+CACHE_BYTES = 24
+MEMORY_BYTES = 6
+MULTIPLY_ADD_LATENCY = 5
+LOOP_INSTRUCTIONS = 3
+
+SHARING = 1.04
+"""A tile that other layers are likely to have too saves compiling another kernel, so it may be this much slower."""
+SHARING_IF_OPEN = 1.2
+LEAST_OPEN_PIXELS = 12
+"""A tile for a row whose length is open is not fitted closely to the first that it meets, nor to a very short one."""
+
+
+def even_piece(extent: int, most: int) -> int:
+    """The piece size, up to `most`, that covers the extent in the fewest pieces with the least left over."""
+    return ceil_div(extent, ceil_div(extent, maximum(most, 1)))
+
+
+def expected(pixels: int) -> tuple[int, float]:
+    """The length of row to choose a tile for, and how much slower than the best for it a usual tile may be."""
+    if is_open(pixels):
+        return max(typical(pixels), LEAST_OPEN_PIXELS), SHARING_IF_OPEN
+    return typical(pixels), SHARING
+
+
+class Tile(NamedTuple):
+    """The accumulators of a product: vectors of output channels, for each of several pixels or rows."""
+
+    vectors: int
+    pixels: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    lanes: int
+    """Floats in a vector, which is also the number of channels in a block."""
+    registers: int
+    cache_bytes: int = 512 * 1024
+    """What one operand may fill of a core's own cache and still be there when it is next needed."""
+    preferred: Tile | None = None
+    """A scheduler file's tile for one layer. Where it does not fit the shape or the registers, the nearest does."""
+    is_gpu: bool = False
+    """If so, the rest describes the host, and only `gpu.py` applies."""
+
+    @classmethod
+    def of(cls, target: hl.Target) -> Machine:
+        return cls(target.natural_vector_size(hl.Float(32)), target.vector_registers(), is_gpu=target.has_gpu_feature())
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.lanes * FLOAT_BYTES
+
+    def tile(self, blocks: int, pixels: int, terms: int = 1, *, whole: bool = False) -> Tile:
+        """The tile that covers blocks x pixels soonest. With `whole`, its vectors must divide the blocks.
+
+        Its weights, a vector for each of the sum's terms, are reread for each tile of pixels, so should fit in cache.
+        """
+        tiles = self.ranked_tiles(blocks, pixels, terms, whole)
+        wanted = self.preferred or tiles[0]
+        return min(tiles, key=lambda tile: (abs(tile.vectors - wanted.vectors), abs(tile.pixels - wanted.pixels)))
+
+    def ranked_tiles(self, blocks: int, pixels: int, terms: int, whole: bool) -> list[Tile]:
+        """All that `tile` may choose, best first."""
+        widest = min(blocks, max(2, self.cache_bytes // (terms * self.vector_bytes)))
+        pixels, allowance = expected(pixels)
+        tiles = [tile for tile in self._tiles(widest, pixels) if not whole or blocks % tile.vectors == 0]
+        cycles = {tile: self.cycles(tile, blocks, pixels) for tile in tiles}
+        most = allowance * min(cycles.values())
+        usual = [tile for tile in _usual_tiles(self.lanes, self.registers) if cycles.get(tile, math.inf) <= most]
+        return list(dict.fromkeys([*usual[:1], *sorted(tiles, key=cycles.__getitem__)]))
+
+    def cycles(self, tile: Tile, blocks: int, pixels: int) -> float:
+        """The time that one term of the sum takes over blocks x pixels. A last tile that sticks out costs in full."""
+        products, loads = tile.vectors * tile.pixels, tile.vectors + tile.pixels
+        slowest_unit = max(
+            products / MULTIPLY_ADDS,
+            MULTIPLY_ADD_LATENCY,
+            loads / LOADS,
+            (products + loads + LOOP_INSTRUCTIONS) / INSTRUCTIONS,
+            tile.vectors * self.vector_bytes / CACHE_BYTES,
+        )
+        # Loads never hide perfectly behind the arithmetic, so among equals the tile with fewer of them wins.
+        return ceil_div(blocks, tile.vectors) * ceil_div(pixels, tile.pixels) * (slowest_unit + loads / 8)
+
+    def _tiles(self, blocks: int, pixels: int) -> Iterable[Tile]:
+        """Those that leave a register for each vector of weights and one for the pixel being broadcast."""
+        for vectors in range(1, min(blocks, self.registers // 4) + 1):
+            for count in range(1, min(pixels, (self.registers - 1) // vectors - 1) + 1):
+                yield Tile(vectors, count)
+
+
+@functools.cache
+def _usual_tiles(lanes: int, registers: int) -> list[Tile]:
+    """The tallest of each width, best first for a long row and a number of channels that is a power of two."""
+    machine = Machine(lanes, registers)
+    tallest = {tile.vectors: tile for tile in machine._tiles(registers, registers)}
+    return sorted(tallest.values(), key=lambda tile: machine.cycles(tile, 16, 5040))

@@ -1,0 +1,133 @@
+"""A site: a group of steps that a kernel is offered, with all that the kernel needs to add its calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dnn.graph import Array
+from dnn.kernels import elementwise
+from dnn.kernels.algorithm import Algorithm, Calls
+from dnn.kernels.call import Strided
+from dnn.kernels.machine import Machine, Tile
+from dnn.layers.tensor import Shape
+from dnn.optimize.folding import ONE, ZERO, Affine, chain_of, fold_into_weights
+from dnn.optimize.fusion import Chain
+from dnn.optimize.layout import Layouts, Stored, can_be_blocked, merge_axes
+from dnn.optimize.memory import Slot
+from dnn.trace import Constants, Step
+
+
+class Choice(NamedTuple):
+    """A scheduler file's wishes for one layer's fast kernel. None leaves the matter to the cost model."""
+
+    tile: Tile | None = None
+    winograd: bool | None = None
+
+
+class Target(NamedTuple):
+    """Where a kernel stores its result, and what it applies first. All have their axes merged as the kernel's are."""
+
+    output: Slot
+    chain: Chain
+    operands: Sequence[Stored]
+
+
+@dataclass
+class Site:
+    group: Sequence[Step]
+    layouts: Layouts
+    constants: Constants
+    calls: Calls
+    choice: Choice
+    following: Site | None = None
+    """The next group, if it alone reads this one's result, so that one kernel may compute both."""
+
+    @property
+    def step(self) -> Step:
+        return self.group[0]
+
+    @property
+    def machine(self) -> Machine:
+        return replace(self.calls.machine, preferred=self.choice.tile)
+
+    @property
+    def input_shape(self) -> Shape:
+        assert self.step.inputs[0]
+        return self.step.inputs[0].shape
+
+    @property
+    def output_shape(self) -> Shape:
+        assert self.step.outputs
+        return self.step.outputs[0].shape
+
+    @property
+    def is_on_images(self) -> bool:
+        return all(each and can_be_blocked(each) for each in (self.step.inputs[0], *(self.step.outputs or ())))
+
+    @property
+    def has_constant_weights(self) -> bool:
+        return all(name in self.constants for name in self.step.node.inputs[1:] if name)
+
+    def image(self) -> Strided:
+        """The first input, in blocks."""
+        return Strided.dense(self.layouts.blocked(self.step.node.inputs[0]))
+
+    def chain(self) -> Chain:
+        """The group's steps after the first."""
+        return chain_of(self.step.node.outputs[0], self.group[1:], self.constants)
+
+    def folded(self) -> tuple[Array, Chain]:
+        """For a convolution: the factor for each output channel's weights, and the chain from its bias onwards."""
+        bias = self.constants.get([*self.step.node.inputs, ""][2])
+        own = Affine(ONE, ZERO if bias is None else bias.astype(np.float64).reshape(1, -1, 1, 1))
+        return fold_into_weights(self.group, own, 1, self.constants)
+
+    def packed(
+        self,
+        form: Hashable,
+        scale: Array,
+        axis: int,
+        pack: Callable[[Array], Array],
+        unpack: Callable[[Array], Array] | None = None,
+    ) -> Strided:
+        """`pack` of the second input, scaled along an axis. No form depends on the input's size, so all sizes share it."""
+        weights = self.constants.weights[self.step.node.inputs[1]]
+        if (scale == 1).all():
+            return Strided.dense(weights.packed(form, pack, unpack))
+        factors = scale.reshape(-1, *[1] * (len(weights.shape) - 1 - axis))
+        return Strided.dense(weights.packed((form, scale.tobytes()), lambda array: pack(array * factors)))
+
+    def target(self, chain: Chain, blocked: bool) -> Target:
+        name = self.group[-1].node.outputs[0]
+        operands = [self.layouts.operand(each, self.layouts.types[name].shape, blocked) for each in chain.operands]
+        return Target(self.layouts.create(name, blocked), chain, operands)
+
+    def add_on_blocks(self, algorithm: Algorithm, inputs: Sequence[Strided], target: Target, work: int) -> None:
+        self.calls.add(
+            algorithm, inputs, Strided.dense(target.output), work, target.chain, target.operands, tile_axes=2
+        )
+
+    def add_on_rows(self, chain: Chain, runs: Sequence[int], add: Callable[[Target], None]) -> None:
+        """Call `add` with a plain target, in which runs of so many axes have each been made one."""
+        whole = self.target(chain, blocked=False)
+        if target := merged(whole, runs):
+            return add(target)
+        # An operand, such as an attention mask, spans only some of the axes that the kernel treats as one.
+        raw = Slot.new(whole.output.shape, whole.output.dtype)
+        add(merged(Target(raw, Chain(chain.head), []), runs) or whole)
+        return elementwise.add_chain(self.calls, chain, raw, whole.operands, whole.output, len(chain.operations))
+
+
+def merged(target: Target, runs: Sequence[int]) -> Target | None:
+    """See `merge_axes`."""
+    arrays = []
+    for array in target.output, *target.operands:
+        if (shape := merge_axes(array.shape, target.output.shape, runs)) is None:
+            return None
+        arrays.append(array.reshape(shape))
+    assert isinstance(arrays[0], Slot)
+    return Target(arrays[0], target.chain, arrays[1:])

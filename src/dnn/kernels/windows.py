@@ -1,0 +1,209 @@
+"""Layers that slide a window over each channel alone, on blocked images: depthwise convolution and pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import halidepy as hl
+from dnn.graph import Array
+from dnn.kernels import direct
+from dnn.kernels.algorithm import at_run_time
+from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, y
+from dnn.kernels.call import Strided
+from dnn.kernels.epilogue import Epilogue, Value
+from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
+from dnn.kernels.machine import FEW_TASKS, Machine, even_piece, expected
+from dnn.kernels.site import Site, Target
+from dnn.layers.pooling import first_tap_inside, larger_number, taps_inside, unless_all_nan
+from dnn.layers.window import Window
+from dnn.optimize.layout import in_blocks
+from dnn.sizes import ceil_div, is_fixed, maximum, minimum, same_shape
+
+PIXELS = 7, 8, 6, 5, 4, 3, 2, 1
+"""Accumulators enough to hide the latency of each, in order of preference: 7 divides the sides of most networks."""
+UNROLLED_TAPS = 7
+"""Unrolling a row of taps lets neighbouring pixels share their loads."""
+STRIP_BYTES = 20 * 1024
+"""The padded rows are read once for each row of taps, so they should stay in the first-level cache."""
+
+task = hl.Var("task")
+Combining = Literal["weighted", "largest", "mean", "mean with padding"]
+
+
+class Cut(NamedTuple):
+    """How much of the output one parallel task computes."""
+
+    blocks: int
+    rows: int
+
+
+class Windows(NamedTuple):
+    """Combines the values under each window. The padding is whatever leaves the result as it is."""
+
+    kind: Combining
+    rows: Axis
+    columns: Axis
+    after_rows: int
+    after_columns: int
+    is_padded: bool
+    pixels: int
+    strip_rows: int
+    cut: Cut
+
+    def define(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
+        (image, *weights), rows, columns = inputs, self.rows, self.columns
+        neutral = -math.inf if self.kind == "largest" else 0.0
+        staged = padded(image, rows, columns, neutral) if self.is_padded else None
+        source = image if staged is None else staged
+        r = hl.RDom([(0, columns.kernel), (0, rows.kernel)], "r")
+        value = source[lane, columns.position(x, r.x), rows.position(y, r.y), n, block]
+        partial, output = hl.Func("partial"), hl.Func("windows")
+        partial[HERE] = hl.f32(neutral)
+        if self.kind == "largest":
+            partial[HERE] = larger_number(partial[HERE], value)
+        else:
+            partial[HERE] += value * weights[0][lane, r.x, r.y, block] if weights else value
+        output[HERE] = epilogue(self._concluded(partial[HERE], source), HERE)
+
+        xi, strip, y_task, block_task = hl.vars("xi strip y_task block_task")
+        guard = hl.TailStrategy.GuardWithIf
+        output.split(x, x, xi, self.pixels, guard).split(block, block_task, block, self.cut.blocks, guard)
+        output.split(y, y_task, y, self.cut.rows, guard).split(y, strip, y, self.strip_rows, guard)
+        output.reorder(strip, block, block_task, y_task, n).vectorize(lane)
+        # Convolutions deal out rows to the threads. Doing the same here, each thread reads mostly what it wrote itself.
+        run_as_tasks(output, [block_task, y_task, n])
+        output.never_partition_all()
+
+        compute_in_tiles(partial, output, x, xi, [(x, self.pixels)], epilogue.is_costly)
+        unroll_tile(partial.update().reorder(lane, r.x, x, r.y), lane, x)
+        if isinstance(columns.kernel, int):
+            partial.update().unroll(r.x)
+        else:
+            partial.update().reorder(x, r.x)
+        if isinstance(columns.kernel, int) and rows.kernel * columns.kernel <= UNROLLED_TAPS:  # They repay no loop.
+            partial.update().unroll(r.y)
+        if staged is not None:
+            staged.compute_at(output, strip).vectorize(lane)
+        return output
+
+    def _concluded(self, result: Value, source: hl.ImageParam | hl.Func) -> Value:
+        if self.kind == "weighted":
+            return result
+        size, outputs, kernel, strides, dilations, before = zip(self.rows, self.columns)
+        window = Window(kernel, strides, dilations, before, (self.after_rows, self.after_columns), size, outputs)
+        if self.kind == "largest":
+            row, column = window.positions((y, x), first_tap_inside(window, (y, x)))
+            return hl.Expr(unless_all_nan(result, source[lane, column, row, n, block]))
+        if not self.is_padded:
+            return result / hl.f32(math.prod(kernel))
+        return result / hl.f32(taps_inside(window, (y, x), self.kind == "mean with padding"))
+
+    @classmethod
+    def of(
+        cls,
+        kind: Combining,
+        window: Window,
+        planes: int,
+        machine: Machine,
+        cut: Cut | None = None,
+    ) -> Windows:
+        """`planes` counts the blocks of all the images."""
+        rows, columns = axes_of(window)
+        rows_that_fit = STRIP_BYTES // (columns.span(columns.outputs) * machine.vector_bytes * rows.stride)
+        # A strip copies its neighbours' edge rows again, which a strip much lower than the window does not repay.
+        most = minimum(maximum(rows_that_fit, 2 * rows.kernel), ceil_div(rows.outputs, ceil_div(FEW_TASKS, planes)))
+        strip_rows = even_piece(cut.rows if cut else rows.outputs, most)
+
+        width, allowance = expected(columns.outputs)
+        costs = {pixels: ceil_div(width, pixels) * (max(pixels, 4) + 1) for pixels in PIXELS if pixels <= width}
+        pixels = next(pixels for pixels, cost in costs.items() if cost <= allowance * min(costs.values()))
+
+        is_padded = cut is not None or window.is_padded(0) or window.is_padded(1)
+        is_short = is_fixed(columns.kernel) and columns.kernel <= UNROLLED_TAPS
+        fixed = ["stride", "dilation", *["kernel"] * is_short, *["before"] * (is_fixed(*window.before))]
+        after = [at_run_time(each, 0) for each in window.after]
+        cut = Cut(cut.blocks, at_run_time(cut.rows)) if cut else Cut(1, at_run_time(strip_rows))
+        axes = rows.compiling_in(*fixed), columns.compiling_in(*fixed)
+        return cls(kind, *axes, after[0], after[1], is_padded, pixels, at_run_time(strip_rows), cut)
+
+
+def window_at(site: Site) -> Window:
+    assert isinstance(site.step.geometry, Window)
+    return site.step.geometry
+
+
+def _add(
+    site: Site,
+    kind: Combining,
+    window: Window,
+    inputs: Sequence[Strided],
+    target: Target,
+) -> None:
+    image, *weights = inputs
+    algorithm = Windows.of(kind, window, image.shape[0] * image.shape[1], site.machine)
+    is_whole = algorithm.is_padded or algorithm.pixels == 1
+    image = image.never_empty() if is_whole else image.overhanging(-2, algorithm.pixels * window.strides[1])
+    site.add_on_blocks(algorithm, [image, *weights], target, math.prod(target.output.shape[:-1]) * window.taps)
+
+
+def is_depthwise(site: Site) -> bool:
+    return direct.applies(site) and window_at(site).groups == site.input_shape[1] == site.output_shape[1]
+
+
+def packed_weights(site: Site, scale: Array) -> Strided:
+    """From (channel, 1, H, W) to (block, tap row, tap column, lane)."""
+    lanes = site.machine.lanes
+    return site.packed(("depthwise", lanes), scale, 0, lambda weights: in_blocks(weights[:, 0], lanes))
+
+
+def add_depthwise(site: Site) -> None:
+    scale, chain = site.folded()
+    inputs = [site.image(), packed_weights(site, scale)]
+    _add(site, "weighted", window_at(site), inputs, site.target(chain, blocked=True))
+
+
+def is_pooling(site: Site) -> bool:
+    """An image that is plain stays so, under the generic schedule."""
+    return site.is_on_images and site.layouts.is_blocked(site.step.node.inputs[0])
+
+
+def add_pooling(site: Site) -> None:
+    target, node = site.target(site.chain(), blocked=True), site.step.node
+    if node.op == "MaxPool":
+        return _add(site, "largest", window_at(site), [site.image()], target)
+    counts_padding = node.attributes.get("count_include_pad")
+    return _add(site, "mean with padding" if counts_padding else "mean", window_at(site), [site.image()], target)
+
+
+def is_global(site: Site) -> bool:
+    return is_pooling(site) and same_shape(site.output_shape, (*site.input_shape[:2], 1, 1))
+
+
+class PlaneMeans(NamedTuple):
+    pixels: int
+
+    def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
+        """Each addition must wait for the one before, so a plane is summed in several shares at once."""
+        shares, partial, output, share = 4, hl.Func("partial"), hl.Func("plane_means"), hl.Var("share")
+        r, rest = hl.RDom([(0, self.pixels // shares)], "r"), hl.RDom([(0, self.pixels % shares)], "rest")
+        partial[lane, share, n, block] = hl.f32(0)
+        partial[lane, share, n, block] += inputs[0][lane, r.x * shares + share, n, block]
+        partial[lane, 0, n, block] += inputs[0][lane, self.pixels - 1 - rest.x, n, block]
+        total = sum((partial[lane, each, n, block] for each in range(1, shares)), hl.Expr(partial[lane, 0, n, block]))
+        output[HERE] = epilogue(total / hl.f32(self.pixels), HERE)
+
+        run_as_tasks(output.vectorize(lane), [n, block])
+        unroll_tile(partial.compute_at(output, x), lane, share)
+        unroll_tile(partial.update(0).reorder(lane, share, r.x), lane, share)
+        partial.update(1).vectorize(lane)
+        return output
+
+
+def add_global(site: Site) -> None:
+    stored = site.image().stored
+    blocks, batch, height, width, lanes = stored.shape
+    planes = Strided.dense(stored.reshape((blocks, batch, height * width, lanes))).never_empty()
+    work = blocks * batch * height * width
+    site.add_on_blocks(PlaneMeans(at_run_time(height * width, 0)), [planes], site.target(site.chain(), True), work)

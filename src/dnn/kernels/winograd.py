@@ -1,0 +1,212 @@
+"""Winograd's F(4x4, 3x3): a 3x3 convolution of stride 1 in a quarter of the multiplications.
+
+Along one axis, four outputs of a three-tap filter g over six inputs d are `A @ ((G @ g) * (B @ d))`: evaluate both as
+polynomials at 0, 1, -1, 2, -2 and infinity, multiply, and interpolate. In two dimensions each 6x6 patch gives a 4x4
+tile for 36 multiplications, not 144, and the sum over input channels becomes 36 independent matrix products.
+(Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks", 2015.)
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import halidepy as hl
+from dnn.graph import Array
+from dnn.kernels import direct
+from dnn.kernels.algorithm import at_run_time
+from dnn.kernels.blocked import HERE, Axis, block, lane, x, y
+from dnn.kernels.direct import Channels, Convolution
+from dnn.kernels.epilogue import Epilogue, Value
+from dnn.kernels.loops import repeat_small_tile, run_as_tasks, unroll_tile
+from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, Machine, Tile, even_piece
+from dnn.kernels.site import Site
+from dnn.optimize.layout import in_blocks
+from dnn.optimize.memory import aligned_empty
+from dnn.sizes import ceil_div, typical
+
+TILE, PATCH = 4, 6
+POINTS = PATCH * PATCH
+
+TRANSFORM_CYCLES = 250
+"""What transforming one block of one tile takes, in either direction, with its trips through the cache."""
+ENOUGH_TILES = 12
+"""A strip with this many tiles fills the registers."""
+SHARED_WEIGHTS = 1.25
+"""Transformed weights up to this many times the cache are reread by each core for strips of its own."""
+BIG_STRIP = 4
+"""Otherwise the cores work on one strip together, whose transforms may take this many times the cache. They may also
+take half as much as the weights, since rereading those for another strip costs more than leaving the cache."""
+
+G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+
+
+def evaluate(d: Sequence[Value]) -> list[hl.Expr]:
+    """B @ d. The rows for opposite points share their even and odd halves."""
+    even_1, odd_1 = d[4] - 4 * d[2], d[3] - 4 * d[1]
+    even_2, odd_2 = d[4] - d[2], d[3] - d[1]
+    at_zero, at_infinity = even_2 + 4 * (d[0] - d[2]), d[5] - d[3] - 4 * odd_2
+    return [at_zero, even_1 + odd_1, even_1 - odd_1, even_2 + 2 * odd_2, even_2 - 2 * odd_2, at_infinity]
+
+
+def interpolate(m: Sequence[Value]) -> list[hl.Expr]:
+    """A @ m."""
+    even_1, odd_1, even_2, odd_2 = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [m[0] + even_1 + even_2, odd_1 + 2 * odd_2, even_1 + 4 * even_2, odd_1 + 8 * odd_2 + m[5]]
+
+
+def pack(weights: Array, lanes: int) -> Array:
+    """G @ g @ G.T for OIHW weights, as (point row, point column, block, input channel, lane)."""
+    taps = in_blocks(weights, lanes).transpose(2, 3, 0, 1, 4)
+    points = aligned_empty((PATCH, PATCH, *taps.shape[2:]), np.float32)
+    np.matmul(np.kron(G, G).astype(np.float32), taps.reshape(9, -1), out=points.reshape(POINTS, -1))
+    return points
+
+
+class Strips(NamedTuple):
+    """The tiles of all the images are numbered in reading order, and transformed a strip at a time, within the cache."""
+
+    across: int
+    down: int
+    """Tiles in an image."""
+    total: int
+    length: int
+    """Tiles in all, and in one strip."""
+    are_tasks: bool
+    """Whether each core takes whole strips, or all cores share each stage of one strip."""
+    tile: Tile
+    """The register tile of the products, whose pixels are tiles of the image."""
+
+    @classmethod
+    def of(cls, conv: Convolution, machine: Machine) -> Strips:
+        across, down = ceil_div(conv.columns.outputs, TILE), ceil_div(conv.rows.outputs, TILE)
+        total, weight_bytes = conv.batch * down * across, POINTS * conv.inputs * conv.outputs * FLOAT_BYTES
+        tile = machine.tile(ceil_div(conv.outputs, machine.lanes), total)
+        is_many = typical(total) >= ENOUGH_TILES * FEW_TASKS // 2
+        if weight_bytes <= SHARED_WEIGHTS * machine.cache_bytes and is_many:
+            return cls(across, down, total, ceil_div(ENOUGH_TILES, tile.pixels) * tile.pixels, True, tile)
+        tile_bytes = POINTS * (conv.inputs + conv.outputs) * FLOAT_BYTES
+        most = max(BIG_STRIP * machine.cache_bytes, weight_bytes // 2) // (tile_bytes * tile.pixels)
+        return cls(across, down, total, even_piece(ceil_div(total, tile.pixels), most) * tile.pixels, False, tile)
+
+    def corner(self, t: hl.Expr | hl.Var | hl.RVar) -> tuple[hl.Expr, hl.Expr, hl.Expr]:
+        """The column and the row of a tile's first output, and its image."""
+        row = t // self.across
+        return (t - row * self.across) * TILE, row % self.down * TILE, row // self.down
+
+
+class Winograd(NamedTuple):
+    rows: Axis
+    columns: Axis
+    channels: Channels
+    strips: Strips
+
+    def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
+        (image, weights), rows, columns, channels, strips = inputs, self.rows, self.columns, self.channels, self.strips
+        i, j, t = hl.vars("i j t")
+        half_in, patches, sums, products, half_out, tiles, output = map(
+            hl.Func, ("half_in", "patches", "sums", "products", "half_out", "tiles", "winograd")
+        )
+
+        # Tile t is transformed along x, giving point i, and then along y, giving point j.
+        left, top, n = strips.corner(hl.min(t, strips.total - 1))
+        row = top - rows.before + y
+
+        def pixel(column: hl.Expr) -> hl.Expr:
+            value = image[lane, _clamped(column, columns.size), _clamped(row, rows.size), n, block]
+            return hl.select((column >= 0) & (column < columns.size) & (row >= 0) & (row < rows.size), value, 0.0)
+
+        half_in[lane, i, y, t, block] = hl.mux(i, evaluate([pixel(left - columns.before + k) for k in range(PATCH)]))
+        patches[lane, t, block, i, j] = hl.mux(j, evaluate([half_in[lane, i, k, t, block] for k in range(PATCH)]))
+
+        r = hl.RDom([(0, channels.run), (0, channels.runs)], "r")
+        input_lane, input_block = channels.place(hl.i32(r.y), r.x)
+        sums[lane, t, block, i, j] = hl.f32(0)
+        sums[lane, t, block, i, j] += (
+            weights[lane, r.y * channels.run + r.x, block, i, j] * patches[input_lane, t, input_block, i, j]
+        )
+        products[lane, t, block, i, j] = sums[lane, t, block, i, j]
+
+        half_out[lane, x, j, t, block] = hl.mux(x, interpolate([products[lane, t, block, k, j] for k in range(PATCH)]))
+        tiles[lane, x, y, t, block] = hl.mux(y, interpolate([half_out[lane, x, k, t, block] for k in range(PATCH)]))
+
+        # A strip is no rectangle of the output, so each tile is scattered to its place.
+        place = hl.RDom([(0, TILE), (0, TILE), (0, strips.total)], "place")
+        left, top, n = strips.corner(place.z)
+        place.where((left + place.x < columns.outputs) & (top + place.y < rows.outputs))
+        at = lane, _clamped(left + place.x, columns.outputs), _clamped(top + place.y, rows.outputs), n, block
+        output[HERE] = hl.undef(hl.Float(32))
+        output[at] = epilogue(tiles[lane, place.x, place.y, place.z, block], at)
+
+        strip, scatter = hl.RVar("strip"), output.update().allow_race_conditions()
+        scatter.split(place.z, strip, place.z, strips.length, hl.TailStrategy.GuardWithIf)
+        scatter.reorder(lane, place.x, place.y, place.z, block, strip).vectorize(lane).never_partition_all()
+        for func in (patches, products, tiles):
+            func.bound(lane, 0, channels.lanes)
+
+        patches.compute_at(output, strip).reorder(lane, j, i, t, block).vectorize(lane).unroll(j).never_partition_all()
+        half_in.compute_at(patches, t).vectorize(lane).unroll(i).never_partition_all()
+
+        tile, (ti, bi) = strips.tile, hl.vars("ti bi")
+        products.compute_at(output, strip).split(t, t, ti, tile.pixels, hl.TailStrategy.RoundUp)
+        products.split(block, block, bi, tile.vectors, hl.TailStrategy.ShiftInwards)
+        products.reorder(lane, ti, bi, t, block, i, j).vectorize(lane).unroll(ti).unroll(bi)
+        run_as_tasks(products, [i, j], not strips.are_tasks)
+        products.never_partition_all()
+        unroll_tile(sums.compute_at(products, t), lane, t, block)
+        unroll_tile(sums.update().reorder(lane, block, t, r.x, r.y), lane, block, t)
+        repeat_small_tile(sums.update(), r.x, channels.run, tile)
+
+        tiles.compute_at(output, place.z).bound(x, 0, TILE).bound(y, 0, TILE)
+        tiles.reorder(lane, y, x).vectorize(lane).unroll(y).unroll(x)
+        half_out.compute_at(output, place.z).vectorize(lane).unroll(x)
+        if not epilogue.is_costly:
+            scatter.unroll(place.x)
+        if strips.are_tasks:
+            scatter.parallel(strip)
+        else:
+            patches.parallel(block)
+            scatter.parallel(block)
+        return output
+
+
+def _clamped(position: hl.Expr, size: int) -> hl.Expr:
+    return hl.max(hl.min(position, size - 1), 0)
+
+
+def applies(site: Site) -> bool:
+    if site.choice.winograd is False or not direct.applies(site):
+        return False
+    conv = Convolution.at(site)
+    axes = conv.rows, conv.columns
+    return conv.groups == 1 and all((axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) for axis in axes)
+
+
+def cycles(site: Site) -> float:
+    """Few channels do not repay the transforms, nor few pixels the reading of four times the weights."""
+    if site.choice.winograd:
+        return 0
+    conv, machine = Convolution.at(site), site.machine
+    input_blocks, blocks = ceil_div(conv.inputs, machine.lanes), ceil_div(conv.outputs, machine.lanes)
+    strips = Strips.of(conv, machine)
+    total = typical(strips.total)
+    products = POINTS * conv.inputs * machine.cycles(strips.tile, blocks, total)
+    readings = 1 if strips.are_tasks else ceil_div(total, typical(strips.length))
+    weight_bytes = POINTS * conv.inputs * blocks * machine.vector_bytes
+    return products + total * (input_blocks + blocks) * TRANSFORM_CYCLES + readings * weight_bytes / MEMORY_BYTES
+
+
+def add(site: Site) -> None:
+    conv, lanes, (scale, chain) = Convolution.at(site), site.machine.lanes, site.folded()
+    *counts, are_tasks, tile = Strips.of(conv, site.machine)
+    rows, columns = (axis.compiling_in("kernel", "stride", "dilation") for axis in (conv.rows, conv.columns))
+    across, down, total, length = map(at_run_time, counts)
+    algorithm = Winograd(
+        rows, columns, Channels.of(conv.inputs, lanes), Strips(across, down, total, length, are_tasks, tile)
+    )
+    inputs = [site.image().never_empty(), site.packed(("winograd", lanes), scale, 0, lambda w: pack(w, lanes))]
+    target = site.target(chain, blocked=True)
+    site.add_on_blocks(algorithm, inputs, target, math.prod(target.output.shape[:-1]) * conv.terms)

@@ -1,0 +1,250 @@
+"""Tracing: from a graph and its inputs to a straight list of steps, each with a formula for every shape.
+
+Nodes that depend only on constants and shapes are evaluated here and leave no step. Where a layer needs contents that
+a step has yet to compute, or follows host code whose output size depends on data, the trace ends early, and the rest
+is traced once that much has run:
+
+    tracer, values, trace = Tracer(graph, wanted), dict(inputs), None
+    while trace is None or not trace.complete:
+        trace = tracer.trace(values, after=trace)
+        values |= run(trace)                         # reads trace.inputs and trace.constants, gives trace.outputs
+    results = [trace.constants[name] if name in trace.constants else values[name] for name in wanted]
+
+With `any_size`, the inputs' axes are symbols (see `dnn.sizes`), and a trace serves every input that passes its guards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dnn.errors import error, located
+from dnn.graph import Array, Graph, Layer, Node
+from dnn.layers import Kind, Tensor, TensorType, check_supported, operator_of
+from dnn.layers.tensor import ValueNeeded, halide_type, recording
+from dnn.sizes import Guess, Scope, current, is_open
+from dnn.trace import shape_arithmetic
+from dnn.trace.constants import Constants
+from dnn.trace.step import Step
+from dnn.trace.symbols import Symbols
+
+MAX_FOLDED_GROWTH = 2**24
+EARLY_STEPS = 4
+"""Tracing starts again at once if it learns something within so many steps, as it does of a picture's channels."""
+
+Values = Mapping[str, Array | TensorType]
+
+
+@dataclass
+class Trace:
+    """Steps that can run without another look at the data. Work on them inside `with trace.scope:`.
+
+    `types` covers every tensor resolved so far. `constants` are those whose contents are fixed, the graph's own
+    included, and `formulas` those whose elements are Sizes. `inputs` are the other tensors that must exist before the
+    first step; `outputs` are those that it gives and that are wanted, or read later.
+    """
+
+    scope: Scope
+    symbols: Symbols
+    constants: Constants
+    formulas: dict[str, Array] = field(default_factory=dict)
+    types: dict[str, TensorType] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    inputs: dict[str, TensorType] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+    resume: int | None = None  # The position of the first node that is left for a later trace.
+
+    @property
+    def complete(self) -> bool:
+        return self.resume is None
+
+    def contents(self, name: str) -> Array | None:
+        return self.constants.get(name) if name in self.constants else self.formulas.get(name)
+
+    def knows(self, name: str) -> bool:
+        return name in self.constants or name in self.formulas
+
+
+class Tracer:
+    """Traces the part of a graph that the wanted tensors need. Make a new one when the graph changes."""
+
+    def __init__(self, graph: Graph, wanted: Sequence[str], any_size: bool = False) -> None:
+        self.graph, self.wanted, self.any_size = graph, list(wanted), any_size
+        self.nodes = _needed_nodes(graph, wanted)
+        check_supported(replace(graph, layers=[replace(layer, nodes=[node]) for layer, node in self.nodes]))
+        # What follows from the constants alone is the same at every shape, and can be as large as the weights.
+        self._fixed = Constants(graph.constants)
+        self._declared = {given.name: given.shape for given in graph.inputs}
+        self._guesses: dict[Hashable, Guess] = {}
+        self._bodies: dict[int, Graph] = {}
+
+    def trace(self, values: Values, after: Trace | None = None, symbols: Sequence[Any] = ()) -> Trace:
+        """Trace from the start, or from where `after` ended, given the tensors and the symbols that exist by then.
+
+        A TensorType in place of an array serves to find shapes; the trace ends if its contents are needed.
+        """
+        scope, new_symbols = after.scope.continued(symbols) if after else Scope(), Symbols(dict(self._guesses))
+        with scope:
+            # A late layer may show that two Sizes are equal, or that one is a number. The layers before it gain from
+            # that too, so they are traced again until there is nothing more to learn.
+            while (trace := self._attempt(values, after, scope, new_symbols)) is None:
+                pass
+        self._guesses = new_symbols.guesses
+        return trace
+
+    def _attempt(self, values: Values, after: Trace | None, scope: Scope, symbols: Symbols) -> Trace | None:
+        trace, learnt = Trace(scope, symbols, Constants(self._fixed)), len(scope.replacements)
+        trace.types = {name: TensorType(each.shape, each.dtype) for name, each in self._fixed.weights.items()}
+        if after:
+            trace.constants = Constants(self._fixed, after.constants)
+            trace.types |= {name: TensorType.of(each) for name, each in after.types.items()}
+            self._record(trace, after.formulas)
+        for position in range((after.resume or 0) if after else 0, len(self.nodes)):
+            layer, node = self.nodes[position]
+            with located(self.graph.source, layer.name):
+                if not self._trace_node(trace, layer, node, values):
+                    trace.resume = position
+                    break
+            if len(scope.replacements) > learnt and len(trace.steps) <= EARLY_STEPS:
+                return None
+            if trace.steps and trace.steps[-1].outputs is None:
+                trace.resume = position + 1
+                break
+        later = self.nodes[len(self.nodes) if trace.resume is None else trace.resume :]
+        kept = {*self.wanted, *(name for _, node in later for name in node.inputs)} - {""}
+        trace.outputs = [name for step in trace.steps for name in step.node.outputs if name in kept]
+        trace.outputs += [name for name in trace.formulas if name in self.wanted and name not in values]
+        return trace if len(scope.replacements) == learnt else None
+
+    def _trace_node(self, trace: Trace, layer: Layer, node: Node, values: Values) -> bool:
+        """Add the node to the trace, as a step or as known contents. False if it needs contents that are not known."""
+        if all(name in self._fixed for name in node.outputs if name):
+            return True
+        for name in node.inputs:
+            if name in values and not trace.knows(name):
+                if name not in trace.types:
+                    trace.types[name] = self._type_of(trace, name, values[name])
+                trace.inputs[name] = trace.types[name]
+            elif name and name not in trace.types:
+                raise error(f"the input '{name}' has not been set")
+        is_constant = all(name in self._fixed for name in node.inputs if name)
+        if node.op == "CastLike":
+            node = Node("Cast", node.inputs[:1], node.outputs, {"to": trace.types[node.inputs[1]].dtype})
+        step = Step(layer, node, operator_of(node), [trace.types[name] if name else None for name in node.inputs])
+        if self.any_size and node.attributes.get("captured"):
+            step.node = self._with_captured(node, step)
+        outputs = self._resolve(step, trace, values)
+        if outputs is None:
+            return False
+
+        results = self._evaluate(step, outputs, trace)
+        trace.types.update((name, type_) for name, type_ in zip(node.outputs, step.outputs or ()) if name)
+        if results is None:
+            trace.steps.append(step)
+            return True
+        self._record(trace, {name: result for name, result in zip(node.outputs, results) if name})
+        if is_constant:
+            self._fixed.weights.update((name, trace.constants.weights[name]) for name in node.outputs if name)
+        return True
+
+    def _type_of(self, trace: Trace, name: str, given: Array | TensorType) -> TensorType:
+        halide_type(given.dtype)
+        if self.any_size:
+            return trace.symbols.of_shape(trace.scope, name, given, self._declared.get(name))
+        return TensorType.of(given)
+
+    @staticmethod
+    def _record(trace: Trace, contents: Mapping[str, Array]) -> None:
+        for name, array in contents.items():
+            array = shape_arithmetic.narrowed(array, trace.types[name].dtype)
+            (trace.formulas if array.dtype == object else trace.constants)[name] = array
+
+    def _resolve(self, step: Step, trace: Trace, values: Values) -> list[Tensor] | None:
+        """Fill in the step's outputs by calling its definition, again for each input whose contents it asks for."""
+        rule = step.operator.shapes if step.kind is Kind.HOST else step.operator.function
+        if rule is None or (step.operator.needs_numbers and self.any_size):
+            return []
+        inputs = [
+            given and Tensor(given.shape, given.dtype, name=name) for name, given in zip(step.node.inputs, step.inputs)
+        ]
+        while True:
+            try:
+                with recording() as created, np.errstate(all="ignore"):
+                    outputs: list[Tensor] = step.operator.call(rule, step.node, inputs)
+                break
+            except ValueNeeded as need:
+                if (contents := self._contents(trace, need.tensor, values)) is None:
+                    return None
+                need.tensor.known = step.values[inputs.index(need.tensor)] = contents
+        step.outputs = [TensorType.of(tensor) for tensor in outputs]
+        step.flops = sum(tensor.flops for tensor in created)
+        step.geometry = outputs[0].geometry if outputs else None
+        return outputs
+
+    def _contents(self, trace: Trace, tensor: Tensor, values: Values) -> Array | None:
+        contents, given = trace.contents(tensor.name), values.get(tensor.name)
+        if contents is not None or not isinstance(given, np.ndarray):
+            return contents
+        if not self.any_size:
+            return given.copy()
+        for size in tensor.shape:
+            trace.scope.pin(size)
+        self._record(trace, {tensor.name: trace.symbols.of_contents(trace.scope, tensor.name, given)})
+        return trace.contents(tensor.name)
+
+    def _evaluate(self, step: Step, outputs: Sequence[Tensor], trace: Trace) -> list[Array] | None:
+        """The step's results, if they can be had now."""
+        known = [tensor.known for tensor in outputs if tensor.known is not None]
+        if outputs and len(known) == len(outputs):
+            return known
+        names = step.node.inputs
+        if step.kind is Kind.HOST or not all(map(trace.knows, filter(None, names))):
+            return None
+        is_small = self.any_size and shape_arithmetic.is_small(step)
+        if is_small and (results := shape_arithmetic.evaluate(step, list(map(trace.contents, names)))):
+            return results
+        if not (all(name in trace.constants for name in names if name) and _is_worth_folding(step)):
+            return None
+        if step.kind is Kind.RESHAPE and len(outputs) == 1:
+            return [trace.constants[names[0]].reshape(outputs[0].shape)]
+        if step.node.op == "Transpose":  # It may be of all the weights, and a view of them takes no time.
+            return [trace.constants[names[0]].transpose(step.node.attributes.get("perm"))]
+        return step.interpret([trace.constants.get(name) for name in names])
+
+    def _with_captured(self, node: Node, step: Step) -> Node:
+        """The node, with each body told what is known of the outer tensors that it reads: its weights, above all."""
+        captured = list(zip(node.inputs, step.inputs))[::-1][: node.attributes["captured"]]
+
+        def told(body: Graph) -> Graph:
+            if id(body) not in self._bodies:
+                inputs, constants = {given.name: given for given in body.inputs}, dict[str, Any](body.constants)
+                for given, (name, type_) in zip(body.inputs[::-1], captured):
+                    if name in self._fixed:
+                        constants[given.name] = self._fixed.weights[name]
+                    elif type_:
+                        shape = [None if is_open(size) else current(size) for size in type_.shape]
+                        inputs[given.name] = replace(given, shape=tuple(shape))
+                self._bodies[id(body)] = replace(body, inputs=list(inputs.values()), constants=constants)
+            return self._bodies[id(body)]
+
+        attributes = {name: told(each) if isinstance(each, Graph) else each for name, each in node.attributes.items()}
+        return replace(node, attributes=attributes)
+
+
+def _is_worth_folding(step: Step) -> bool:
+    """Asking for shapes must not fill memory, so a result far larger than its inputs is computed when the net runs."""
+    read, written = (sum(each.size for each in side or () if each) for side in (step.inputs, step.outputs))
+    return written <= read + MAX_FOLDED_GROWTH
+
+
+def _needed_nodes(graph: Graph, wanted: Sequence[str]) -> list[tuple[Layer, Node]]:
+    needed, nodes = set(wanted), []
+    for layer in reversed(graph.sorted_layers()):
+        for node in reversed(layer.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(filter(None, node.inputs))
+                nodes.append((layer, node))
+    return nodes[::-1]
