@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from dnn import limits
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, GraphBuilder, Input, Node
-from dnn.importers.files import Source, name_of, read_bytes
+from dnn.importers.files import Source, name_of, opened
+from dnn.importers.onnx_file import OnnxFile
 from dnn.importers.onnx_functions import all_graphs, expand_functions, opsets_of, schema_of, subgraphs
 from dnn.importers.onnx_opsets import add_upgraded
-from dnn.importers.onnx_tensors import dense_array, dtype_of, to_array
+from dnn.importers.onnx_tensors import TensorReader, dtype_of
 
 OLDEST_OPSET = 7
 
@@ -60,14 +60,11 @@ def read(model: Source, config: None = None) -> Graph:
 
 def read_onnx(source: Source) -> Graph:
     """Import a model from a path or from memory. Operators that we lack stay in the graph, for `check_supported`."""
-    name = name_of(source)
-    with located(name):
-        try:
-            model = onnx.ModelProto.FromString(read_bytes(source))
-        except DecodeError as problem:
-            raise error(f"the file is truncated, or is not an ONNX model ({problem})") from problem
+    with opened(source) as (stream, size):
+        file = OnnxFile(stream, size)
+        model = file.parse()
         # protobuf gives bytes for a string that it cannot decode.
-        expect(all(isinstance(name, str) for name in _names(model)), "the file is damaged: a name is not UTF-8")
+        expect(bytes not in map(type, _names(model)), "the file is damaged: a name is not UTF-8")
         opsets = opsets_of(model)
         expect(model.HasField("graph") and opsets, "the file is truncated, or is not an ONNX model")
         newest = onnx.defs.onnx_opset_version()
@@ -76,13 +73,13 @@ def read_onnx(source: Source) -> Graph:
         expect(model.graph.output, "the model has no outputs")
         expand_functions(model)
         path = Path(source) if isinstance(source, str | os.PathLike) else None
-        return _Importer(name, path, opsets_of(model)).model_graph(model.graph)
+        return _Importer(name_of(source), TensorReader(file, path), opsets_of(model)).model_graph(model.graph)
 
 
 class _Importer:
-    def __init__(self, source: str, path: Path | None, opsets: Mapping[str, int]) -> None:
+    def __init__(self, source: str, tensors: TensorReader, opsets: Mapping[str, int]) -> None:
         self.source = source
-        self.path = path
+        self.tensors = tensors
         self.opsets = opsets
 
     def model_graph(self, proto: onnx.GraphProto) -> Graph:
@@ -96,14 +93,14 @@ class _Importer:
         limits.check_nesting(depth)
         limits.check_node_count(len(proto.node))
         used = set(_names_read(proto))
-        builder = GraphBuilder(self.source, [*used, *(name for node in proto.node for name in node.output)])
-        for name in _captured(proto):
+        builder = GraphBuilder(self.source, [*used, *(name for node in proto.node for name in node.output[:])])
+        for name in _captured(proto) if outer_constants else ():
             if name in outer_constants:
                 builder.constant(outer_constants[name], name=name)
         for tensor in proto.initializer:
-            builder.constant(to_array(tensor, self.path), name=tensor.name)
+            builder.constant(self.tensors.array(tensor), name=tensor.name)
         for sparse in proto.sparse_initializer:
-            builder.constant(dense_array(sparse, self.path), name=sparse.values.name)
+            builder.constant(self.tensors.dense_array(sparse), name=sparse.values.name)
         for value in proto.input:
             if value.name not in builder.graph.constants:
                 declared = _declared(value)
@@ -122,7 +119,7 @@ class _Importer:
         schema = schema_of(proto, self.opsets)
         standard = schema is not None and not schema.domain
         op = proto.op_type if standard else f"{proto.domain or 'ai.onnx'}.{proto.op_type}"
-        node = Node(op, list(proto.input), list(proto.output), self._attributes(proto, schema))
+        node = Node(op, proto.input[:], proto.output[:], self._attributes(proto, schema))
         if op == "Constant":
             builder.constant(_constant_value(node.attributes), name=node.outputs[0])
             return
@@ -135,15 +132,17 @@ class _Importer:
 
     def _attributes(self, proto: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
         attributes = {}
-        for attribute in proto.attribute:
+        for attribute in proto.attribute[:]:
             if schema is not None:
-                expect(attribute.name in schema.attributes, f"{proto.op_type} has no attribute '{attribute.name}'")
-                wanted: Any = schema.attributes[attribute.name].type
-                expect(attribute.type == int(wanted), f"the attribute '{attribute.name}' must be {wanted.name}")
+                declared: Any = schema.attributes.get(attribute.name)
+                if declared is None:
+                    raise error(f"{proto.op_type} has no attribute '{attribute.name}'")
+                if attribute.type != int(declared.type):
+                    raise error(f"the attribute '{attribute.name}' must be {declared.type.name}")
             expect(attribute.type and not attribute.ref_attr_name, f"the attribute '{attribute.name}' has no value")
             value = self._plain(onnx.helper.get_attribute_value(attribute))
             if schema is not None and attribute.name in _TYPE_ATTRIBUTES and isinstance(value, int):
-                value = dtype_of(value) if value or schema.attributes[attribute.name].required else None
+                value = dtype_of(value) if value or declared.required else None
             attributes[attribute.name] = value
         return attributes
 
@@ -153,9 +152,9 @@ class _Importer:
         if isinstance(value, list):
             return [self._plain(item) for item in value]
         if isinstance(value, onnx.TensorProto):
-            return to_array(value, self.path)
+            return self.tensors.array(value)
         if isinstance(value, onnx.SparseTensorProto):
-            return dense_array(value, self.path)
+            return self.tensors.dense_array(value)
         return value
 
     def _add_bodies(self, node: Node, constants: Mapping[str, Array], depth: int) -> None:
@@ -197,13 +196,13 @@ def _names(model: onnx.ModelProto) -> Iterator[str]:
         for graph in all_graphs(root):
             yield from (value.name for values in (graph.input, graph.output, graph.initializer) for value in values)
             for node in graph.node:
-                yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
-                yield from (attribute.name for attribute in node.attribute)
+                yield from (node.name, node.op_type, node.domain, *node.input[:], *node.output[:])
+                yield from (attribute.name for attribute in node.attribute[:])
 
 
 def _names_read(proto: onnx.GraphProto) -> Iterator[str]:
     for node in proto.node:
-        yield from node.input
+        yield from node.input[:]
         for body in subgraphs(node):
             yield from _captured(body)
     yield from (output.name for output in proto.output)
@@ -212,6 +211,6 @@ def _names_read(proto: onnx.GraphProto) -> Iterator[str]:
 def _captured(proto: onnx.GraphProto) -> list[str]:
     """The tensors that a graph reads from the graphs around it."""
     own = {"", *(value.name for value in proto.input), *(tensor.name for tensor in proto.initializer)}
-    own.update(name for node in proto.node for name in node.output)
+    own.update(name for node in proto.node for name in node.output[:])
     own.update(sparse.values.name for sparse in proto.sparse_initializer)
     return [name for name in dict.fromkeys(_names_read(proto)) if name not in own]

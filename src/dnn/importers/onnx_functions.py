@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -29,13 +30,18 @@ def _domain(name: str) -> str:
 
 def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     domain = _domain(node.domain)
-    version = opsets.get(domain, 0)
-    known = 0 < version < 2**31 and onnx.defs.has(node.op_type, version, domain)
-    return onnx.defs.get_schema(node.op_type, version, domain) if known else None
+    return _schema(node.op_type, opsets.get(domain, 0), domain)
+
+
+@functools.lru_cache(maxsize=1024)  # The onnx package copies the whole schema for each request.
+def _schema(op: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+    known = 0 < version < 2**31 and onnx.defs.has(op, version, domain)
+    return onnx.defs.get_schema(op, version, domain) if known else None
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+    # Here and wherever each node is visited, a repeated field is sliced: that is three times as fast as iterating it.
+    return [attribute.g for attribute in node.attribute[:] if attribute.type == AttributeProto.GRAPH]
 
 
 def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
@@ -85,6 +91,8 @@ class _Round:
         if (local := self.local.get((domain, node.op_type, node.overload))) is not None:
             return local
         if (not domain and node.op_type in OPERATORS) or (schema := schema_of(node, self.opsets)) is None:
+            return None
+        if not (schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
             return None
         if any(attribute.name not in schema.attributes for attribute in node.attribute):
             return None  # A body would ignore the attribute; the importer refuses it.

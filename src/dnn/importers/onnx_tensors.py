@@ -13,6 +13,7 @@ import onnx
 from dnn import limits
 from dnn.errors import error, expect
 from dnn.graph import Array
+from dnn.importers.onnx_file import OnnxFile
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
@@ -28,34 +29,52 @@ def dtype_of(code: int) -> np.dtype[Any]:
     return _DTYPES[code]
 
 
-def to_array(tensor: onnx.TensorProto, model: Path | None) -> Array:
-    """`model` is the model's path, or None for a model in memory."""
-    what = f"the tensor '{tensor.name}'"
-    shape, dtype = limits.check_shape(tensor.dims, what), dtype_of(tensor.data_type)
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        return _external(tensor, model, dtype, math.prod(shape)).reshape(shape)
-    try:
-        return onnx.numpy_helper.to_array(tensor)
-    except ValueError as problem:
-        raise error(f"the data of {what} does not fit its shape {shape}: {problem}") from problem
+class TensorReader:
+    """Each array that it reads from a file is an allocation of its own, so that it can be freed by itself."""
+
+    def __init__(self, file: OnnxFile, path: Path | None) -> None:
+        """`path` is None for a model in memory."""
+        self.file, self.path = file, path
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        what = f"the tensor '{tensor.name}'"
+        shape, dtype = limits.check_shape(tensor.dims[:], what), dtype_of(tensor.data_type)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return _external(tensor, self.path, shape, dtype)
+        try:
+            if tensor.HasField("raw_data") and not tensor.HasField("segment"):
+                return self._raw(tensor.raw_data, shape, dtype)
+            return onnx.numpy_helper.to_array(tensor)
+        except ValueError as problem:
+            raise error(f"the data of {what} does not fit its shape {shape}: {problem}") from problem
+
+    def dense_array(self, sparse: onnx.SparseTensorProto) -> Array:
+        values, indices, name = self.array(sparse.values), self.array(sparse.indices), sparse.values.name
+        dense = np.zeros(limits.check_growth(sparse.dims, values.size, f"the tensor '{name}'"), values.dtype)
+        try:
+            if indices.ndim == 2:
+                dense[tuple(indices.T)] = values
+            else:
+                dense.reshape(-1)[indices] = values
+        except (IndexError, ValueError) as problem:
+            raise error(f"the sparse tensor '{name}' has bad indices: {problem}") from problem
+        return dense
+
+    def _raw(self, raw_data: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        place = self.file.place_of(raw_data)
+        stored, needed = len(place or raw_data), math.prod(shape) * dtype.itemsize
+        if stored != needed:
+            raise ValueError(f"it has {stored:,} bytes, and needs {needed:,}")
+        if place is None:
+            return np.ndarray(shape, dtype, raw_data)
+        array = np.empty(shape, dtype)
+        self.file.read_into(array, place)
+        return array
 
 
-def dense_array(sparse: onnx.SparseTensorProto, model: Path | None) -> Array:
-    values, indices = to_array(sparse.values, model), to_array(sparse.indices, model)
-    dense = np.zeros(limits.check_growth(sparse.dims, values.size, f"the tensor '{sparse.values.name}'"), values.dtype)
-    try:
-        if indices.ndim == 2:
-            dense[tuple(indices.T)] = values
-        else:
-            dense.reshape(-1)[indices] = values
-    except (IndexError, ValueError) as problem:
-        raise error(f"the sparse tensor '{sparse.values.name}' has bad indices: {problem}") from problem
-    return dense
-
-
-def _external(tensor: onnx.TensorProto, model: Path | None, dtype: np.dtype[Any], count: int) -> Array:
+def _external(tensor: onnx.TensorProto, model: Path | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, size = entries.get("location", ""), count * dtype.itemsize
+    location, size = entries.get("location", ""), math.prod(shape) * dtype.itemsize
     what = f"the tensor '{tensor.name}' is stored in {location!r}"
     if model is None:
         raise error(f"{what}, which a model in memory cannot reach; read the model from its path")
@@ -66,7 +85,11 @@ def _external(tensor: onnx.TensorProto, model: Path | None, dtype: np.dtype[Any]
     try:
         path = _confined(model, location, what)
         expect(path.stat().st_size >= int(offset) + size, f"{what}, which is truncated or a Git LFS pointer")
-        return np.fromfile(path, dtype, count, offset=int(offset))
+        array = np.empty(shape, dtype)
+        with path.open("rb") as file:
+            file.seek(int(offset))
+            expect(not size or file.readinto(array.data) == size, f"{what}, which was cut short while being read")
+        return array
     except OSError as problem:
         raise error(f"{what}, which cannot be read: {problem.strerror}") from problem
 
