@@ -38,6 +38,7 @@ bench: $(VENV)/installed-peers
 	$(BIN)/python benchmarks/race_networks.py
 	$(BIN)/python benchmarks/race_networks.py --batch 8 --size 160 --rounds 1
 	$(BIN)/python benchmarks/network_costs.py
+	$(BIN)/python benchmarks/network_memory.py
 	$(BIN)/python benchmarks/race_autoscheduler.py
 	$(BIN)/python benchmarks/race_libraries.py
 

@@ -27,3 +27,14 @@ def test_a_race_runs_and_its_results_agree(script, arguments, peers):
     finished = subprocess.run(command, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "All results agree." in finished.stdout or finished.stdout.count("no device") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_memory_benchmark_runs_and_its_results_agree():
+    pytest.importorskip("onnxruntime")
+    arguments = ["resnet50", "growth", "--sizes", "2", "--growth-sizes", "2"]
+    command = [sys.executable, BENCHMARKS / "network_memory.py", *arguments]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert "All results agree." in finished.stdout

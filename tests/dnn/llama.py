@@ -102,8 +102,8 @@ class _Writer:
         return self.linear(gated, f"layers.{layer}.mlp.down_proj")
 
 
-def decoder(sizes, weights):
-    """From `tokens` and the cache so far, to `logits` and the longer cache."""
+def decoder(sizes, weights, tied=False):
+    """From `tokens` and the cache so far, to `logits` and the longer cache. `tied` stores the embedding only once."""
     w = _Writer(sizes, weights)
     past, count = (
         w("Squeeze", w("Shape", name, start=axis, end=axis + 1)) for name, axis in [("past_k0", 2), ("tokens", 1)]
@@ -115,11 +115,12 @@ def decoder(sizes, weights):
     w("Sin", angles, output="sin")
     w("Where", w("Greater", w("Range", 0, end, 1), positions), -np.inf, 0.0, output="mask")
 
-    x = w("Gather", weights["embed_tokens"], "tokens")
+    embedding = w.constant(weights["embed_tokens"])
+    x = w("Gather", embedding, "tokens")
     for layer in range(sizes.layers):
         x = w("Add", x, w.attention(w.norm(x, f"layers.{layer}.input_layernorm"), layer))
         x = w("Add", x, w.feed_forward(w.norm(x, f"layers.{layer}.post_attention_layernorm"), layer))
-    w.linear(w.norm(x, "norm"), "embed_tokens", output="logits")
+    w("MatMul", w.norm(x, "norm"), w("Transpose", embedding) if tied else weights["embed_tokens"].T, output="logits")
     inputs = {"tokens": np.zeros((1, 1), np.int64), **sizes.empty_cache()}
     return make_model(w.nodes, inputs, output_names(sizes), w.constants)
 
