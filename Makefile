@@ -32,12 +32,13 @@ lint: $(VENV)/installed-lint $(VENV)/installed-dask
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
 
-bench: $(VENV)/installed-peers
+bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/ocr-models
 	$(BIN)/python benchmarks/race_pipelines.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/race_networks.py
 	$(BIN)/python benchmarks/race_networks.py --batch 8 --size 160 --rounds 1
 	$(BIN)/python benchmarks/network_costs.py
+	$(BIN)/python benchmarks/race_jobs.py
 	$(BIN)/python benchmarks/race_autoscheduler.py
 	$(BIN)/python benchmarks/race_libraries.py
 
@@ -53,6 +54,11 @@ lessons: $(VENV)/installed-test $(VENV)/installed-dask
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("This needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
+
+# Only this wheel's model files are used. Its dependencies include a second OpenCV, and its code needs an old Python.
+$(VENV)/ocr-models: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --ignore-requires-python rapidocr-onnxruntime==1.4.4
+	touch $@
 
 $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

@@ -67,6 +67,7 @@ nav:
       - GPUs: gpu.md
   - Networks:
       - Coming from OpenCV: dnn.md
+      - Examples: dnn-examples.md
       - Model formats: dnn-formats.md
       - Layers: dnn-layers.md
       - Scheduling a network: dnn-scheduling.md
