@@ -19,6 +19,8 @@ class Options:
     """What to choose tiles for, if not the target itself. Any gives the same results."""
     scheduler: SchedulerFile = field(default_factory=SchedulerFile)
     gpu: hl.TargetFeature | None = None
+    check_bounds: bool = False
+    """Whether the fast kernels check each access, as tests have them do. It slows them, and their compiling."""
 
     def target(self) -> hl.Target:
         """Only `gpu` moves a network to a GPU, whatever HL_JIT_TARGET says."""

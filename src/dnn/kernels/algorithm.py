@@ -40,7 +40,7 @@ class _AtRunTime:
 
 
 def at_run_time(value: int, least: int | None = 1) -> int:
-    """`least` is a promise to the compiler, which each call checks."""
+    """Knowing its `least` value, the compiler can drop the tests for an empty loop or a division by zero."""
     return cast(int, _AtRunTime(value, least))
 
 
@@ -96,13 +96,12 @@ class Calls:
 
             def as_param(number: _AtRunTime, name: str) -> hl.Expr:
                 params.append(hl.Param(hl.Int(32), name))
-                params[-1].set_min_value(number.least)
-                return hl.Expr(params[-1])
+                return hl.Expr(params[-1]) if number.least is None else hl.max(params[-1], number.least)
 
             return [_replacing(algorithm, as_param).define(images[:count], epilogue.reading(images[count:]))], params
 
         key = type(algorithm), _replacing(algorithm, note), epilogue
         when, parallel = when * math.prod(output.shape), work // PARALLEL_WORK
         self.added.append(
-            Call(self.layer, self.scope, [*inputs, *arrays], [output], define, key, numbers, when, parallel)
+            Call(self.layer, self.scope, [*inputs, *arrays], [output], define, key, numbers, when, parallel, is_trusted=True)
         )

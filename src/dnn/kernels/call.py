@@ -123,6 +123,8 @@ class Call:
     when: int = 1
     parallel: int = 1
     """At a size for which these come to zero, the call is skipped, or keeps to one thread."""
+    is_trusted: bool = False
+    """Whether its accesses depend on sizes alone. The random graphs check those, so it may be compiled without checks."""
 
     def __post_init__(self) -> None:
         arrays = (*self.inputs, *self.outputs)

@@ -25,7 +25,7 @@ from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, y
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
-from dnn.kernels.loops import compute_in_tiles, repeat_small_tile, run_as_tasks, unroll_tile
+from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_steps, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, TASKS, Machine, Tile, even_piece
 from dnn.kernels.site import Site, Target, merged
 from dnn.layers.window import Window
@@ -34,9 +34,6 @@ from dnn.sizes import ceil_div, maximum, same, typical
 
 UNROLLED_CHANNELS = 4
 """A loop over no more input channels than this, as in a network's first layer, is too short to be worth its test."""
-UNROLLED_PRODUCTS = 96
-"""With a run of channels unrolled, each load moves by one fixed stride, which a processor's prefetcher can follow.
-A run of more products than this takes too long to compile."""
 RUNS_AHEAD = 2
 """A pixel's blocks are a whole plane apart, which the processor's own prefetcher does not follow, and another core
 has often just written them. Two runs of arithmetic last about as long as a line takes to come from that core."""
@@ -143,10 +140,7 @@ class Sums(NamedTuple):
         if isinstance(channels.runs, int):
             sums.update().unroll(step).unroll(run)
             return output
-        if tile.vectors * tile.pixels * channels.run <= UNROLLED_PRODUCTS:
-            sums.update().unroll(step)
-        else:
-            repeat_small_tile(sums.update(), step, channels.run, tile)
+        unroll_steps(sums.update(), step, channels.run, tile)
         if isinstance(source, hl.ImageParam) and channels.lanes > 1:
             sums.update().prefetch(source, run, run, RUNS_AHEAD)
         return output

@@ -21,12 +21,12 @@ from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import HERE, Axis, block, lane, x, y
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
-from dnn.kernels.loops import repeat_small_tile, run_as_tasks, unroll_tile
+from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_steps, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, Machine, Tile, even_piece
 from dnn.kernels.site import Site
 from dnn.optimize.layout import in_blocks
 from dnn.optimize.memory import aligned_empty
-from dnn.sizes import ceil_div, typical
+from dnn.sizes import ceil_div, same, typical
 
 TILE, PATCH = 4, 6
 POINTS = PATCH * PATCH
@@ -75,8 +75,8 @@ class Strips(NamedTuple):
     total: int
     length: int
     """Tiles in all, and in one strip."""
-    are_tasks: bool
-    """Whether each core takes whole strips, or all cores share each stage of one strip."""
+    in_task: int
+    """Strips in a task: either one, or all of them, and then the cores share each stage of each strip."""
     tile: Tile
     """The register tile of the products, whose pixels are tiles of the image."""
 
@@ -87,15 +87,15 @@ class Strips(NamedTuple):
         tile = machine.tile(ceil_div(conv.outputs, machine.lanes), total)
         is_many = typical(total) >= ENOUGH_TILES * FEW_TASKS // 2
         if weight_bytes <= SHARED_WEIGHTS * machine.cache_bytes and is_many:
-            return cls(across, down, total, ceil_div(ENOUGH_TILES, tile.pixels) * tile.pixels, True, tile)
+            return cls(across, down, total, ceil_div(ENOUGH_TILES, tile.pixels) * tile.pixels, 1, tile)
         tile_bytes = POINTS * (conv.inputs + conv.outputs) * FLOAT_BYTES
         most = max(BIG_STRIP * machine.cache_bytes, weight_bytes // 2) // (tile_bytes * tile.pixels)
-        return cls(across, down, total, even_piece(ceil_div(total, tile.pixels), most) * tile.pixels, False, tile)
+        return cls(across, down, total, even_piece(ceil_div(total, tile.pixels), most) * tile.pixels, total, tile)
 
     def corner(self, t: hl.Expr | hl.Var | hl.RVar) -> tuple[hl.Expr, hl.Expr, hl.Expr]:
         """The column and the row of a tile's first output, and its image."""
         row = t // self.across
-        return (t - row * self.across) * TILE, row % self.down * TILE, row // self.down
+        return t % self.across * TILE, row % self.down * TILE, row // self.down
 
 
 class Winograd(NamedTuple):
@@ -117,9 +117,10 @@ class Winograd(NamedTuple):
 
         def pixel(column: hl.Expr) -> hl.Expr:
             value = image[lane, _clamped(column, columns.size), _clamped(row, rows.size), n, block]
-            return hl.select((column >= 0) & (column < columns.size) & (row >= 0) & (row < rows.size), value, 0.0)
+            return _zero_outside(value, column, columns.size)
 
-        half_in[lane, i, y, t, block] = hl.mux(i, evaluate([pixel(left - columns.before + k) for k in range(PATCH)]))
+        points = evaluate([pixel(left - columns.before + k) for k in range(PATCH)])
+        half_in[lane, i, y, t, block] = _zero_outside(hl.mux(i, points), row, rows.size)
         patches[lane, t, block, i, j] = hl.mux(j, evaluate([half_in[lane, i, k, t, block] for k in range(PATCH)]))
 
         r = hl.RDom([(0, channels.run), (0, channels.runs)], "r")
@@ -133,48 +134,55 @@ class Winograd(NamedTuple):
         half_out[lane, x, j, t, block] = hl.mux(x, interpolate([products[lane, t, block, k, j] for k in range(PATCH)]))
         tiles[lane, x, y, t, block] = hl.mux(y, interpolate([half_out[lane, x, k, t, block] for k in range(PATCH)]))
 
-        # A strip is no rectangle of the output, so each tile is scattered to its place.
+        # A strip is no rectangle of the output, so each tile is scattered to its place. One that sticks out of the image
+        # stores its last column or row again.
         place = hl.RDom([(0, TILE), (0, TILE), (0, strips.total)], "place")
         left, top, n = strips.corner(place.z)
-        place.where((left + place.x < columns.outputs) & (top + place.y < rows.outputs))
-        at = lane, _clamped(left + place.x, columns.outputs), _clamped(top + place.y, rows.outputs), n, block
+        right, down = _clamped(place.x, columns.outputs - left), _clamped(place.y, rows.outputs - top)
+        at = lane, _promised(left + right, columns.outputs), _promised(top + down, rows.outputs), n, block
         output[HERE] = hl.undef(hl.Float(32))
-        output[at] = epilogue(tiles[lane, place.x, place.y, place.z, block], at)
+        output[at] = epilogue(tiles[lane, right, down, place.z, block], at)
 
-        strip, scatter = hl.RVar("strip"), output.update().allow_race_conditions()
+        # With one task in all, the threads share each stage of each strip. With many, those loops run on the spot.
+        strip, task, scatter = hl.RVar("strip"), hl.RVar("task"), output.update().allow_race_conditions()
         scatter.split(place.z, strip, place.z, strips.length, hl.TailStrategy.GuardWithIf)
-        scatter.reorder(lane, place.x, place.y, place.z, block, strip).vectorize(lane).never_partition_all()
-        for func in (patches, products, tiles):
-            func.bound(lane, 0, channels.lanes)
+        scatter.split(strip, task, strip, strips.in_task, hl.TailStrategy.GuardWithIf)
+        scatter.reorder(lane, place.x, place.y, place.z, block, strip, task).parallel(task).parallel(block)
+        scatter.vectorize(lane).never_partition_all()
+        if not epilogue.is_costly:
+            scatter.unroll(place.x)
 
-        patches.compute_at(output, strip).reorder(lane, j, i, t, block).vectorize(lane).unroll(j).never_partition_all()
+        patches.compute_at(output, strip).bound(lane, 0, channels.lanes).reorder(lane, j, i, t, block).parallel(block)
+        patches.vectorize(lane).unroll(j).never_partition_all()
         half_in.compute_at(patches, t).vectorize(lane).unroll(i).never_partition_all()
 
         tile, (ti, bi) = strips.tile, hl.vars("ti bi")
         products.compute_at(output, strip).split(t, t, ti, tile.pixels, hl.TailStrategy.RoundUp)
         products.split(block, block, bi, tile.vectors, hl.TailStrategy.ShiftInwards)
-        products.reorder(lane, ti, bi, t, block, i, j).vectorize(lane).unroll(ti).unroll(bi)
-        run_as_tasks(products, [i, j], not strips.are_tasks)
+        run_as_tasks(products.reorder(lane, bi, ti, t, block, i, j).vectorize(lane).unroll(bi), [i, j])
         products.never_partition_all()
-        unroll_tile(sums.compute_at(products, t), lane, t, block)
+        compute_in_tiles(sums, products, t, ti, [(t, tile.pixels), (block, tile.vectors)], is_rolled=False)
         unroll_tile(sums.update().reorder(lane, block, t, r.x, r.y), lane, block, t)
-        repeat_small_tile(sums.update(), r.x, channels.run, tile)
+        unroll_steps(sums.update(), r.x, channels.run, tile)
 
-        tiles.compute_at(output, place.z).bound(x, 0, TILE).bound(y, 0, TILE)
-        tiles.reorder(lane, y, x).vectorize(lane).unroll(y).unroll(x)
-        half_out.compute_at(output, place.z).vectorize(lane).unroll(x)
-        if not epilogue.is_costly:
-            scatter.unroll(place.x)
-        if strips.are_tasks:
-            scatter.parallel(strip)
-        else:
-            patches.parallel(block)
-            scatter.parallel(block)
+        tiles.compute_at(output, place.z).bound(x, 0, TILE).bound(y, 0, TILE).reorder(lane, y, x).vectorize(lane).unroll(y)
+        half_out.compute_at(output, place.z).bound(x, 0, TILE).vectorize(lane).unroll(x)
         return output
 
 
-def _clamped(position: hl.Expr, size: int) -> hl.Expr:
+def _clamped(position: hl.Expr | hl.RVar, size: hl.Expr | int) -> hl.Expr:
     return hl.max(hl.min(position, size - 1), 0)
+
+
+def _promised(position: hl.Expr, size: int) -> hl.Expr:
+    """Bounds inference cannot see that a tile's corner lies within the image."""
+    return hl.unsafe_promise_clamped(position, 0, size - 1)
+
+
+def _zero_outside(value: hl.Expr, position: hl.Expr, size: int) -> hl.Expr:
+    """With a mask, since a `select` on a condition that all lanes share becomes a branch."""
+    mask = hl.select((position >= 0) & (position < size), -1, 0)
+    return hl.reinterpret(hl.Float(32), hl.reinterpret(hl.Int(32), value) & mask)
 
 
 def applies(site: Site) -> bool:
@@ -194,18 +202,18 @@ def cycles(site: Site) -> float:
     strips = Strips.of(conv, machine)
     total = typical(strips.total)
     products = POINTS * conv.inputs * machine.cycles(strips.tile, blocks, total)
-    readings = 1 if strips.are_tasks else ceil_div(total, typical(strips.length))
+    readings = 1 if same(strips.in_task, 1) else ceil_div(total, typical(strips.length))
     weight_bytes = POINTS * conv.inputs * blocks * machine.vector_bytes
     return products + total * (input_blocks + blocks) * TRANSFORM_CYCLES + readings * weight_bytes / MEMORY_BYTES
 
 
 def add(site: Site) -> None:
     conv, lanes, (scale, chain) = Convolution.at(site), site.machine.lanes, site.folded()
-    *counts, are_tasks, tile = Strips.of(conv, site.machine)
+    *counts, tile = Strips.of(conv, site.machine)
     rows, columns = (axis.compiling_in("kernel", "stride", "dilation") for axis in (conv.rows, conv.columns))
-    across, down, total, length = map(at_run_time, counts)
+    across, down, total, length, in_task = map(at_run_time, counts)
     algorithm = Winograd(
-        rows, columns, Channels.of(conv.inputs, lanes), Strips(across, down, total, length, are_tasks, tile)
+        rows, columns, Channels.of(conv.inputs, lanes), Strips(across, down, total, length, in_task, tile)
     )
     inputs = [site.image().never_empty(), site.packed(("winograd", lanes), scale, 0, lambda w: pack(w, lanes))]
     target = site.target(chain, blocked=True)

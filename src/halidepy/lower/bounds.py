@@ -43,14 +43,22 @@ def infer_bounds(lowering: Lowering) -> Lowering:
 
     body = s.map_blocks(lowering.body, at_level)
     root = infer_at_root(lowering, body)
-    checks = [*root.checks, *(check for sweep in root.sweeps for check in check_overflow(root.footprints, sweep))]
-    for source, regions in root.demands.items():
-        if isinstance(source, Parameter):
-            checks += check_input(source, root.footprints.hull(regions))
+    checks = [*_check_regions_and_inputs(root)] if lowering.has_checks else []
     for func in program.outputs:
         checks += check_output(program, func, root.storage[func])
     has_work = any_of(_is_not_empty(program.funcs[func].outputs[0]) for func in program.outputs)
     return lowering.with_body((s.If(has_work, (*root.lets, *checks, *root.with_storage(body))),))
+
+
+def _check_regions_and_inputs(root: Inference) -> Iterator[s.Stmt]:
+    for func, region in root.regions:
+        yield from check_region(func, root.funcs[func].stages[0].site, region)
+    yield from root.checks
+    for sweep in root.sweeps:
+        yield from check_overflow(root.footprints, sweep)
+    for source, regions in root.demands.items():
+        if isinstance(source, Parameter):
+            yield from check_input(source, root.footprints.hull(regions))
 
 
 def infer_at_root(lowering: Lowering, body: s.Block) -> Inference:
@@ -80,12 +88,13 @@ class Inference:
 
     def __init__(self, lowering: Lowering, block: s.Block) -> None:
         self.funcs, self.computed_here = lowering.program.funcs, computed_in(block)
-        self.footprints = Footprints(lowering)
+        self.footprints, self.has_checks = Footprints(lowering), lowering.has_checks
         self.simplify = self.footprints.simplify
         self.demands: defaultdict[Source, list[Region]] = defaultdict(list)
         self.storage: dict[Function, Region] = {}
         self.lets: list[s.Stmt] = []
         self.checks: list[s.Stmt] = []
+        self.regions: list[tuple[Function, Region]] = []
         self.sweeps: list[s.Sweep] = []
 
     def add_sweep(self, sweep: s.Sweep) -> tuple[Region | None, Region]:
@@ -101,7 +110,7 @@ class Inference:
         for func in consumers_first:
             record = self.funcs[func]
             region = self.footprints.hull(self.demands[func])
-            self.checks += check_region(func, record.stages[0].site, region)
+            self.regions.append((func, region))
             for bound in record.schedule.bounds:
                 region = self.apply_bound(func, bound, region)
             if func in self.computed_here:
@@ -109,7 +118,7 @@ class Inference:
             touched = []
             for index in reversed(range(len(record.stages))):
                 region = region._replace(box=self.named(func, index, region.box))
-                if func in self.computed_here:
+                if func in self.computed_here and self.has_checks:
                     self.lets += self.check_extents(func, index, region)
                 own, writes = self.add_sweep(self.footprints.whole_stage(func, index, region))
                 touched.append(writes)
@@ -120,7 +129,7 @@ class Inference:
             wider = self.footprints.hull(touched).box
             box = (region.box[d] if record.is_pure_in(d) else span for d, span in enumerate(wider))
             self.storage[func] = region._replace(box=tuple(box))
-            self.checks += check_region(func, record.stages[0].site, self.storage[func])
+            self.regions.append((func, self.storage[func]))
 
     def named(self, func: Function, stage: int, box: s.Box) -> s.Box:
         record, named = self.funcs[func], []

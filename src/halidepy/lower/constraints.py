@@ -36,8 +36,8 @@ def use_constraints(lowering: Lowering) -> Lowering:
 
 def check_constraints(lowering: Lowering) -> Lowering:
     program = lowering.program
-    checks = (*map(s.Evaluate, program.requirements), *_check_parameters(program), *_check_factors(program))
-    return lowering.with_body((*checks, *lowering.body))
+    checks = (*_check_parameters(program), *_check_factors(program)) if lowering.has_checks else ()
+    return lowering.with_body((*map(s.Evaluate, program.requirements), *checks, *lowering.body))
 
 
 def check_constant_constraints(program: Program, arguments: Sequence[Argument]) -> None:

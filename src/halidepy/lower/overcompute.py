@@ -47,9 +47,11 @@ def _rewrite(lowering: Lowering, block: s.Block, is_past_the_end: bool) -> s.Blo
 def _check_buffers(lowering: Lowering, note: s.Iteration) -> Iterator[s.Stmt]:
     footprints = Footprints(lowering)
     for sweep in note.sweeps:
+        if not lowering.has_checks and sweep.func not in lowering.program.outputs:
+            continue
         reads, writes = footprints.of(sweep)
         for source, region in [*reads.items(), (sweep.func, writes)]:
-            if isinstance(source, Parameter):
+            if isinstance(source, Parameter) and lowering.has_checks:
                 yield from check_input(source, region)
             elif source in lowering.program.outputs:
                 yield from check_output(lowering.program, source, region)

@@ -11,7 +11,7 @@ from halidepy.ir.function import Definition, FuncRecord, Function, Parameter
 from halidepy.ir.program import Program, loops_of, producers_first
 from halidepy.ir.stmt import Block, Box, Produce, Span
 from halidepy.ir.types import BOOL
-from halidepy.target import Target
+from halidepy.target import Target, TargetFeature
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,12 @@ class Lowering:
     @property
     def has_gpu_loops(self) -> bool:
         return any(loop.kind.is_gpu for loop in loops_of(self.program))
+
+    @property
+    def has_checks(self) -> bool:
+        """Under `no_asserts` the caller answers for the inputs' sizes and the Params' ranges. Outputs are still checked,
+        since that is how `realize` learns that it must allocate a larger one."""
+        return not self.target.has_feature(TargetFeature.NoAsserts)
 
     def with_funcs(self, records: Mapping[Function, FuncRecord]) -> Lowering:
         return replace(self, program=replace(self.program, funcs=producers_first(self.program.outputs, records)))

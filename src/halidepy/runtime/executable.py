@@ -70,6 +70,9 @@ _in_use: WeakValueDictionary[str, MachineCode] = WeakValueDictionary()
 _recent_lock = fork_safe_lock()
 _compiling: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 """Threads that want the same code make it once. Others go side by side, as LLVM runs without the GIL."""
+_lowering = fork_safe_lock()
+"""Threads that lowered side by side would share the GIL, finish together, and then queue for LLVM together. If they
+take turns, one lowers while another is in LLVM."""
 
 if hasattr(os, "register_at_fork"):  # the threads that held those locks do not exist in the child
     os.register_at_fork(after_in_child=_compiling.clear)
@@ -112,7 +115,7 @@ def _collector_paused() -> Iterator[None]:
 
 def _compile(program: Program, fingerprint: Fingerprint, target: Target, layouts: Layouts) -> bytes:
     """A line of JSON that describes the code, and then the code."""
-    with _collector_paused():
+    with _lowering, _collector_paused():
         module = Module(lower(program, target, layouts))
     site_numbers = {id(site): number for number, site in enumerate(fingerprint.sites)}
     sends = [

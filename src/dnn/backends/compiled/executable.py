@@ -69,7 +69,7 @@ class CompiledTrace:
         self.trace, target = trace, options.target()
         self.program = program = lower(trace, options, options.chosen_machine())
         self._calls = [action for action in program.actions if isinstance(action, Call)]
-        compiled = _compile_each(self._calls, target, progress)
+        compiled = _compile_each(self._calls, options, progress)
 
         self._blanks: dict[Size, hl.Blank] = {}
         self._template, self._has_gpu = hl.PlanTemplate(), target.has_gpu_feature()
@@ -205,17 +205,19 @@ def refuse_absent_weights(trace: Trace) -> None:
 
 
 def _compile_each(
-    calls: Sequence[Call], target: hl.Target, progress: Progress | None
+    calls: Sequence[Call], options: Options, progress: Progress | None
 ) -> list[tuple[Built, hl.Callable]]:
     """On two threads, so that LLVM, which needs no GIL, works on one kernel while Python lowers the next."""
     started: dict[Hashable, tuple[Built, Future[hl.Callable]]] = {}
-    compiled, pool = [], ThreadPoolExecutor(2)
+    compiled, pool, target = [], ThreadPoolExecutor(int(__import__("os").environ.get("TH",2))), options.target()
+    unchecked = target if options.check_bounds else target.with_feature(hl.TargetFeature.NoAsserts)
     try:
         for call in calls:
             if call.key not in started:
                 with checked(call.layer):
                     built = call.build()
-                started[call.key] = built, pool.submit(built.pipeline.compile_to_callable, built.params, target)
+                own = unchecked if call.is_trusted else target
+                started[call.key] = built, pool.submit(built.pipeline.compile_to_callable, built.params, own)
         for call in calls:
             built, future = started[call.key]
             with checked(call.layer):
