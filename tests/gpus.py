@@ -210,6 +210,7 @@ def gpu(request):
         patch.setattr(executable, "device_source", lambda module: module.gpu.code.text())
         patch.setattr(devices, "opened", {api: each for api, each in devices.opened.items() if api.name != "CUDA"})
         patch.setattr(executable, "_recent", OrderedDict())
+        patch.setattr(executable, "_in_use", {})
         # The extra feature keeps its code apart from real PTX in the cache.
         patch.setenv("HL_JIT_TARGET", "host-cuda_capability_30")
         yield hl.Target("host-cuda-cuda_capability_30")

@@ -4,13 +4,12 @@ import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from dnn.backends.halide_forms import Packings
-from dnn.backends.halide_kernel import Kernel
-from dnn.backends.halide_lowering import lower
+from dnn.backends.compiled.lowering import lower
 from dnn.backends.runner import Options, Runner
-from dnn.backends.tracing import Tracer
 from dnn.graph import GraphBuilder
-from dnn.schedules.machine import Machine
+from dnn.kernels.call import Call
+from dnn.kernels.machine import Machine
+from dnn.trace import Tracer
 
 AVX512, AVX2, NEON = Machine(16, 32), Machine(8, 16), Machine(4, 32)
 
@@ -25,9 +24,10 @@ def compiling(share):
 
 
 class Sketch:
-    """A graph with a layer for each node, and random inputs and weights."""
+    """A graph with a layer for each node, and random inputs and weights. If it `declares` their shapes, tiles fit them."""
 
-    def __init__(self):
+    def __init__(self, declares=False):
+        self.declares = declares
         self.builder, self.inputs, self.rng = GraphBuilder(), {}, np.random.default_rng(0)
 
     def random(self, shape):
@@ -35,7 +35,7 @@ class Sketch:
 
     def input(self, *shape, value=None):
         array = self.random(shape) if value is None else np.asarray(value)
-        name = self.builder.input(f"x{len(self.inputs)}", dtype=array.dtype)
+        name = self.builder.input(f"x{len(self.inputs)}", array.shape if self.declares else None, array.dtype)
         self.inputs[name] = array
         return name
 
@@ -63,19 +63,23 @@ class Sketch:
         return self.builder.finish(wanted or None)
 
     def trace(self, *wanted):
-        return Tracer(self.graph(*wanted), wanted).trace(self.inputs)
+        return Tracer(self.graph(*wanted), wanted, any_size=True).trace(self.inputs)
 
     def program(self, *wanted, machine=AVX512, **options):
-        return lower(self.trace(*wanted), Options(**options), Packings(), machine)
+        return lower(self.trace(*wanted), Options(**options), machine)
+
+    def calls(self, *wanted, **options):
+        return [action for action in self.program(*wanted, **options).actions if isinstance(action, Call)]
 
     def kernels(self, *wanted, **options):
-        return [action for action in self.program(*wanted, **options).actions if isinstance(action, Kernel)]
+        """The registry's names for those that the layers get."""
+        return list(self.program(*wanted, **options).kernels.values())
 
     def check(self, *wanted, tolerance=1e-5, **options):
         """Compare the backends, within `tolerance` of each output's largest value."""
         graph = self.graph(*wanted)
         expected = Runner(graph, Options(interpret=True)).run(wanted, self.inputs)
-        runner = Runner(graph, Options(**options))
+        runner = Runner(graph, Options(check_bounds=True, **options))
         # A run on NaNs first leaves them all over the arena, so that nothing can rely on what is there.
         spoilt = {name: array * np.nan if array.dtype.kind == "f" else array for name, array in self.inputs.items()}
         runner.run(wanted, spoilt)

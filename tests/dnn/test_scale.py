@@ -13,9 +13,9 @@ import pytest
 
 import dnn
 from dnn.backends import runner
-from dnn.backends.halide_actions import MOST_OUTPUTS, MOST_PARTS
-from dnn.backends.halide_memory import Memory
+from dnn.backends.compiled.executable import CompiledTrace
 from dnn.backends.runner import Options
+from dnn.kernels.plain import MOST_OUTPUTS, MOST_PARTS
 from tests.dnn.sketch import Sketch
 
 SOURCE = os.path.dirname(dnn.__file__) + os.sep
@@ -51,6 +51,11 @@ def net_of(sketch):
     return net
 
 
+def compiled_traces(sketch):
+    graph = sketch.graph()
+    return [CompiledTrace(trace, Options()) for trace in runner.traces(graph, graph.outputs, sketch.inputs)]
+
+
 def chain(g, x, count):
     for _ in range(count):
         x = g("Relu", x)
@@ -73,9 +78,8 @@ def nested_concatenations(g, x, count):
 @pytest.mark.parametrize("build", [chain, heads, wide_concatenation, nested_concatenations])
 def test_planning_and_looking_take_work_in_proportion_to_the_layers(build):
     def plan(g):
-        program = g.program(*g.graph().outputs)
-        Memory(program, Options().target())
-        assert len({kernel.meaning or id(kernel) for kernel in program.actions}) <= 5
+        (compiled,) = compiled_traces(g)
+        assert len({call.key for call in compiled.program.actions}) <= 5
 
     def look(net):
         net.dump()
@@ -105,7 +109,7 @@ def test_a_wide_concatenation_and_a_wide_split_are_several_small_kernels():
     joined = g("Concat", *[first, second, second] * 12, axis=1)
     with g.builder.layer("split", "Split"):
         pieces = g.builder.node_with_outputs("Split", [joined], 10, {"axis": 1})
-    for kernel in g.kernels(*pieces):
+    for kernel in g.calls(*pieces):
         assert len(kernel.inputs) <= MOST_PARTS and len(kernel.outputs) <= MOST_OUTPUTS
     whole = np.concatenate([g.inputs[name] for name in [first, second, second] * 12], 1)
     results = runner.Runner(g.graph(*pieces), Options()).run(pieces, g.inputs)
@@ -126,13 +130,14 @@ def small_network(side=4):
     return g
 
 
-def test_the_arena_grows_with_the_image_and_planning_does_not():
-    def plan(g, sizes):
-        sizes.append(Memory(g.program(*g.graph().outputs), Options().target())._host_arena.nbytes)
-
-    sizes = []
-    usual, large = (lines_run(plan, small_network(side), sizes) for side in (100, 1000))
-    assert large < 2 * usual and sizes[1] <= 100 * sizes[0]
+def test_a_new_size_takes_little_python_and_the_arena_grows_only_with_the_image():
+    net, lines, nbytes = net_of(small_network()), [], []
+    net.forward()
+    for side in 100, 1000:
+        net.setInput(np.ones((1, 3, side, side), np.float32))
+        lines.append(lines_run(net.forward))
+        nbytes.append(len(net._runner._idle[0].arenas.memories[0]))
+    assert lines[0] == lines[1] < 400 and nbytes[1] <= 100 * nbytes[0]
 
 
 def test_a_dropped_net_frees_its_memory_without_the_collector():
@@ -140,17 +145,17 @@ def test_a_dropped_net_frees_its_memory_without_the_collector():
     try:
         net = net_of(small_network())
         net.forward()
-        compiled = net._runner.plans[0].compiled
-        packed = [each for action in compiled.program.actions for each in action.inputs if isinstance(each, np.ndarray)]
-        held = [weakref.ref(each) for each in (compiled._memory._host, *packed, *net._graph.constants.values())]
-        del net, compiled, packed
+        stored = [each.stored for call in net._runner.last_traces()[0].program.actions for each in call.inputs]
+        packed = [each for each in stored if isinstance(each, np.ndarray)]
+        arena = net._runner._idle[0].arenas.memories[0]
+        held = [weakref.ref(each) for each in (arena, *packed, *net._graph.constants.values())]
+        del net, stored, packed, arena
         assert len(held) >= 5 and [each() is None for each in held] == [True] * len(held)
     finally:
         gc.enable()
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(200, marks=pytest.mark.slow)])
-def test_many_shapes_keep_only_the_last_plans(count):
+def test_many_shapes_keep_only_the_last_few():
     g = Sketch()
     g("Relu", g("Reshape", g.input(1), g.constant([-1])))
     net, size = net_of(g), 2**4 * 3**3 * 5 * 7
@@ -166,10 +171,10 @@ def test_many_shapes_keep_only_the_last_plans(count):
     bytes_held_after(shapes[:1])
     tracemalloc.start()
     try:
-        early, late = bytes_held_after(shapes[: 2 * runner.MAX_PLANS]), bytes_held_after(shapes[:count])
+        early, late = bytes_held_after(shapes[: 2 * runner.MAX_SIZES]), bytes_held_after(shapes)
     finally:
         tracemalloc.stop()
-    assert len(shapes) >= count and late < 1.2 * early
+    assert len(shapes) >= 200 and late < 1.2 * early
 
 
 @pytest.mark.parametrize("trials", [8, pytest.param(120, marks=pytest.mark.slow)])

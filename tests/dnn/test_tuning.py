@@ -1,7 +1,7 @@
 from dnn import tuning
 from dnn.backends.runner import Options
-from dnn.schedules.machine import Tile
-from dnn.schedules.scheduler_file import Choice
+from dnn.kernels.machine import Tile
+from dnn.scheduler_file import Choice
 from dnn.tuning import ROUNDS, Gain, Site
 from tests.dnn.sketch import Sketch
 

@@ -103,5 +103,16 @@ class Calls:
         key = type(algorithm), _replacing(algorithm, note), epilogue
         when, parallel = when * math.prod(output.shape), work // PARALLEL_WORK
         self.added.append(
-            Call(self.layer, self.scope, [*inputs, *arrays], [output], define, key, numbers, when, parallel, is_trusted=True)
+            Call(
+                self.layer,
+                self.scope,
+                [*inputs, *arrays],
+                [output],
+                define,
+                key,
+                numbers,
+                when,
+                parallel,
+                is_trusted=True,
+            )
         )

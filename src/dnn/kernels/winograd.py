@@ -165,7 +165,9 @@ class Winograd(NamedTuple):
         unroll_tile(sums.update().reorder(lane, block, t, r.x, r.y), lane, block, t)
         unroll_steps(sums.update(), r.x, channels.run, tile)
 
-        tiles.compute_at(output, place.z).bound(x, 0, TILE).bound(y, 0, TILE).reorder(lane, y, x).vectorize(lane).unroll(y)
+        tiles.compute_at(output, place.z).bound(x, 0, TILE).bound(y, 0, TILE).reorder(lane, y, x).vectorize(
+            lane
+        ).unroll(y)
         half_out.compute_at(output, place.z).bound(x, 0, TILE).vectorize(lane).unroll(x)
         return output
 

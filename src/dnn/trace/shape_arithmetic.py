@@ -159,14 +159,35 @@ _COMPARISONS = {
     "GreaterOrEqual": operator.ge,
 }
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
-    **{"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": _divide, "Neg": operator.neg, "Abs": abs},
-    **{"Min": minimum, "Max": maximum, "And": minimum, "Or": maximum, "Not": lambda a: 1 - a},
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": _divide,
+    "Neg": operator.neg,
+    "Abs": abs,
+    "Min": minimum,
+    "Max": maximum,
+    "And": minimum,
+    "Or": maximum,
+    "Not": lambda a: 1 - a,
     "Mod": lambda a, b: a % b if b else 0,
 }
 _ON_FLOATS: dict[str, np.ufunc] = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Neg": np.negative, "Abs": np.abs},
-    **{"Min": np.minimum, "Max": np.maximum, "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint},
-    **{"Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Cast": np.positive, "Pow": np.power},
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Neg": np.negative,
+    "Abs": np.abs,
+    "Min": np.minimum,
+    "Max": np.maximum,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Round": np.rint,
+    "Sqrt": np.sqrt,
+    "Reciprocal": np.reciprocal,
+    "Cast": np.positive,
+    "Pow": np.power,
 }
 
 

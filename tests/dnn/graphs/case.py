@@ -72,7 +72,8 @@ class Case:
         return replace(self, nodes=self.nodes[:position] + self.nodes[position + 1 :])
 
     def graph(self):
-        inputs = [Input(name, dtype=value.dtype) for name, value in self.inputs.items()]
+        """Tiles are fitted more closely to shapes that are declared, as a third of the graphs' are."""
+        inputs = [Input(name, None if self.number % 3 else x.shape, x.dtype) for name, x in self.inputs.items()]
         return Graph(None, inputs, self.constants, list(map(_layer, self.nodes)), self.outputs)
 
     def onnx_model(self):

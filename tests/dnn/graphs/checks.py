@@ -34,7 +34,7 @@ def check_compiled(case):
         case.outputs, {name: np.full_like(x, np.nan if x.dtype.kind == "f" else 0) for name, x in case.inputs.items()}
     )
     compare(case, runner.run(case.outputs, case.inputs))
-    return runner.plans[0].compiled.program
+    return runner.last_traces()[0].program
 
 
 def check_onnx_runtime(case):

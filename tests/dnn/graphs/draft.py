@@ -4,7 +4,7 @@ import numpy as np
 
 from dnn.backends.runner import Options
 from dnn.graph import Node
-from dnn.schedules.scheduler_file import SchedulerFile
+from dnn.scheduler_file import SchedulerFile
 from tests.dnn.graphs.case import Case, evaluate
 from tests.dnn.sketch import MACHINES
 from tests.programs.dice import Dice
@@ -101,7 +101,11 @@ class Draft(Dice):
         # Winograd spreads a NaN over its whole tile, as the manual says.
         scheduler = SchedulerFile(kernels=self.choices)
         options = Options(
-            fusion=self.chance(95), winograd=not self.is_spoilt, machine=self.machine, scheduler=scheduler
+            fusion=self.chance(95),
+            winograd=not self.is_spoilt,
+            machine=self.machine,
+            scheduler=scheduler,
+            check_bounds=self.number % 4 > 0,
         )
         wanted = frozenset(name for name in self.computed() if self.chance(6))
         constants = frozenset(self.constant_names)

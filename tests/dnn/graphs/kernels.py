@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from dnn.schedules.machine import Tile
-from dnn.schedules.scheduler_file import Choice
+from dnn.kernels.machine import Tile
+from dnn.scheduler_file import Choice
 from tests.dnn.graphs.draft import require
 from tests.dnn.graphs.followers import broadcast_shape, follower
 

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 
-from dnn.backends.halide_forms import Packings
-from dnn.backends.halide_lowering import lower
-from dnn.backends.tracing import Tracer
+from dnn.backends.compiled.lowering import lower
 from dnn.optimize import folding
+from dnn.trace import Tracer
 from tests.dnn.graphs import hunt
 from tests.dnn.graphs.census import FEATURES, census
 from tests.dnn.graphs.checks import WrongResult, check_compiled, check_onnx_runtime, compare
@@ -26,8 +25,8 @@ def check(case):
 
 
 def features(case):
-    trace = Tracer(case.graph(), case.outputs).trace(case.inputs)
-    return census(case, lower(trace, case.options, Packings(), case.options.machine)).keys()
+    trace = Tracer(case.graph(), case.outputs, any_size=True).trace(case.inputs)
+    return census(case, lower(trace, case.options, case.options.machine)).keys()
 
 
 @settings(max_examples=settings.default.max_examples * 2 // 3, phases=[Phase.reuse, Phase.generate])

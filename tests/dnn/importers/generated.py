@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import dnn
-from dnn.backends.tracing import Tracer
 from dnn.importers import caffe, darknet
 from dnn.importers.caffemodel import SCHEMA
 from dnn.importers.params import Params
 from dnn.importers.protos import parse_fields
 from dnn.layers import TensorType
+from dnn.trace import Tracer
 from tests.dnn import opencv4
 
 MODELS = Path(__file__).parents[4] / "shared" / "models"

@@ -8,8 +8,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import dnn
-from dnn.backends import tracing
 from dnn.importers.onnx import read_onnx
+from dnn.trace import tracer as tracing
 from tests.dnn.onnx_models import (
     BACKENDS,
     assert_same,

@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import strategies as st
 from onnx import helper
 
-from dnn.backends.tracing import Tracer
 from dnn.importers.onnx import read_onnx
+from dnn.trace import Tracer
 from tests.dnn.onnx_models import make_model, normal
 
 LARGEST = 20_000

@@ -13,14 +13,14 @@ def test_batch_norm_and_scale_leave_only_weights_and_a_bias():
     sketch, y = convolution()
     y = sketch("Mul", sketch.weights(6, 1, 1), sketch.batch_norm(y, 6))
     y = sketch("Div", sketch("Sub", y, sketch.weights(1)), sketch.constant(3.0))
-    assert len(sketch.kernels(y)[0].inputs) == 3
+    assert len(sketch.calls(y)[0].inputs) == 3
     sketch.check(y)
 
 
 def test_a_factor_along_another_axis_is_not_folded():
     sketch, y = convolution()
     y = sketch("Mul", y, sketch.weights(6))
-    assert len(sketch.kernels(y)[0].inputs) == 4
+    assert len(sketch.calls(y)[0].inputs) == 4
     sketch.check(y)
 
 
@@ -82,5 +82,5 @@ def test_weights_that_two_layers_cut_into_different_groups_are_packed_for_each()
 def test_a_lone_batch_norm_reads_a_scale_and_a_shift():
     sketch = Sketch()
     y = sketch.batch_norm(sketch.input(2, 5, 3, 3), 5)
-    assert len(sketch.kernels(y)[0].inputs) == 3
+    assert len(sketch.calls(y)[0].inputs) == 3
     sketch.check(y)

@@ -5,7 +5,7 @@ from tests.dnn.sketch import AVX512, Sketch
 
 
 def layers(sketch, *wanted):
-    return [kernel.layer for kernel in sketch.kernels(*wanted)]
+    return [kernel.layer for kernel in sketch.calls(*wanted)]
 
 
 def test_a_classifier_converts_no_layout():

@@ -4,32 +4,39 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnn.optimize.memory import Slot, plan_memory
+from dnn.optimize.memory import Slot, Storage, plan_memory
+from dnn.sizes import Replay, Scope
 
 
 def slot(nbytes):
     return Slot.new((nbytes,), np.dtype(np.uint8))
 
 
-@given(st.lists(st.tuples(st.integers(1, 1000), st.integers(0, 9), st.integers(0, 9)), max_size=12))
-def test_tensors_alive_together_never_overlap(tensors):
-    lives = {slot(nbytes): sorted(ends) for nbytes, *ends in tensors}
-    arena = plan_memory([[each for each, ends in lives.items() if moment in ends] for moment in range(10)])
-    assert all(arena.offset(each) % 64 == 0 and arena.offset(each) + each.nbytes <= arena.nbytes for each in lives)
+moments = st.integers(0, 9)
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 999), moments, moments), max_size=12), st.integers(0, 99))
+def test_tensors_alive_together_never_overlap_at_any_size(tensors, length):
+    with Scope() as scope:
+        symbol = scope.symbol("length", 10)
+        lives = {Storage(factor * symbol + rest): sorted(ends) for factor, rest, *ends in tensors}
+        arena = plan_memory([[each for each, ends in lives.items() if moment in ends] for moment in range(10)])
+        wanted = [arena.nbytes, *(number for each in lives for number in (arena.starts[each], each.nbytes))]
+        total, *numbers = Replay(scope, wanted)([length])
+    spans = {each: (start, start + size) for each, start, size in zip(lives, numbers[::2], numbers[1::2])}
+    assert all(start % 64 == 0 and end <= total for start, end in spans.values())
     for first, second in itertools.permutations(lives, 2):
         if lives[first][0] <= lives[second][0] <= lives[first][1]:
-            low, high = sorted((first, second), key=arena.offset)
-            assert arena.offset(low) + low.nbytes <= arena.offset(high)
+            low, high = sorted([spans[first], spans[second]])
+            assert low[1] <= high[0]
 
 
 def test_a_chain_needs_room_for_two():
-    assert plan_memory(list(itertools.pairwise(slot(640) for _ in range(20)))).nbytes == 1280
+    assert plan_memory(list(itertools.pairwise(Storage(640) for _ in range(20)))).nbytes == 1280
 
 
-def test_a_part_keeps_its_whole_alive():
+def test_a_part_lies_in_its_whole():
     part, whole, other = slot(64), slot(128), slot(128)
     assert part.move_into(Slot(whole.storage, (64,), whole.dtype, 64))
     assert not part.move_into(other)
-    arena = plan_memory([[part], [other], [whole]])
-    assert arena.offset(part) == arena.offset(whole) + 64
-    assert arena.nbytes == 256
+    assert part.locate() == (whole.storage, 64)

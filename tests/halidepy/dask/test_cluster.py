@@ -116,7 +116,7 @@ def test_a_net_is_compiled_once_in_each_worker_and_survives_the_loss_of_one(clie
     def plans_of_each_net():
         import dnn.dask
 
-        return [len(job.net._runner.plans) for job in dnn.dask._jobs.values()]
+        return [sum(len(root.plans) for root in job.net._runner._roots.values()) for job in dnn.dask._jobs.values()]
 
     plans = list(client.run(plans_of_each_net).values())
     assert [1] in plans and all(each in ([], [1]) for each in plans)

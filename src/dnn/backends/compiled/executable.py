@@ -209,7 +209,7 @@ def _compile_each(
 ) -> list[tuple[Built, hl.Callable]]:
     """On two threads, so that LLVM, which needs no GIL, works on one kernel while Python lowers the next."""
     started: dict[Hashable, tuple[Built, Future[hl.Callable]]] = {}
-    compiled, pool, target = [], ThreadPoolExecutor(int(__import__("os").environ.get("TH",2))), options.target()
+    compiled, pool, target = [], ThreadPoolExecutor(2), options.target()
     unchecked = target if options.check_bounds else target.with_feature(hl.TargetFeature.NoAsserts)
     try:
         for call in calls:

@@ -103,7 +103,7 @@ class _Lowering:
 
     def _add_elementwise(self, steps: Sequence[Step]) -> None:
         if not steps:
-            return
+            return None
         name, chain = steps[-1].node.outputs[0], chain_of(None, steps, self.constants)
         result = self.types[name]
         is_blocked = (

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnn.schedules.machine import Tile, ceil_div, even_piece
+from dnn.kernels.machine import Tile, even_piece
+from dnn.sizes import ceil_div
 from tests.dnn.sketch import AVX2, AVX512, machines
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 import dnn
-from dnn.schedules import scheduler_file
-from dnn.schedules.machine import Tile
-from dnn.schedules.scheduler_file import Choice, Directive
+from dnn import scheduler_file
+from dnn.kernels.machine import Tile
+from dnn.scheduler_file import Choice, Directive
 
 TEXT = """%YAML:1.0
 patterns:

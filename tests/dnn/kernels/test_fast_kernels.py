@@ -1,4 +1,4 @@
-"""Each fast form against its layer's plain definition, over shapes, attributes and machines."""
+"""Each fast kernel against its layer's plain definition, over shapes, attributes and machines."""
 
 import re
 from unittest import mock
@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import halidepy as hl
-from dnn.schedules import expansion, winograd
-from dnn.schedules.blocked import Axis
-from dnn.schedules.direct import Convolution
-from dnn.schedules.machine import Machine
+from dnn.kernels.fused import expansion
+from dnn.kernels.machine import Machine
+from dnn.scheduler_file import Choice, SchedulerFile
 from tests.dnn.sketch import Sketch, compiling, machines
 
 activations = st.sampled_from(["Relu", "Softsign"])  # one is unrolled with the tile, and one is not
@@ -35,8 +34,8 @@ def in_blocks(sketch, *shape):
     return sketch("Conv", sketch.input(*shape), sketch.weights(shape[1], 1, 1, 1), group=shape[1])
 
 
-def output_name(sketch, *wanted, **options):
-    return sketch.kernels(*wanted, **options)[-2].pipeline()[0].outputs()[0].name()
+def by_winograd(layer):
+    return SchedulerFile(kernels={layer: Choice(winograd=True)})
 
 
 @compiling(0.1)
@@ -64,16 +63,13 @@ def test_winograd(batch, inputs, outputs, height, width, padding, machine):
     sketch, pads = Sketch(), [padding // 3**side % 3 for side in range(4)]
     x = sketch.input(batch, inputs, height, width)
     y = sketch("Conv", x, sketch.weights(outputs, inputs, 3, 3), sketch.weights(outputs), pads=pads)
-    with mock.patch.object(winograd, "saves_time", return_value=True):
-        sketch.check(sketch("Relu", y), machine=machine, tolerance=5e-5)
+    sketch.check(sketch("Relu", y), machine=machine, tolerance=5e-5, scheduler=by_winograd(y))
 
 
-def test_winograd_takes_small_images_together_with_a_short_last_group():
-    sketch, axis, machine = Sketch(), Axis(5, 5, kernel=3, before=1), Machine(lanes=8, registers=16, cache_bytes=32768)
-    assert winograd.choose_strips(Convolution(5, 32, 32, 1, axis, axis), machine).images == 3
+def test_winograd_takes_small_images_together_in_strips_that_begin_anywhere():
+    sketch, machine = Sketch(), Machine(lanes=8, registers=16, cache_bytes=32768)
     y = sketch("Conv", sketch.input(5, 32, 5, 5), sketch.weights(32, 32, 3, 3), pads=[1] * 4)
-    with mock.patch.object(winograd, "saves_time", return_value=True):
-        sketch.check(y, machine=machine, tolerance=5e-5)
+    sketch.check(y, machine=machine, tolerance=5e-5, scheduler=by_winograd(y))
 
 
 @compiling(0.1)
@@ -106,7 +102,7 @@ def test_transposed_convolution(batch, inputs, outputs, window, extra, activatio
     y = sketch(
         "ConvTranspose", *operands, output_padding=[extra % each for each in attributes["strides"]], **attributes
     )
-    assert "transposed" in [kernel.pipeline()[0].outputs()[0].name() for kernel in sketch.kernels(y)]
+    assert sketch.kernels(y) == ["transposed"]
     sketch.check(sketch(activation, y), machine=machine)
 
 
@@ -116,7 +112,7 @@ def test_a_layer_norm_that_is_spelt_out():
     centred = sketch("Sub", x, sketch("ReduceMean", x, axes))
     variance = sketch("ReduceMean", sketch("Pow", centred, sketch.constant(np.float32(2))), axes)
     y = sketch("Div", centred, sketch("Sqrt", variance))
-    assert [kernel.pipeline()[0].outputs()[0].name() for kernel in sketch.kernels(y)].count("average") == 2
+    assert sketch.kernels(y) == ["average"] * 2
     sketch.check(y)
 
 
@@ -167,13 +163,13 @@ def test_softmax_and_layer_normalisation(outer, length, has_bias, machine):
 
 def test_winograd_is_chosen_only_where_it_saves_work_and_can_be_turned_off():
     def form(count, size, **options):
-        sketch = Sketch()
-        return output_name(sketch, sketch.conv(sketch.input(1, count, size, size), count, count, 3), **options)
+        sketch = Sketch(declares=True)
+        return sketch.kernels(sketch.conv(sketch.input(1, count, size, size), count, count, 3), **options)[0]
 
-    assert form(64, 56).startswith("winograd")
-    assert form(64, 56, winograd=False).startswith("convolution")
-    assert form(3, 56).startswith("convolution")
-    assert form(512, 7).startswith("convolution")
+    assert form(64, 56) == "winograd"
+    assert form(64, 56, winograd=False) == "convolution"
+    assert form(3, 56) == "convolution"
+    assert form(512, 7) == "convolution"
 
 
 @pytest.mark.parametrize("target", ["x86-64-linux-avx512-avx512_skylake", "x86-64-linux-avx-avx2-fma"])
@@ -181,7 +177,7 @@ def test_winograd_is_chosen_only_where_it_saves_work_and_can_be_turned_off():
 def test_accumulators_stay_in_registers(target, kernel, tmp_path):
     sketch, target = Sketch(), hl.Target(target)
     y = sketch("Relu", sketch.conv(sketch.input(1, 64, 28, 28), 64, 128, kernel))
-    pipeline, params = sketch.kernels(y, machine=Machine.of(target), winograd=False)[1].pipeline()
+    pipeline, params, _ = sketch.calls(y, machine=Machine.of(target), winograd=False)[1].build()
     pipeline.compile_to_assembly(str(tmp_path / "kernel.s"), params, "kernel", target)
 
     blocks = re.split(r"^\.LBB\w+:|^\s+j\w+\s.*", (tmp_path / "kernel.s").read_text(), flags=re.MULTILINE)

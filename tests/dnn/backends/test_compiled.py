@@ -61,8 +61,8 @@ def test_only_kernels_that_compute_the_same_are_traced_once():
         sketch("Sub", sketch.conv(x, 3, 4), other),
         sketch("Sub", other, sketch.conv(x, 3, 4)),
     ]
-    meanings = [kernel.meaning for kernel in sketch.kernels(*wanted) if len(kernel.inputs) > 1]
-    assert [meanings.index(meaning) for meaning in meanings] == [0, 0, 2, 3, 4]
+    keys = [kernel.key for kernel in sketch.calls(*wanted) if len(kernel.inputs) > 1]
+    assert [keys.index(key) for key in keys] == [0, 0, 2, 3, 4]
     sketch.check(*wanted)
 
 
@@ -74,8 +74,8 @@ def test_generic_kernels_are_shared_only_if_their_attributes_and_constants_agree
         *(sketch("ReduceSum", x, sketch.constant([axis]), keepdims=0) for axis in (0, 0, 1)),
         *(sketch("Elu", x, alpha=alpha) for alpha in (0.1, 0.1, 0.5)),
     ]
-    meanings = [kernel.meaning for kernel in sketch.kernels(*wanted)]
-    assert [meanings.index(meaning) for meaning in meanings] == [0, 0, 2, 3, 3, 5, 6, 6, 8]
+    keys = [kernel.key for kernel in sketch.calls(*wanted)]
+    assert [keys.index(key) for key in keys] == [0, 0, 2, 3, 3, 5, 6, 6, 8]
     sketch.check(*wanted)
 
 
@@ -97,7 +97,7 @@ def test_sizes_that_depend_on_data_are_traced_after_the_host_step():
         assert runner.run([found], {x: np.array(values, np.float32)})[0].tolist() == [expected]
 
 
-def test_a_shape_given_as_an_input_is_guarded():
+def test_a_shape_given_as_an_input_may_change():
     sketch = Sketch()
     x, shape = sketch.input(6), sketch.input(value=[2, 3])
     y = sketch("Reshape", x, shape)
@@ -115,19 +115,19 @@ def test_a_bad_index_names_its_layer_and_the_plan_survives():
     assert runner.run([y], sketch.inputs)[0].shape == (2, 4)
 
 
-def test_plans_are_reused_bounded_and_share_packed_weights(monkeypatch):
+def test_traces_are_reused_bounded_and_share_packed_weights(monkeypatch):
     monkeypatch.setattr(runner_module, "MAX_PLANS", 2)
     sketch = Sketch()
-    x = sketch.input(1, 3, 1, 1)
-    y = sketch.conv(x, 3, 4)
+    x = sketch.input(2, 3)
+    y = sketch("MatMul", x, sketch.weights(3, 4))
     runner = Runner(sketch.graph(y), Options())
 
-    def plan_for(width):
-        runner.run([y], {x: sketch.random((1, 3, 1, width))})
-        return runner.plans[0]
+    def compiled_for(*shape):
+        runner.run([y], {x: sketch.random(shape)})
+        return runner.last_traces()[0]
 
-    first, second = plan_for(1), plan_for(2)
-    assert plan_for(1) is first
-    third = plan_for(3)
-    assert runner.plans == [third, first]
-    assert second.compiled.program.actions[0].inputs[1] is third.compiled.program.actions[0].inputs[1]
+    first, second = compiled_for(2, 3), compiled_for(1, 2, 3)
+    assert compiled_for(9, 3) is first is not second
+    third = compiled_for(1, 1, 2, 3)
+    assert compiled_for(5, 5, 3) is second and compiled_for(2, 3) is not first
+    assert second.program.actions[0].inputs[1].stored is third.program.actions[0].inputs[1].stored

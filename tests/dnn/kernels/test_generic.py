@@ -34,7 +34,7 @@ def test_large_tensors_run_in_parallel(shape):
     sketch = Sketch()
     x = sketch.input(*shape)
     y = sketch("Softmax", x, axis=-2)
-    assert "parallel" in sketch.kernels(y)[0].pipeline()[0].compile_to_lowered_stmt()
+    assert "parallel" in sketch.calls(y)[0].build().pipeline.compile_to_lowered_stmt()
     powers = np.exp(sketch.inputs[x].astype(float))
     (result,) = Runner(sketch.graph(y), Options()).run([y], sketch.inputs)
     np.testing.assert_allclose(result, powers / powers.sum(-2, keepdims=True), rtol=1e-3)

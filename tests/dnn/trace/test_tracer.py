@@ -2,20 +2,21 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from dnn.backends.tracing import Tracer
 from dnn.errors import error
 from dnn.importers.onnx import read_onnx
 from dnn.layers import TensorType
+from dnn.sizes import Replay
+from dnn.trace import Tracer
 from tests.dnn.onnx_models import make_model, normal
 
 X = normal(2, 3, 4)
 
 
-def tracer(lines, inputs, **constants):
+def tracer(lines, inputs, any_size=False, **constants):
     """Each line is "output Operator input...". The last output is the one wanted."""
     nodes = [helper.make_node(op, operands, [output]) for output, op, *operands in map(str.split, lines)]
     wanted = list(nodes[-1].output)
-    return Tracer(read_onnx(make_model(nodes, inputs, wanted, constants).SerializeToString()), wanted)
+    return Tracer(read_onnx(make_model(nodes, inputs, wanted, constants).SerializeToString()), wanted, any_size)
 
 
 def operators(trace):
@@ -25,17 +26,30 @@ def operators(trace):
 def test_shape_arithmetic_and_unwanted_nodes_leave_no_step():
     lines = ["s Shape x", "unwanted Relu x", "t Gather s order", "y Reshape x t"]
     trace = tracer(lines, {"x": X}, order=[2, 0, 1]).trace({"x": TensorType.of(X)})
-    assert (operators(trace), trace.types["y"].shape, trace.guards) == (["Reshape"], (4, 2, 3), {})
+    assert (operators(trace), trace.types["y"].shape) == (["Reshape"], (4, 2, 3))
     assert trace.complete
 
 
-def test_only_inputs_that_decide_a_shape_are_guarded():
+def shape_at(trace, inputs):
+    """That of "y", or None if the trace does not serve these inputs."""
+    with trace.scope:
+        replay = Replay(trace.scope, trace.types["y"].shape)
+    symbols = trace.symbols.read(inputs)
+    return symbols and replay(symbols)
+
+
+def test_shape_arithmetic_is_replayed_for_another_size():
+    lines = ["s Shape x", "t Gather s order", "y Reshape x t"]
+    trace = tracer(lines, {"x": X}, any_size=True, order=[2, 0, 1]).trace({"x": X})
+    assert (operators(trace), shape_at(trace, {"x": normal(7, 1, 5)})) == (["Reshape"], [5, 7, 1])
+    assert shape_at(trace, {"x": X[0]}) is None and shape_at(trace, {"x": X.astype(np.float64)}) is None
+
+
+def test_an_input_that_decides_a_shape_is_a_symbol_and_the_rule_that_it_must_keep_is_a_guard():
     inputs = {"x": X, "shape": np.array([6, 4])}
-    trace = tracer(["y Reshape x shape"], inputs).trace(inputs)
-    assert trace.matches({**inputs, "x": -X})
-    assert not trace.matches({**inputs, "x": X[:1]})
-    inputs["shape"][:] = 4, 6
-    assert not trace.matches(inputs)
+    trace = tracer(["y Reshape x shape"], inputs, any_size=True).trace(inputs)
+    assert shape_at(trace, {"x": X[:1], "shape": np.array([2, 6])}) == [2, 6]
+    assert shape_at(trace, {**inputs, "x": X[:1]}) is None
 
 
 def test_a_shape_that_a_step_computes_ends_the_trace():
