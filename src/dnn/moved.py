@@ -1,4 +1,4 @@
-"""A pickle names the module of each class in it. These are the modules that releases had, and where their classes are."""
+"""A pickle names the module of each class in it. These are the modules that releases had, and their successors."""
 
 import importlib
 import sys

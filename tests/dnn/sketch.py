@@ -1,9 +1,13 @@
 """Small graphs written inline, and the check that the compiled backend computes what the interpreter does."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 
+from dnn.backends import runner as runner_module
 from dnn.backends.compiled.lowering import lower
 from dnn.backends.runner import Options, Runner
 from dnn.graph import GraphBuilder
@@ -23,8 +27,18 @@ def compiling(share):
     return settings(max_examples=max(1, round(settings.default.max_examples * share)))
 
 
+@contextmanager
+def counting_compilations():
+    """Lists the traces that are compiled meanwhile. No kernel is compiled, or even looked up, except for one of those."""
+    traces, compile_ = [], runner_module.CompiledTrace
+    with mock.patch.object(
+        runner_module, "CompiledTrace", lambda trace, *rest: traces.append(trace) or compile_(trace, *rest)
+    ):
+        yield traces
+
+
 class Sketch:
-    """A graph with a layer for each node, and random inputs and weights. If it `declares` their shapes, tiles fit them."""
+    """A graph with a layer for each node, and random inputs and weights. If it `declares` shapes, tiles fit them."""
 
     def __init__(self, declares=False):
         self.declares = declares
@@ -81,7 +95,7 @@ class Sketch:
         expected = Runner(graph, Options(interpret=True)).run(wanted, self.inputs)
         runner = Runner(graph, Options(check_bounds=True, **options))
         # A run on NaNs first leaves them all over the arena, so that nothing can rely on what is there.
-        spoilt = {name: array * np.nan if array.dtype.kind == "f" else array for name, array in self.inputs.items()}
+        spoilt = {name: np.full_like(x, np.nan) if x.dtype.kind == "f" else x for name, x in self.inputs.items()}
         runner.run(wanted, spoilt)
         for ours, theirs in zip(runner.run(wanted, self.inputs), expected, strict=True):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)

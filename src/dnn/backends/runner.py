@@ -28,7 +28,7 @@ from dnn.trace import Trace, Tracer
 __all__ = ["MAX_PLANS", "Options", "Runner"]
 
 MAX_PLANS = 8
-"""How many sets of requested outputs stay compiled, and how many traces at one place in the tree. The oldest go first."""
+"""How many sets of requested outputs stay compiled, and traces at one place in the tree. The oldest go first."""
 MAX_SIZES = 16
 """How many filled plans are kept for each thread, so that a size that returns need not be replayed."""
 

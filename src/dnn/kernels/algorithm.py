@@ -24,7 +24,7 @@ from dnn.kernels.machine import PARALLEL_WORK, Machine
 from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
-from dnn.sizes import Scope, Size, settled
+from dnn.sizes import Scope, is_fixed, settled
 from dnn.trace import Step
 
 
@@ -50,8 +50,8 @@ def _replacing(part: Any, replacement: Callable[[_AtRunTime, str], Any], name: s
     if hasattr(part, "_fields"):
         names = (f"{name}_{field}".lstrip("_") for field in part._fields)
         return type(part)(*(_replacing(each, replacement, own) for each, own in zip(part, names)))
-    assert not isinstance(part := settled(part), Size), f"{name} changes with the input, so it cannot be compiled in"
-    return part
+    assert is_fixed(part), f"{name} changes with the input, so it cannot be compiled in"
+    return settled(part)
 
 
 @dataclass
@@ -83,7 +83,7 @@ class Calls:
         tile_axes: int = 1,
         when: int = 1,
     ) -> None:
-        """`work` counts vector operations. The call is skipped at a size for which `when` is 0 or the output is empty."""
+        """`work` counts vector operations. The call is skipped where `when` is 0 or the output is empty."""
         epilogue, arrays = Epilogue.of(chain, operands, output, tile_axes)
         numbers, count = list[int](), len(inputs)
 

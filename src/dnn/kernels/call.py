@@ -71,9 +71,9 @@ class Arguments:
     def __init__(self) -> None:
         self.params: dict[Size | Table, Any] = {}
 
-    def size(self, size: Size) -> hl.Expr:
+    def size(self, size: Any) -> hl.Expr:
         size = settled(size)
-        if not isinstance(size, Size):
+        if is_fixed(size):
             return hl.Expr(size)
         if size.is_real:
             return hl.Expr(self.table(Table(float, (size,), (), np.dtype(np.float32)))[()])
@@ -124,7 +124,7 @@ class Call:
     parallel: int = 1
     """At a size for which these come to zero, the call is skipped, or keeps to one thread."""
     is_trusted: bool = False
-    """Whether its accesses depend on sizes alone. The random graphs check those, so it may be compiled without checks."""
+    """Whether its accesses depend on sizes alone. The random graphs check those, so it needs no checks of its own."""
 
     def __post_init__(self) -> None:
         arrays = (*self.inputs, *self.outputs)

@@ -155,7 +155,7 @@ class Task(NamedTuple):
 
     @classmethod
     def of(cls, conv: Convolution, tile: Tile, machine: Machine) -> Task:
-        """Every task reads all of one operand and its own part of the other, so share the smaller if it fits in cache."""
+        """A task reads all of one operand and its own part of the other, so share the smaller if it fits in cache."""
         channel_tiles = ceil_div(ceil_div(conv.outputs, machine.lanes), tile.vectors)
         rows, pixel_tiles = conv.rows.outputs, ceil_div(conv.columns.outputs, tile.pixels)
         weight_bytes = conv.outputs * conv.terms * FLOAT_BYTES

@@ -59,7 +59,7 @@ class Epilogue:
 
 
 def _stretched(array: Strided, shape: Shape, tile_axes: int) -> Strided:
-    is_stretched = [same(size, 1) and axis < len(shape) - tile_axes for axis, size in enumerate(array.shape)]
+    is_stretched = [same(size, 1) and axis < len(array.shape) - tile_axes for axis, size in enumerate(array.shape)]
     return array._replace(
         shape=tuple(full if stretch else size for stretch, size, full in zip(is_stretched, array.shape, shape)),
         strides=tuple(0 if stretch else stride for stretch, stride in zip(is_stretched, array.strides)),

@@ -76,7 +76,7 @@ def add_definition(
 ) -> None:
     """Inputs and outputs are keyed by their positions."""
     if is_reshaped := isinstance(step.geometry, Reshaping) and not operands:
-        outputs = {0: outputs[0].reshape(step.geometry.source.shape)}  # type: ignore[attr-defined]
+        outputs = {0: outputs[0].reshape(step.geometry.source.shape)}
     listed = list(outputs.items())
     for start in range(0, len(listed), MOST_OUTPUTS):
         some = dict(listed[start : start + MOST_OUTPUTS])

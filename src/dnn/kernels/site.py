@@ -94,7 +94,7 @@ class Site:
         pack: Callable[[Array], Array],
         unpack: Callable[[Array], Array] | None = None,
     ) -> Strided:
-        """`pack` of the second input, scaled along an axis. No form depends on the input's size, so all sizes share it."""
+        """`pack` of the second input, scaled along an axis. No form depends on a size, so all sizes share it."""
         weights = self.constants.weights[self.step.node.inputs[1]]
         if (scale == 1).all():
             return Strided.dense(weights.packed(form, pack, unpack))

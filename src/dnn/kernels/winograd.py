@@ -67,7 +67,7 @@ def pack(weights: Array, lanes: int) -> Array:
 
 
 class Strips(NamedTuple):
-    """The tiles of all the images are numbered in reading order, and transformed a strip at a time, within the cache."""
+    """All the images' tiles are numbered in reading order, and transformed a strip at a time, within the cache."""
 
     across: int
     down: int
@@ -134,8 +134,8 @@ class Winograd(NamedTuple):
         half_out[lane, x, j, t, block] = hl.mux(x, interpolate([products[lane, t, block, k, j] for k in range(PATCH)]))
         tiles[lane, x, y, t, block] = hl.mux(y, interpolate([half_out[lane, x, k, t, block] for k in range(PATCH)]))
 
-        # A strip is no rectangle of the output, so each tile is scattered to its place. One that sticks out of the image
-        # stores its last column or row again.
+        # A strip is no rectangle of the output, so each tile is scattered to its place. One that sticks out of the
+        # image stores its last column or row again.
         place = hl.RDom([(0, TILE), (0, TILE), (0, strips.total)], "place")
         left, top, n = strips.corner(place.z)
         right, down = _clamped(place.x, columns.outputs - left), _clamped(place.y, rows.outputs - top)

@@ -71,7 +71,7 @@ def broadcast_shape(*shapes: Sequence[int]) -> Shape:
 
 
 def _broadcast_size(a: int, b: int) -> int:
-    """Sizes that are equal now are taken always to be, even if both are 1, unless one is declared and the other open."""
+    """Sizes that are equal now are taken always to be, even two of 1, unless one is declared and the other open."""
     if same(a, 1) or same(b, 1) or same(a, b):
         return b if same(a, 1) else a
     if current(a) == current(b) and (current(a) != 1 or is_open(a) == is_open(b)) and a == b:
@@ -125,7 +125,7 @@ def split_index(flat: Value, shape: Sequence[int]) -> Index:
 
 
 class Reshaping(NamedTuple):
-    """The geometry of a result that is another tensor under a new shape. A backend may compute that one in its place."""
+    """The geometry of a result that is another tensor under a new shape. A backend may compute that one instead."""
 
     source: Tensor
 

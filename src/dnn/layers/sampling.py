@@ -176,7 +176,8 @@ def roi_align(
             position = start + (skipped + r[axis] + 0.5) * step / count
             counted.append(skipped + r[axis] < count)
             on_image.append((position >= -1) & (position <= size))
-            taps.append([(clamped(at, size), weight) for at, weight in _linear_taps(hl.clamp(position, 0, size - 1))])
+            inside = hl.clamp(position, like(0, position), like(size - 1, position))
+            taps.append([(clamped(at, size), weight) for at, weight in _linear_taps(inside)])
         n = data_index(batch_indices[i[0]], x.shape[0])
         value = hl.select(all_of(on_image), _blend(taps, lambda at: x[(n, i[1], *at)], combine), like(0, so_far))
         # A maximum starts from the first sample, or a bin of NaNs would be left at -inf.

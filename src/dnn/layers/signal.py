@@ -34,7 +34,8 @@ def _rotations(length: int, inverse: int) -> Array:
     """`[turn, to, from]` multiplies a complex number by a root of unity."""
     angles = (2 if inverse else -2) * np.pi * np.arange(length) / length
     cosine, sine = np.cos(angles), np.sin(angles)
-    return np.array([[cosine, -sine], [sine, cosine]]).transpose(2, 0, 1) / (length if inverse else 1)
+    rotations: Array = np.array([[cosine, -sine], [sine, cosine]]).transpose(2, 0, 1)
+    return rotations / (length if inverse else 1)
 
 
 def _transform(x: Tensor, axis: int, length: int, inverse: int, onesided: int) -> Tensor:

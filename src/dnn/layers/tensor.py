@@ -27,7 +27,7 @@ import halidepy as hl
 from dnn import limits
 from dnn.errors import error
 from dnn.graph import Array
-from dnn.sizes import Size, Table, is_fixed, kernel_arguments, same, settled
+from dnn.sizes import Table, is_fixed, kernel_arguments, same, settled
 
 Shape = tuple[int, ...]
 # An Expr, Var, RVar or Python number: whatever Halide's operators accept.
@@ -132,7 +132,7 @@ class Tensor:
         """`numbers`, which must be integers."""
         if self.dtype.kind not in "biu":
             raise error(f"'{self.name}' must hold integers, not {self.dtype}")
-        return [each if isinstance(each, Size) else int(each) for each in self.numbers()]
+        return [int(each) if is_fixed(each) else each for each in self.numbers()]
 
     @cached_property
     def func(self) -> hl.Func:

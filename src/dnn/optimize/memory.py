@@ -64,8 +64,10 @@ class Slot:
         return self.size * self.dtype.itemsize
 
     @property
-    def is_whole(self) -> bool:
-        return same(self.nbytes, self.storage.nbytes)
+    def is_movable(self) -> bool:
+        """Whether a kernel writes it, and it is neither a part of something else nor only the start of its Storage."""
+        storage = self.storage
+        return storage.within is None and storage.source is None and same(self.nbytes, storage.nbytes)
 
     def reshape(self, shape: Shape) -> Slot:
         """The first elements, under another shape."""
@@ -73,8 +75,7 @@ class Slot:
 
     def move_into(self, place: Slot) -> bool:
         """Have this array be produced at `place`, unless it is already part of something else."""
-        movable = self.storage.within is None and self.storage.source is None and self.is_whole
-        if movable:
+        if movable := self.is_movable:
             self.storage.within = place
         return movable
 
@@ -99,7 +100,7 @@ class Arena:
 
 
 def plan_memory(moments: Sequence[Iterable[Storage]]) -> Arena:
-    """Given what is read or written at each moment, put each on the free shelf that it fits best, or else the longest."""
+    """Given what is in use at each moment, put each on the free shelf that it fits best, or else on the longest."""
     lives: dict[Storage, tuple[int, int]] = {}
     for moment, storages in enumerate(moments):
         for storage in storages:

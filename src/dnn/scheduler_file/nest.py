@@ -80,7 +80,7 @@ class Nest:
                 self._mark(name, kind)
 
     def _split(self, name: str, outer: str, inner: str, factor: int) -> None:
-        """Where the loop is sure to be long enough, a last piece that would stick out moves inwards, so every piece is whole."""
+        """Where the loop is sure to be long enough, a last piece that would stick out moves inwards."""
         position = self.position(name)
         loop, tail, pieces = self.loops[position], hl.TailStrategy.GuardWithIf, None
         if loop.extent is not None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dnn.sizes.size import Size, Terms
 
@@ -36,7 +36,7 @@ def common_factor(terms: Terms) -> int:
     return math.gcd(*terms.values()) * (1 if terms[max(terms)] > 0 else -1)
 
 
-def multiply(scope: Scope, a: Integer, b: Integer) -> Integer:
+def multiply(scope: Scope, a: Integer, b: Integer) -> Any:
     if isinstance(a, int):
         return scope.polynomial(added({}, terms_of(b), a))
     if isinstance(b, int):
@@ -45,7 +45,7 @@ def multiply(scope: Scope, a: Integer, b: Integer) -> Integer:
     return _expanded(scope, {tuple(sorted(first_product + second_product)): first * second})
 
 
-def floor_divide(scope: Scope, a: Integer, b: Integer) -> Integer:
+def floor_divide(scope: Scope, a: Integer, b: Integer) -> Any:
     if isinstance(b, int):
         return _divide_by_number(scope, a, b) if b else 0
     divisor, product = _factors(scope, b)
@@ -64,7 +64,7 @@ def quotient(a: int, b: int) -> int:
     return a // b if b else 0
 
 
-def _divide_by_number(scope: Scope, a: Integer, divisor: int) -> Integer:
+def _divide_by_number(scope: Scope, a: Integer, divisor: int) -> Any:
     """What divides exactly is taken out: (4*a + b + 5) // 2 is 2*a + 2 + (b + 1) // 2."""
     if divisor < 0:
         return _divide_by_number(scope, multiply(scope, a, -1), -divisor)
@@ -100,7 +100,7 @@ def _factors(scope: Scope, value: Integer) -> tuple[int, tuple[int, ...]]:
     return common * coefficient, product
 
 
-def _expanded(scope: Scope, terms: Terms) -> Integer:
+def _expanded(scope: Scope, terms: Terms) -> Any:
     """A sum that is left as a product's only factor is multiplied out again."""
     total: Terms = {}
     for product, coefficient in terms.items():

@@ -233,7 +233,7 @@ class Scope:
             self.replacements[core.number] = self.values[core.number]
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> tuple[type, Any]:
     """Comparing Sizes themselves would add guards. The type tells 2 from 2.0."""
     return (Size, value.number) if isinstance(value, Size) else (type(value), value)
 

@@ -16,8 +16,10 @@ class Constants(MutableMapping[str, Array]):
     def __init__(self, *sources: Mapping[str, Array | Weights]) -> None:
         self.weights: dict[str, Weights] = {}
         for source in sources:
-            is_wrapped = isinstance(source, Constants)
-            self.weights |= source.weights if is_wrapped else {name: Weights.of(each) for name, each in source.items()}  # type: ignore[attr-defined]
+            if isinstance(source, Constants):
+                self.weights |= source.weights
+            else:
+                self.weights |= {name: Weights.of(each) for name, each in source.items()}
 
     def __getitem__(self, name: str) -> Array:
         return np.asarray(self.weights[name])

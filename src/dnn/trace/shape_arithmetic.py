@@ -42,18 +42,13 @@ def is_small(step: Step) -> bool:
 def evaluate(step: Step, arrays: Sequence[Array | None]) -> list[Array] | None:
     """The outputs of a step that `is_small`, each of its own type if it has no Size in it. None if there is no rule."""
     assert step.outputs
-    rule = _reshaped if step.kind is Kind.RESHAPE else _RULES.get(step.node.op, _elementwise)
+    rule: Callable[..., Any] = _reshaped if step.kind is Kind.RESHAPE else _RULES.get(step.node.op, _elementwise)
     try:
         results = rule(step, *(None if array is None else array.astype(object) for array in arrays))
         results = results if isinstance(results, list) else [results]
         return [narrowed(np.reshape(_objects(each), out.shape), out.dtype) for each, out in zip(results, step.outputs)]
-    except (
-        _NoRule,
-        ArithmeticError,
-        IndexError,
-        ValueError,
-    ):  # Overflow, NaN and bad indices are the layer's business.
-        return None
+    except (_NoRule, ArithmeticError, IndexError, ValueError):
+        return None  # Overflow, NaN and bad indices are the layer's business.
 
 
 def narrowed(contents: Array, dtype: np.dtype[Any]) -> Array:
@@ -203,7 +198,7 @@ def _elementwise(step: Step, *operands: Array | None) -> Array:
         formula = functools.partial(derived, _in_floats, _ON_FLOATS[op], result.type)
     elif op == "Cast" and step.inputs[0]:
         to_integer = functools.partial(derived, int) if step.inputs[0].dtype.kind == "f" else settled
-        formula = (lambda a: _compare(operator.ne, a, 0)) if result == bool else to_integer
+        formula = (lambda a: _compare(operator.ne, a, 0)) if result.kind == "b" else to_integer
     elif result.kind != "f" and op in _ON_INTEGERS and not step.node.attributes.get("fmod"):
         formula = _ON_INTEGERS[op]
         if op in ("Min", "Max") and len(operands) != 2:

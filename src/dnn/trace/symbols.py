@@ -23,7 +23,7 @@ class Symbols:
     guesses: dict[Hashable, Guess]
     """Those of the first call, by the symbol's name. A later trace keeps to them, and so chooses the same kernels."""
     sources: dict[tuple[str, bool], tuple[int, np.dtype[Any], int]] = field(default_factory=dict)
-    """In order: a tensor, whether its contents are read or its shape, and its rank, its type and how many that gives."""
+    """In order: a tensor, whether its contents are read or its shape, its rank, its type and how many that gives."""
 
     def of_shape(
         self, scope: Scope, name: str, array: Array | TensorType, declared: DeclaredShape | None

@@ -42,7 +42,7 @@ class Plan:
         self._words: list[bytes] = []
         self._steps: list[Job] = []
         self._table = np.zeros((0, 4), np.int64)
-        """Each step's entry, the address of its words, the ticks that it last took, and whether it keeps to one thread."""
+        """Each step's entry, the address of its words, its last run's ticks, and whether it keeps to one thread."""
         self._seconds = 0.0
 
     def view(self, offset: int, dtype: DTypeLike, shape: Sequence[int]) -> NDArray[Any]:

@@ -84,7 +84,7 @@ class PlanTemplate:
         self._blanks: list[tuple[int, int, int, int]] = []
         """The word that each fills, its position among the numbers, and its least and greatest values."""
 
-    def add(self, pipeline: Callable, *values: Any, when: bool | Blank = True, parallel: bool | Blank = True) -> None:
+    def add(self, pipeline: Callable, *values: Any, when: int | Blank = True, parallel: int | Blank = True) -> None:
         """Append a call. It is skipped if `when` is zero, and keeps to one thread if `parallel` is."""
         from halidepy.runtime.arguments import check_image
         from halidepy.runtime.team import Job
@@ -217,7 +217,7 @@ def _addresses(
 ) -> list[int]:
     from halidepy.runtime.compiled import address_of
 
-    addresses = []
+    addresses: list[int] = []
     for memory, (alignment, is_written), needed in zip(memories, demands, needs):
         if not isinstance(memory, np.ndarray):
             raise HalideError(f"A View's memory is an array, not {memory!r}.", "Pass a NumPy array.")

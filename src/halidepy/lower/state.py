@@ -52,8 +52,8 @@ class Lowering:
 
     @property
     def has_checks(self) -> bool:
-        """Under `no_asserts` the caller answers for the inputs' sizes and the Params' ranges. Outputs are still checked,
-        since that is how `realize` learns that it must allocate a larger one."""
+        """Under `no_asserts` the caller answers for the inputs' sizes and the Params' ranges. Outputs are still
+        checked, since that is how `realize` learns that it must allocate a larger one."""
         return not self.target.has_feature(TargetFeature.NoAsserts)
 
     def with_funcs(self, records: Mapping[Function, FuncRecord]) -> Lowering:

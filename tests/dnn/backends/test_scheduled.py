@@ -132,7 +132,7 @@ def test_equal_layers_take_their_own_choices_and_misfits_are_adapted(file):
     net.setHalideScheduler(file(*map("{}: {{{}}}".format, names, choices), heading="halidepy: 1\nkernels:"))
     assert ["produce winograd:" in outline(net, name) for name in names] == [True, False, False, False, False]
     assert "unrolled xi in [0, 2]:" in outline(net, names[1])
-    assert "unrolled ri in [0, 4]:" in outline(net, names[4])
+    assert "unrolled row in [0, 4]:" in outline(net, names[4])
     assert_like_the_reference(net, *names)
     net.enableWinograd(False)
     assert "produce winograd:" not in outline(net, names[0])

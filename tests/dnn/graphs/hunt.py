@@ -22,8 +22,9 @@ from typing import NamedTuple
 from tests.dnn.graphs.census import FEATURES, census
 from tests.dnn.graphs.checks import WrongResult, check_compiled, check_onnx_runtime
 from tests.dnn.graphs.generator import numbered_graph
+from tests.dnn.graphs.resizing import check_any_size
 
-CHECKS = {"compiled": check_compiled, "onnxruntime": check_onnx_runtime}
+CHECKS = {"compiled": check_compiled, "sizes": check_any_size, "onnxruntime": check_onnx_runtime}
 GRAPHS_IN_A_PROCESS = 250
 """Machine code piles up, so the child is replaced now and then."""
 
@@ -61,8 +62,11 @@ def examine(number, steps, timeout):
     try:
         case, found = numbered_graph(number), Counter()
         for step in steps:
-            if program := CHECKS[step](case):
-                found = census(case, program)
+            outcome = CHECKS[step](case)
+            if step == "compiled":
+                found += census(case, outcome)
+            elif step == "sizes":
+                found += Counter(dict(zip(["other sizes: ran", "other sizes: refused"], outcome)))
         return found
     except Exception as error:  # whatever it is, finding it is the point
         return _minimised(case, step, _failure(step, error)) if step in CHECKS else _failure(step, error)

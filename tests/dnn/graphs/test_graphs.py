@@ -14,6 +14,7 @@ from tests.dnn.graphs import hunt
 from tests.dnn.graphs.census import FEATURES, census
 from tests.dnn.graphs.checks import WrongResult, check_compiled, check_onnx_runtime, compare
 from tests.dnn.graphs.generator import graphs, numbered_graph
+from tests.dnn.graphs.resizing import check_any_size
 
 HAS_ONNX_RUNTIME = importlib.util.find_spec("onnxruntime") is not None
 
@@ -33,6 +34,18 @@ def features(case):
 @given(graphs)
 def test_both_backends_and_onnx_runtime_agree(case):
     check(case)
+
+
+@settings(max_examples=settings.default.max_examples // 4, phases=[Phase.reuse, Phase.generate])
+@given(graphs)
+def test_one_compilation_gives_the_references_results_and_errors_at_any_size(case):
+    check_any_size(case)
+
+
+@pytest.mark.slow
+def test_most_graphs_really_run_at_other_sizes():
+    ran, refused = np.sum([check_any_size(numbered_graph(number)) for number in range(1000, 1060)], axis=0)
+    assert ran > 3 * 60 and refused > 60
 
 
 @pytest.mark.slow

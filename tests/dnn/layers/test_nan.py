@@ -55,7 +55,7 @@ def test_only_the_activations_that_give_zero_unless_a_test_passes_lose_nan():
 def test_keeping_nan_takes_no_instruction_of_its_own(target, tmp_path):
     sketch, target = Sketch(), hl.Target(target)
     y = sketch("Clip", sketch.conv(sketch.input(1, 16, 4, 12), 16, 32), sketch.constant(0.0), sketch.constant(6.0))
-    pipeline, params = sketch.calls(y, machine=Machine.of(target))[1].pipeline()
+    pipeline, params, _ = sketch.calls(y, machine=Machine.of(target))[1].build()
     pipeline.compile_to_assembly(str(tmp_path / "kernel.s"), params, "kernel", target)
     assert set(re.findall(r"v(max|min|cmp|blend)\w*ps", (tmp_path / "kernel.s").read_text())) == {"max", "min"}
 

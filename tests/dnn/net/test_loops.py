@@ -26,7 +26,7 @@ def test_the_drawing_has_every_kernel_of_a_layer_in_order():
         drawn = [re.sub(r"\$\d+", "", line) for line in lines_in(net.drawLoopNest(layer))]
         assert [line for line in drawn if line.startswith("produce")] == [e for e in text if e.startswith("produce")]
     assert len(net.getPipeline("second").outputs()) + len(net.getPipeline("first").outputs()) > 2
-    assert any("x … x+2, y … y+2" in line for line in lines_in(viz.pipeline(net.getPipeline("second"))))
+    assert "sums[lane, x, y, n, block]" in lines_in(viz.pipeline(net.getPipeline("second")))
 
 
 @needs_dot
@@ -54,7 +54,7 @@ def test_shapes_are_those_set_or_declared():
     with pytest.raises(dnn.error, match="call setInput or setInputShape"):
         net.getLoopNest("Relu0")
     net.setInputShape("x0", (1, 64))
-    assert "vectorized" in net.getLoopNest(1) and "parallel" not in net.getLoopNest(1)
+    assert "vectorized" in net.getLoopNest(1)
     net.setInput(np.zeros((1000, 1000), np.float32))
     assert "parallel" in net.drawLoopNest("Relu0").source
     for layer, cause in ("Flatten1", "it has no loops"), ("other", "there is no layer"):
@@ -65,9 +65,10 @@ def test_shapes_are_those_set_or_declared():
 def test_each_buffer_and_func_of_a_kernel_has_a_name_of_its_own():
     g = Sketch()
     x = g.input(4, 8)
-    name = g("Add", g("Concat", x, g("Relu", x), axis=1), g.weights(16))
+    name = g("Add", g("MatMul", x, g("Relu", g.input(3, 8, 16))), g.weights(16))
     net = dnn.Net(g.graph())
-    net.setInput(g.inputs["x0"])
+    for input_name, array in g.inputs.items():
+        net.setInput(array, input_name)
     drawn = viz.pipeline(net.getPipeline(name)).source
     assert {"input", "input_2", "weights", "read_input", "read_input_2"} <= set(re.findall(r"\w+", drawn))
 

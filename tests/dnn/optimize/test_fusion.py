@@ -3,7 +3,9 @@ from tests.dnn.sketch import Sketch
 
 
 def groups(sketch, *wanted, fuse=True):
-    return [[step.node.op for step in group] for group in group_steps(sketch.trace(*wanted), fuse)]
+    trace = sketch.trace(*wanted)
+    with trace.scope:
+        return [[step.node.op for step in group] for group in group_steps(trace, fuse)]
 
 
 def swish_after_convolution():

@@ -119,11 +119,12 @@ class CompiledTrace:
         """Each run of kernels is one native call."""
         start = 0
         for on_host, run in itertools.groupby(actions, lambda action: isinstance(action, HostCall)):
+            calls = list(run)
             if not on_host:
-                yield range(start, start := start + len(list(run)))
-            for call in run:
-                assert isinstance(call, HostCall)
-                yield _Host(call.step, [*map(self._place, call.inputs)], [*map(self._place, call.outputs)])
+                yield range(start, start := start + len(calls))
+            for call in calls:
+                if isinstance(call, HostCall):
+                    yield _Host(call.step, [*map(self._place, call.inputs)], [*map(self._place, call.outputs)])
 
     def at(self, symbols: Sequence[Any]) -> Sized | None:
         """None if these values of the symbols fail a guard."""

@@ -14,6 +14,7 @@ import halidepy as hl
 from dnn.backends.compiled.lowering import Program
 from dnn.graph import Array
 from dnn.kernels.algorithm import HostCall
+from dnn.kernels.call import Call
 from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot, Storage, aligned_empty, plan_memory
 from dnn.trace import checked
@@ -31,11 +32,10 @@ class Memory:
         self.handed_over: dict[str, int] = {}
         """The outputs that are a whole memory, by its position."""
         for name, stored in program.outputs.items():
-            if isinstance(stored, Slot) and not (stored.storage.within or stored.storage in self._places):
-                if stored.storage.source is None and stored.is_whole:
-                    self.handed_over[name] = self._add_other(stored.storage)
+            if isinstance(stored, Slot) and stored.is_movable and stored.storage not in self._places:
+                self.handed_over[name] = self._add_other(stored.storage)
 
-        moments = [*map(_stored_by, program.actions), list(program.outputs.values())]
+        moments: list[Sequence[Stored | None]] = [*map(_stored_by, program.actions), list(program.outputs.values())]
         lives = [
             [each for each in _storages(moment) if each.source is None and each not in self._places]
             for moment in moments
@@ -44,7 +44,7 @@ class Memory:
             each
             for life, action in zip(lives, [*program.actions, None])
             for each in life
-            if not (has_gpu and hasattr(action, "define"))
+            if not (has_gpu and isinstance(action, Call))
         }
         self.arena_bytes = []
         for memory in ARENA, DEVICE_ARENA:
@@ -66,10 +66,10 @@ class Memory:
         return memory, start + offset
 
 
-def _stored_by(action: object) -> list[Stored | None]:
+def _stored_by(action: Call | HostCall) -> list[Stored | None]:
     if isinstance(action, HostCall):
         return [*action.inputs, *action.outputs]
-    return [each.stored for each in (*action.inputs, *action.outputs)]  # type: ignore[attr-defined]
+    return [each.stored for each in (*action.inputs, *action.outputs)]
 
 
 def _storages(arrays: Iterable[Stored | None]) -> Sequence[Storage]:
