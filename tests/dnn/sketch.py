@@ -29,7 +29,7 @@ def compiling(share):
 
 @contextmanager
 def counting_compilations():
-    """Lists the traces that are compiled meanwhile. No kernel is compiled, or even looked up, except for one of those."""
+    """Lists the traces that are compiled meanwhile. No kernel is compiled, or even looked up, but for one of those."""
     traces, compile_ = [], runner_module.CompiledTrace
     with mock.patch.object(
         runner_module, "CompiledTrace", lambda trace, *rest: traces.append(trace) or compile_(trace, *rest)

@@ -20,7 +20,8 @@ from typing import Any, Protocol, cast
 import halidepy as hl
 from dnn.kernels.call import Call, Strided
 from dnn.kernels.epilogue import Epilogue
-from dnn.kernels.machine import PARALLEL_WORK, Machine
+from dnn.kernels.machine import MULTIPLY_ADDS, PARALLEL_WORK, Machine
+from dnn.kernels.sharing import Sharing
 from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
@@ -66,8 +67,9 @@ class HostCall:
 class Calls:
     """A program's calls in order. Where tensors lie is the caller's business."""
 
-    def __init__(self, machine: Machine, scope: Scope) -> None:
+    def __init__(self, machine: Machine, scope: Scope, flops: int) -> None:
         self.machine, self.scope = machine, scope
+        self.sharing = Sharing(flops / (2 * MULTIPLY_ADDS * machine.lanes))
         self.added: list[Call | HostCall] = []
         self.layer = ""
         """The layer whose time the next calls count as."""

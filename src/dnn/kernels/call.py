@@ -154,5 +154,5 @@ def _constrain(buffer: Any, array: Strided) -> None:
         buffer.dim(dimension).set_min(0)
         if extent is not None:
             buffer.dim(dimension).set_extent(extent)
-        if stride is not None:
-            buffer.dim(dimension).set_stride(stride)
+        if stride is not None or dimension == 0:  # An innermost stride with no constraint is compiled as 1.
+            buffer.dim(dimension).set_stride(buffer.dim(0).stride() if stride is None else stride)

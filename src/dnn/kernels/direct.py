@@ -25,7 +25,7 @@ from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, y
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
-from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_steps, unroll_tile
+from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, TASKS, Machine, Tile, even_piece
 from dnn.kernels.site import Site, Target, merged
 from dnn.layers.window import Window
@@ -34,6 +34,8 @@ from dnn.sizes import ceil_div, maximum, same, typical
 
 UNROLLED_CHANNELS = 4
 """A loop over no more input channels than this, as in a network's first layer, is too short to be worth its test."""
+UNROLLED_PRODUCTS = 32
+"""More than this in one turn of a loop take longer to compile, and run no faster."""
 RUNS_AHEAD = 2
 """A pixel's blocks are a whole plane apart, which the processor's own prefetcher does not follow, and another core
 has often just written them. Two runs of arithmetic last about as long as a line takes to come from that core."""
@@ -79,19 +81,35 @@ class Convolution(NamedTuple):
 class Channels(NamedTuple):
     """A loop over channels in runs that stay within a block, so that the inner loop steps through memory."""
 
-    run: int
+    unrolled: int
+    turns: int
+    """A run is so many turns of its loop, each of which takes `unrolled` channels."""
     runs: int
     lanes: int
 
     @classmethod
-    def of(cls, count: int, lanes: int) -> Channels:
-        run = math.gcd(count, lanes)
-        return cls(run, count // run if count <= UNROLLED_CHANNELS else at_run_time(count // run), lanes)
+    def of(cls, count: int, lanes: int, tile: Tile) -> Channels:
+        """A small tile leaves no slack for its loop's own instructions, so it is given several channels in a turn."""
+        run, most = math.gcd(count, lanes), max(UNROLLED_PRODUCTS // (tile.vectors * tile.pixels), 1)
+        if count <= UNROLLED_CHANNELS:
+            return cls(run, 1, count // run, lanes)
+        unrolled = math.gcd(run, 1 << (min(most, UNROLLED_CHANNELS).bit_length() - 1))
+        return cls(unrolled, at_run_time(run // unrolled), at_run_time(count // run), lanes)
+
+    @property
+    def run(self) -> int:
+        return self.turns * self.unrolled
 
     def place(self, run: hl.Expr, step: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
-        """The lane and the block of a channel."""
-        runs_in_block = self.lanes // self.run
-        return run % runs_in_block * self.run + step, run // runs_in_block
+        """The lane and the block of a channel. Bounds inference cannot see that a run ends within its block."""
+        first = run * self.run
+        return hl.unsafe_promise_clamped(first % self.lanes + step, 0, self.lanes - 1), first // self.lanes
+
+    def unroll(self, update: hl.Stage, step: hl.RVar, run: hl.RVar) -> None:
+        if isinstance(self.runs, int):
+            update.unroll(step).unroll(run)
+        elif self.unrolled > 1:
+            update.unroll(step, self.unrolled)
 
 
 class Sums(NamedTuple):
@@ -110,7 +128,7 @@ class Sums(NamedTuple):
         return cls(
             conv.rows.compiling_in(*fixed),
             conv.columns.compiling_in("stride", *fixed),
-            Channels.of(conv.inputs // conv.groups, source_lanes),
+            Channels.of(conv.inputs // conv.groups, source_lanes, tile),
             at_run_time(conv.outputs // conv.groups // lanes) if conv.groups > 1 else None,
             tile,
         )
@@ -137,11 +155,8 @@ class Sums(NamedTuple):
         compute_in_tiles(sums, output, x, xi, [(x, tile.pixels), (block, tile.vectors)], epilogue.is_costly)
         # With blocks inside pixels, a tile's weights stay in registers while each pixel is broadcast in turn.
         unroll_tile(sums.update().reorder(lane, block, x, step, run, tap_x, tap_y, y, n), lane, block, x)
-        if isinstance(channels.runs, int):
-            sums.update().unroll(step).unroll(run)
-            return output
-        unroll_steps(sums.update(), step, channels.run, tile)
-        if isinstance(source, hl.ImageParam) and channels.lanes > 1:
+        channels.unroll(sums.update(), step, run)
+        if isinstance(source, hl.ImageParam) and channels.lanes > 1 and not isinstance(channels.runs, int):
             sums.update().prefetch(source, run, run, RUNS_AHEAD)
         return output
 
@@ -259,8 +274,10 @@ def add(site: Site) -> None:
 
 
 def add_call(site: Site, conv: Convolution, image: Strided, weights: Strided, target: Target) -> None:
-    machine = site.machine
-    tile = conv.tile(machine)
+    machine, is_grouped = site.machine, conv.groups > 1
+    family = Direct, conv.is_pointwise, conv.is_padded, conv.columns.stride, is_grouped, target.chain.meaning
+    rows, blocks = conv.batch * conv.rows.outputs * conv.groups, ceil_div(conv.outputs // conv.groups, machine.lanes)
+    tile = site.tile((family, image.shape[-1]), blocks, conv.columns.outputs, conv.terms, rows, whole=is_grouped)
     sums = Sums.of(conv, tile, image.shape[-1], machine.lanes)
     image = image.never_empty() if conv.is_padded else image.overhanging(-2, tile.pixels * conv.columns.stride)
     algorithm = Direct(sums, Task.of(conv, tile, machine), conv.is_padded, machine.lanes)

@@ -17,10 +17,11 @@ from dnn.layers.tensor import Shape, cast, variables
 from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import Stored, longest_runs, merge_axes
 from dnn.optimize.memory import Slot
-from dnn.sizes import ceil_div, is_fixed, same, settled
+from dnn.sizes import ceil_div, is_fixed, same
 
 WORK = 4
 """What loading and storing a vector counts as, beside arithmetic."""
+_NO_CHAIN = Chain("copy")
 
 
 class Elementwise(NamedTuple):
@@ -63,11 +64,16 @@ def add_chain(
     _add(calls, inputs, Strided.dense(merged(output), compiled_in), chain, list(map(merged, operands)), cost)
 
 
-def add_copy(calls: Calls, source: Strided, target: Strided) -> None:
-    """Between arrays of one shape, whose outer strides may be any."""
-    compiled_in = _compiled_in(calls, target.shape)
-    source, target = (each._replace(compiled_in=compiled_in) for each in (source, target))
-    _add(calls, [source], target, Chain("copy"), [], 0)
+def add_copy(
+    calls: Calls, source: Strided, target: Strided, chain: Chain = _NO_CHAIN, scalars: Sequence[Stored] = ()
+) -> None:
+    """Between arrays of one shape and any strides. Axes of size 1 are added, so that several ranks share a kernel."""
+    compiled_in, added = _compiled_in(calls, target.shape), max(4 - len(target.shape), len(target.shape) % 2)
+    source, target = (
+        Strided(each.stored, (1,) * added + each.shape, (0,) * added + each.strides, compiled_in)
+        for each in (source, target)
+    )
+    _add(calls, [source], target, chain, [each.reshape((1,) * len(target.shape)) for each in scalars], 0)
 
 
 def add_part(calls: Calls, part: Stored, whole: Slot, axis: int, start: int) -> None:
@@ -93,7 +99,7 @@ def _add(
         len(output.shape),
         output.stored.dtype.name,
         lanes,
-        not output.compiled_in and not same(settled(length) % lanes, 0),
+        not output.compiled_in and not (chain.operations and same(length % lanes, 0)),
         None if output.compiled_in else at_run_time(ceil_div(vectors, ceil_div(row_tasks, rows))),
         at_run_time(ceil_div(rows, row_tasks)),
     )

@@ -34,10 +34,11 @@ class Epilogue:
 
         Along the others it is a stride of zero, so a bias is read by one kernel whatever the batch and the height.
         """
-        arrays = [_stretched(Strided.dense(each, output.compiled_in), output.shape, tile_axes) for each in operands]
-        flags = (
-            tuple(axis < tile_axes and same(size, 1) for axis, size in enumerate(each.shape[::-1])) for each in operands
-        )
+        arrays, flags = [], []
+        for operand, stored in zip(chain.operands, operands, strict=True):
+            compiled_in, axes = (0, 1) if operand is chain.loose else (output.compiled_in, tile_axes)
+            arrays.append(_stretched(Strided.dense(stored, compiled_in), output.shape, axes))
+            flags.append(tuple(axis < axes and same(size, 1) for axis, size in enumerate(stored.shape[::-1])))
         return cls(chain, chain.meaning, tuple(flags)), arrays
 
     def reading(self, params: Sequence[hl.ImageParam]) -> Epilogue:

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import halidepy as hl
-from dnn.kernels.machine import Tile
-
-UNROLLED_PRODUCTS = 32
-"""More than this in one turn of a loop take longer to compile, and run no faster."""
 
 _lane = hl.Var("lane")
 
@@ -48,10 +43,3 @@ def compute_in_tiles(
         unroll_tile(func, _lane, *(axis for axis, _ in tile))
     if not is_rolled:
         output.unroll(pixel)
-
-
-def unroll_steps(update: hl.Stage, step: hl.RVar, steps: int, tile: Tile) -> None:
-    """A small tile leaves no slack for its loop's own instructions, so give it several steps for each test."""
-    most = max(UNROLLED_PRODUCTS // (tile.vectors * tile.pixels), 1)
-    if (count := math.gcd(steps, 1 << (most.bit_length() - 1))) > 1:
-        update.unroll(step, count)

@@ -76,23 +76,24 @@ class Machine:
         return self.lanes * FLOAT_BYTES
 
     def tile(self, blocks: int, pixels: int, terms: int = 1, *, whole: bool = False) -> Tile:
-        """The tile that covers blocks x pixels soonest. With `whole`, its vectors must divide the blocks.
-
-        Its weights, a vector for each of the sum's terms, are reread for each tile of pixels, so should fit in cache.
-        """
+        """The tile that covers blocks x pixels soonest. With `whole`, its vectors must divide the blocks."""
         tiles = self.ranked_tiles(blocks, pixels, terms, whole)
         wanted = self.preferred or tiles[0]
         return min(tiles, key=lambda tile: (abs(tile.vectors - wanted.vectors), abs(tile.pixels - wanted.pixels)))
 
     def ranked_tiles(self, blocks: int, pixels: int, terms: int, whole: bool) -> list[Tile]:
         """All that `tile` may choose, best first."""
-        widest = min(blocks, max(2, self.cache_bytes // (terms * self.vector_bytes)))
+        widest = self.widest(blocks, terms)
         pixels, allowance = expected(pixels)
         tiles = [tile for tile in self._tiles(widest, pixels) if not whole or blocks % tile.vectors == 0]
         cycles = {tile: self.cycles(tile, blocks, pixels) for tile in tiles}
         most = allowance * min(cycles.values())
         usual = [tile for tile in _usual_tiles(self.lanes, self.registers) if cycles.get(tile, math.inf) <= most]
         return list(dict.fromkeys([*usual[:1], *sorted(tiles, key=cycles.__getitem__)]))
+
+    def widest(self, blocks: int, terms: int) -> int:
+        """The most vectors in a tile. Its weights are reread for each tile of pixels, so they should fit in cache."""
+        return min(blocks, max(2, self.cache_bytes // (terms * self.vector_bytes)))
 
     def cycles(self, tile: Tile, blocks: int, pixels: int) -> float:
         """The time that one term of the sum takes over blocks x pixels. A last tile that sticks out costs in full."""

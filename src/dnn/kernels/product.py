@@ -10,7 +10,7 @@ that one, so a product whose rows may be few has two calls, and each size runs o
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,16 +21,20 @@ from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
-from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Machine, Tile
+from dnn.kernels.machine import CACHE_BYTES, FEW_TASKS, FLOAT_BYTES, Tile
 from dnn.kernels.site import Site, Target
+from dnn.layers.tensor import Shape
 from dnn.optimize.folding import ONE, ZERO, Affine, fold_into_weights
 from dnn.optimize.layout import in_blocks, out_of_blocks
-from dnn.sizes import ceil_div, is_fixed, is_open, is_within, maximum, minimum, same, same_shape, typical
+from dnn.optimize.usual_chain import as_usual
+from dnn.sizes import ceil_div, is_open, is_within, maximum, minimum, same, same_shape, typical
 
 FEW_ROWS = 2
 """Up to so many rows, reading the right operand again for each takes less time than a tall tile does."""
 MANY_ROWS = 48
 """Where the model declares fewer rows than this, as for a batch of one, the tall tile is chosen for so many."""
+MINOR = 0.05
+"""A product that takes no more than this share of its network's time, as a classifier does, needs no second tile."""
 WIDEST_ROW_TILE = 8
 """Accumulators enough to hide the latency of each."""
 
@@ -86,27 +90,32 @@ class Product(NamedTuple):
         return output
 
 
-def _tiles(rows: int, columns: int, terms: int, machine: Machine) -> Iterator[tuple[Tile, int]]:
+def _tiles(site: Site, family: Hashable, shape: Shape, terms: int) -> Iterator[tuple[Tile, int]]:
     """Each tile that is needed, with a number that is zero where it is not the one to use."""
-    blocks = typical(ceil_div(columns, machine.lanes))
-    if not is_fixed(columns) and is_open(columns):
+    machine, (images, heads, rows, columns) = site.machine, shape
+    blocks, terms = typical(ceil_div(columns, machine.lanes)), typical(terms)
+    if is_open(columns):
         blocks = max(blocks, WIDEST_ROW_TILE)
-    may_be_few = is_within(rows, most=FEW_ROWS) or (
-        not is_within(rows, least=FEW_ROWS + 1) and (is_open(rows) or typical(rows) <= FEW_ROWS)
-    )
-    is_tall = minimum(maximum(rows - FEW_ROWS, 0), 1) if may_be_few else 1
-    if may_be_few:
+    is_few = is_within(rows, most=FEW_ROWS) or (not is_open(rows) and typical(rows) <= FEW_ROWS)
+    cycles = typical(images * heads) * blocks * terms * machine.vector_bytes / CACHE_BYTES
+    if is_few and cycles <= MINOR * site.calls.sharing.network_cycles:
+        is_tall = 0
+    elif is_few or is_open(rows):
+        is_tall = minimum(maximum(rows - FEW_ROWS, 0), 1)
+    else:
+        is_tall = 1
+    if not same(is_tall, 1):
         widths = range(min(blocks, WIDEST_ROW_TILE), 0, -1)
         yield Tile(min(widths, key=lambda width: machine.cycles(Tile(width, 1), blocks, 1)), 1), 1 - is_tall
     if not same(is_tall, 0):
-        yield machine.tile(blocks, rows if typical(rows) > FEW_ROWS else MANY_ROWS, typical(terms)), is_tall
+        yield site.tile(family, blocks, rows if typical(rows) > FEW_ROWS else MANY_ROWS, terms, images * heads), is_tall
 
 
 def _add(site: Site, left: Strided, right: Strided, target: Target, is_packed: bool) -> None:
     machine, output, terms = site.machine, Strided.dense(target.output, 0), left.shape[-1]
     images, heads, rows, columns = output.shape
     blocks = ceil_div(columns, machine.lanes)
-    for tile, when in _tiles(rows, columns, terms, machine):
+    for tile, when in _tiles(site, (Product, is_packed, target.chain.meaning), output.shape, terms):
         width = tile.vectors * machine.lanes
         tasks = images * heads * ceil_div(columns, width)
         strips = maximum(ceil_div(FEW_TASKS, tasks), ceil_div(rows * terms * FLOAT_BYTES, machine.cache_bytes))
@@ -142,6 +151,7 @@ def add_packed(site: Site) -> None:
     scale, chain = fold_into_weights(
         site.group, Affine(ONE * attributes.get("alpha", 1.0), shift), len(outer), site.constants
     )
+    chain = as_usual(chain, (*[1] * len(outer), len(scale)), site.constants)
 
     def pack(weights: Array) -> Array:
         """As (block, term, lane)."""

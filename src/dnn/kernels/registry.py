@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnn.kernels import direct, product, rows, transposed, windows, winograd
+from dnn.kernels import copies, direct, product, rows, transposed, windows, winograd
 from dnn.kernels.fused import expansion
 from dnn.kernels.site import Site
 
@@ -38,13 +38,15 @@ KERNELS = (
     Kernel("softmax", ("Softmax",), rows.is_along_rows, rows.add_softmax),
     Kernel("standardized", ("LayerNormalization",), rows.is_along_rows, rows.add_standardized),
     Kernel("average", ("ReduceMean",), rows.is_row_mean, rows.add_average),
+    Kernel("copy", ("Transpose", "Slice", "Split"), copies.applies, copies.add),
 )
 
 
 def best_for(site: Site) -> Kernel | None:
     """All are for a CPU, and for float32."""
     tensors = [*(site.step.outputs or ()), *filter(None, site.step.inputs[:1])]
-    if site.calls.machine.is_gpu or len(tensors) != 2 or any(t.dtype != np.float32 or t.is_empty for t in tensors):
+    has_extra_outputs = len(tensors) != 2 and site.step.node.op != "Split"
+    if site.calls.machine.is_gpu or has_extra_outputs or any(t.dtype != np.float32 or t.is_empty for t in tensors):
         return None
     fitting = [kernel for kernel in KERNELS if site.step.node.op in kernel.operators and kernel.applies(site)]
     return min(fitting, key=lambda kernel: kernel.cycles(site)) if fitting[1:] else next(iter(fitting), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,12 +13,14 @@ from dnn.graph import Array
 from dnn.kernels import elementwise
 from dnn.kernels.algorithm import Algorithm, Calls
 from dnn.kernels.call import Strided
-from dnn.kernels.machine import Machine, Tile
+from dnn.kernels.machine import Machine, Tile, expected
 from dnn.layers.tensor import Shape
 from dnn.optimize.folding import ONE, ZERO, Affine, chain_of, fold_into_weights
 from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import Layouts, Stored, can_be_blocked, merge_axes
 from dnn.optimize.memory import Slot
+from dnn.optimize.usual_chain import as_usual
+from dnn.sizes import typical
 from dnn.trace import Constants, Step
 
 
@@ -72,6 +75,17 @@ class Site:
     def has_constant_weights(self) -> bool:
         return all(name in self.constants for name in self.step.node.inputs[1:] if name)
 
+    def tile(self, family: Hashable, blocks: int, pixels: int, terms: int, rows: int, whole: bool = False) -> Tile:
+        """For so many rows of blocks x pixels: `Machine.tile`, or one that another layer of the family has."""
+        machine, width = self.machine, expected(pixels)[0]
+
+        def cycles(tile: Tile) -> float:
+            fits = tile.vectors <= machine.widest(blocks, terms) and not (whole and blocks % tile.vectors)
+            return typical(rows) * terms * machine.cycles(tile, blocks, width) if fits else math.inf
+
+        best = machine.tile(blocks, pixels, terms, whole=whole)
+        return best if self.choice.tile else self.calls.sharing.choose(family, best, cycles)
+
     def image(self) -> Strided:
         """The first input, in blocks."""
         return Strided.dense(self.layouts.blocked(self.step.node.inputs[0]))
@@ -80,11 +94,12 @@ class Site:
         """The group's steps after the first."""
         return chain_of(self.step.node.outputs[0], self.group[1:], self.constants)
 
-    def folded(self) -> tuple[Array, Chain]:
+    def folded(self, in_usual_form: bool = True) -> tuple[Array, Chain]:
         """For a convolution: the factor for each output channel's weights, and the chain from its bias onwards."""
         bias = self.constants.get([*self.step.node.inputs, ""][2])
         own = Affine(ONE, ZERO if bias is None else bias.astype(np.float64).reshape(1, -1, 1, 1))
-        return fold_into_weights(self.group, own, 1, self.constants)
+        scale, chain = fold_into_weights(self.group, own, 1, self.constants)
+        return scale, as_usual(chain, (1, len(scale), 1, 1), self.constants) if in_usual_form else chain
 
     def packed(
         self,

@@ -68,7 +68,11 @@ def applies(site: Site) -> bool:
 
 
 def add(site: Site) -> None:
-    (down, across), lanes, (scale, chain) = axes_of(window_at(site)), site.machine.lanes, site.folded()
+    (down, across), lanes, (scale, chain) = (
+        axes_of(window_at(site)),
+        site.machine.lanes,
+        site.folded(in_usual_form=False),
+    )
     (batch, inputs, *_), rows, columns = site.input_shape, phase_of(down), phase_of(across)
     blocks = ceil_div(site.output_shape[1], lanes) * down.stride * across.stride
     overhangs = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 import halidepy as hl
@@ -14,12 +14,12 @@ from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, 
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
-from dnn.kernels.machine import FEW_TASKS, Machine, even_piece, expected
+from dnn.kernels.machine import FEW_TASKS, even_piece, expected
 from dnn.kernels.site import Site, Target
 from dnn.layers.pooling import first_tap_inside, larger_number, taps_inside, unless_all_nan
 from dnn.layers.window import Window
 from dnn.optimize.layout import in_blocks
-from dnn.sizes import ceil_div, is_fixed, maximum, minimum, same_shape
+from dnn.sizes import ceil_div, is_fixed, key_of, maximum, minimum, same_shape, typical
 
 PIXELS = 7, 8, 6, 5, 4, 3, 2, 1
 """Accumulators enough to hide the latency of each, in order of preference: 7 divides the sides of most networks."""
@@ -102,23 +102,20 @@ class Windows(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        kind: Combining,
-        window: Window,
-        planes: int,
-        machine: Machine,
-        cut: Cut | None = None,
+        cls, kind: Combining, window: Window, planes: int, site: Site, family: Hashable, cut: Cut | None = None
     ) -> Windows:
         """`planes` counts the blocks of all the images."""
-        rows, columns = axes_of(window)
+        (rows, columns), machine = axes_of(window), site.machine
         rows_that_fit = STRIP_BYTES // (columns.span(columns.outputs) * machine.vector_bytes * rows.stride)
         # A strip copies its neighbours' edge rows again, which a strip much lower than the window does not repay.
         most = minimum(maximum(rows_that_fit, 2 * rows.kernel), ceil_div(rows.outputs, ceil_div(FEW_TASKS, planes)))
         strip_rows = even_piece(cut.rows if cut else rows.outputs, most)
 
         width, allowance = expected(columns.outputs)
-        costs = {pixels: ceil_div(width, pixels) * (max(pixels, 4) + 1) for pixels in PIXELS if pixels <= width}
-        pixels = next(pixels for pixels, cost in costs.items() if cost <= allowance * min(costs.values()))
+        steps = typical(planes * rows.outputs * window.taps)
+        cycles = {pixels: steps * ceil_div(width, pixels) * (max(pixels, 4) + 1) for pixels in PIXELS}
+        best = next(pixels for pixels in PIXELS if cycles[pixels] <= allowance * min(cycles.values()))
+        pixels = site.calls.sharing.choose(family, best, cycles.__getitem__)
 
         is_padded = cut is not None or window.is_padded(0) or window.is_padded(1)
         is_short = is_fixed(columns.kernel) and columns.kernel <= UNROLLED_TAPS
@@ -134,15 +131,10 @@ def window_at(site: Site) -> Window:
     return site.step.geometry
 
 
-def _add(
-    site: Site,
-    kind: Combining,
-    window: Window,
-    inputs: Sequence[Strided],
-    target: Target,
-) -> None:
+def _add(site: Site, kind: Combining, window: Window, inputs: Sequence[Strided], target: Target) -> None:
     image, *weights = inputs
-    algorithm = Windows.of(kind, window, image.shape[0] * image.shape[1], site.machine)
+    family = kind, key_of(window.kernel), window.strides, target.chain.meaning
+    algorithm = Windows.of(kind, window, image.shape[0] * image.shape[1], site, family)
     is_whole = algorithm.is_padded or algorithm.pixels == 1
     image = image.never_empty() if is_whole else image.overhanging(-2, algorithm.pixels * window.strides[1])
     site.add_on_blocks(algorithm, [image, *weights], target, math.prod(target.output.shape[:-1]) * window.taps)
@@ -159,7 +151,7 @@ def packed_weights(site: Site, scale: Array) -> Strided:
 
 
 def add_depthwise(site: Site) -> None:
-    scale, chain = site.folded()
+    scale, chain = site.folded(in_usual_form=False)
     inputs = [site.image(), packed_weights(site, scale)]
     _add(site, "weighted", window_at(site), inputs, site.target(chain, blocked=True))
 

@@ -8,8 +8,9 @@ tile for 36 multiplications, not 144, and the sum over input channels becomes 36
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import HERE, Axis, block, lane, x, y
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
-from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_steps, unroll_tile
+from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, Machine, Tile, even_piece
 from dnn.kernels.site import Site
 from dnn.optimize.layout import in_blocks
@@ -81,10 +82,11 @@ class Strips(NamedTuple):
     """The register tile of the products, whose pixels are tiles of the image."""
 
     @classmethod
-    def of(cls, conv: Convolution, machine: Machine) -> Strips:
+    def of(cls, conv: Convolution, machine: Machine, choose: Callable[[int, int], Tile]) -> Strips:
+        """`choose` gives the register tile for so many blocks and tiles of the image."""
         across, down = ceil_div(conv.columns.outputs, TILE), ceil_div(conv.rows.outputs, TILE)
         total, weight_bytes = conv.batch * down * across, POINTS * conv.inputs * conv.outputs * FLOAT_BYTES
-        tile = machine.tile(ceil_div(conv.outputs, machine.lanes), total)
+        tile = choose(ceil_div(conv.outputs, machine.lanes), total)
         is_many = typical(total) >= ENOUGH_TILES * FEW_TASKS // 2
         if weight_bytes <= SHARED_WEIGHTS * machine.cache_bytes and is_many:
             return cls(across, down, total, ceil_div(ENOUGH_TILES, tile.pixels) * tile.pixels, 1, tile)
@@ -163,7 +165,7 @@ class Winograd(NamedTuple):
         products.never_partition_all()
         compute_in_tiles(sums, products, t, ti, [(t, tile.pixels), (block, tile.vectors)], is_rolled=False)
         unroll_tile(sums.update().reorder(lane, block, t, r.x, r.y), lane, block, t)
-        unroll_steps(sums.update(), r.x, channels.run, tile)
+        channels.unroll(sums.update(), r.x, r.y)
 
         tiles.compute_at(output, place.z).bound(x, 0, TILE).bound(y, 0, TILE).reorder(lane, y, x).vectorize(
             lane
@@ -201,7 +203,7 @@ def cycles(site: Site) -> float:
         return 0
     conv, machine = Convolution.at(site), site.machine
     input_blocks, blocks = ceil_div(conv.inputs, machine.lanes), ceil_div(conv.outputs, machine.lanes)
-    strips = Strips.of(conv, machine)
+    strips = Strips.of(conv, machine, machine.tile)
     total = typical(strips.total)
     products = POINTS * conv.inputs * machine.cycles(strips.tile, blocks, total)
     readings = 1 if same(strips.in_task, 1) else ceil_div(total, typical(strips.length))
@@ -211,11 +213,12 @@ def cycles(site: Site) -> float:
 
 def add(site: Site) -> None:
     conv, lanes, (scale, chain) = Convolution.at(site), site.machine.lanes, site.folded()
-    *counts, tile = Strips.of(conv, site.machine)
+    choose = functools.partial(site.tile, (Winograd, chain.meaning), terms=1, rows=POINTS * conv.inputs)
+    *counts, tile = Strips.of(conv, site.machine, choose)
     rows, columns = (axis.compiling_in("kernel", "stride", "dilation") for axis in (conv.rows, conv.columns))
     across, down, total, length, in_task = map(at_run_time, counts)
     algorithm = Winograd(
-        rows, columns, Channels.of(conv.inputs, lanes), Strips(across, down, total, length, in_task, tile)
+        rows, columns, Channels.of(conv.inputs, lanes, tile), Strips(across, down, total, length, in_task, tile)
     )
     inputs = [site.image().never_empty(), site.packed(("winograd", lanes), scale, 0, lambda w: pack(w, lanes))]
     target = site.target(chain, blocked=True)

@@ -79,6 +79,12 @@ class Range(NamedTuple):
         return cls(start, length, step if abs(step) <= limits.MAX_ELEMENTS and not is_within(length, most=1) else 1)
 
 
+class Slicing(NamedTuple):
+    """The geometry of a Slice."""
+
+    ranges: dict[int, Range]
+
+
 def _from_the_front(position: int, size: int) -> int:
     if is_within(position, least=0) or is_within(position, most=-1):
         return position + size if position < 0 else position
@@ -119,7 +125,10 @@ def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, 
     strides = [1] * starts.size if steps is None else list(map(int, steps.ints()))
     expect(all(strides), "a slice's step cannot be 0")
     slices = zip(chosen, starts.ints(), ends.ints(), strides)
-    return sliced(x, {axis: Range.of_slice(x.shape[axis], start, end, step) for axis, start, end, step in slices})
+    ranges = {axis: Range.of_slice(x.shape[axis], start, end, step) for axis, start, end, step in slices}
+    result = sliced(x, ranges)
+    result.geometry = Slicing(ranges)
+    return result
 
 
 def reflected(position: Value, size: int) -> Value:

@@ -135,6 +135,8 @@ class Chain:
 
     head: str | None
     operations: tuple[Operation, ...] = ()
+    loose: Operand | None = None
+    """An operand whose strides are not to be compiled in, since other layers with this chain broadcast it otherwise."""
 
     @property
     def operands(self) -> list[Operand]:

@@ -11,7 +11,6 @@ All expressions given to this module are already simplified.
 
 from __future__ import annotations
 
-import copy
 import math
 from typing import NamedTuple, TypeAlias
 
@@ -64,10 +63,14 @@ class Facts:
 
     def nested(self) -> Facts:
         """For an inner block."""
-        inner = copy.copy(self)
+        inner = object.__new__(Facts)
+        inner._bindings, inner._depth = self._bindings, self._depth
         inner._ceilings, inner.truths = dict(self._ceilings), dict(self.truths)
         inner._forget()
         return inner
+
+    def assumes_the_same_as(self, other: Facts) -> bool:
+        return self._ceilings == other._ceilings and self.truths == other.truths
 
     def define(self, var: Variable, value: Expr) -> None:
         is_known = value.type.is_index and not value.reads_data and value.type.lanes == 1

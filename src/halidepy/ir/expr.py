@@ -45,10 +45,11 @@ _NO_VARIABLES: frozenset[Variable] = frozenset()
 _DIGITS = re.compile("([0-9]+)")
 
 Rank: TypeAlias = tuple[int, tuple[object, ...]]
+_FIRST_RANK: Rank = 0, ()
 
 
 class Expr:
-    __slots__ = ("__weakref__", "args", "height", "reads_data", "type", "variables")
+    __slots__ = ("__weakref__", "args", "height", "latest", "reads_data", "type", "variables")
 
     type: Type
     args: tuple[Expr, ...]
@@ -57,23 +58,26 @@ class Expr:
     """Whether the value depends on memory or has an effect, so that it matters when it is evaluated."""
     height: int
     """The length of the longest path down to a leaf."""
+    latest: Rank
+    """The rank of the last of its variables, in the order of `ir/order.py`."""
 
     @classmethod
     def _intern(cls, key: object, type_: Type, args: tuple[Expr, ...], **fields: object) -> Self:
         self = object.__new__(cls)
-        variables, reads_data, height = _NO_VARIABLES, False, 0
+        variables, reads_data, height, latest = _NO_VARIABLES, False, 0, _FIRST_RANK
         for arg in args:
             if not arg.variables <= variables:
                 variables = variables | arg.variables if variables else arg.variables
+                latest = max(latest, arg.latest)
             reads_data = reads_data or arg.reads_data
             if arg.height >= height:
                 height = arg.height + 1
         self.type, self.args, self.variables, self.reads_data = type_, args, variables, reads_data
-        self.height = height
+        self.height, self.latest = height, latest
         for name, value in fields.items():
             setattr(self, name, value)
         if isinstance(self, Variable):
-            self.variables = frozenset([self])
+            self.variables, self.latest = frozenset([self]), self.rank
         with _lock:
             interned: Self = _nodes.setdefault(key, self)
         return interned

@@ -9,13 +9,13 @@ program while `x` is new, and then one program would lower in two ways.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from operator import attrgetter
 
 from halidepy.ir.expr import Apply, Call, Const, Effect, Expr, Load, Rank, Reduce, Shuffle, Sum, Variable
 
-_rank = attrgetter("rank")
+_rank_and_height = attrgetter("latest", "height")
 
 
 @dataclass(slots=True)
@@ -35,13 +35,13 @@ class _ByStructure:
 
 
 def order_key(node: Expr) -> tuple[Rank, int, _ByStructure]:
-    if type(node) is Variable:
-        return node.rank, 0, _ByStructure(node)
-    return max(map(_rank, node.variables), default=(0, ())), node.height, _ByStructure(node)
+    return node.latest, node.height, _ByStructure(node)
 
 
-def in_order(nodes: Iterable[Expr]) -> list[Expr]:
-    return sorted(nodes, key=order_key)
+def in_order(nodes: Collection[Expr]) -> list[Expr]:
+    """Ties are rare, and breaking them is slow."""
+    by_place = {_rank_and_height(node): node for node in nodes}
+    return sorted(nodes, key=order_key) if len(by_place) < len(nodes) else [by_place[at] for at in sorted(by_place)]
 
 
 def _label(node: Expr) -> tuple[object, ...]:

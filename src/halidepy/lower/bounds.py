@@ -34,7 +34,7 @@ def infer_bounds(lowering: Lowering) -> Lowering:
         note = next((stmt for stmt in block if isinstance(stmt, s.Iteration)), None)
         if note is None or not (funcs := funcs_to_bound(program, block)):
             return block
-        inference = Inference(lowering, block)
+        inference = Inference(lowering, block, with_inputs=False)
         for sweep in note.sweeps:
             inference.add_sweep(sweep)
         inference.propagate(funcs)
@@ -42,7 +42,7 @@ def infer_bounds(lowering: Lowering) -> Lowering:
         return (*block[:start], *inference.lets, *inference.with_storage(block[start:]))
 
     body = s.map_blocks(lowering.body, at_level)
-    root = infer_at_root(lowering, body)
+    root = infer_at_root(lowering, body, with_inputs=lowering.has_checks)
     checks = [*_check_regions_and_inputs(root)] if lowering.has_checks else []
     for func in program.outputs:
         checks += check_output(program, func, root.storage[func])
@@ -61,8 +61,8 @@ def _check_regions_and_inputs(root: Inference) -> Iterator[s.Stmt]:
             yield from check_input(source, root.footprints.hull(regions))
 
 
-def infer_at_root(lowering: Lowering, body: s.Block) -> Inference:
-    program, root = lowering.program, Inference(lowering, body)
+def infer_at_root(lowering: Lowering, body: s.Block, with_inputs: bool = True) -> Inference:
+    program, root = lowering.program, Inference(lowering, body, with_inputs)
     for func in program.outputs:
         buffer = program.funcs[func].outputs[0]
         condition = _is_not_empty(buffer) if len(program.outputs) > 1 else TRUE
@@ -86,8 +86,8 @@ def funcs_to_bound(program: Program, block: s.Block) -> list[Function]:
 class Inference:
     """The regions at one level. Each is given names, so that a producer's is a short step from its consumers'."""
 
-    def __init__(self, lowering: Lowering, block: s.Block) -> None:
-        self.funcs, self.computed_here = lowering.program.funcs, computed_in(block)
+    def __init__(self, lowering: Lowering, block: s.Block, with_inputs: bool) -> None:
+        self.funcs, self.computed_here, self.with_inputs = lowering.program.funcs, computed_in(block), with_inputs
         self.footprints, self.has_checks = Footprints(lowering), lowering.has_checks
         self.simplify = self.footprints.simplify
         self.demands: defaultdict[Source, list[Region]] = defaultdict(list)
@@ -100,7 +100,7 @@ class Inference:
     def add_sweep(self, sweep: s.Sweep) -> tuple[Region | None, Region]:
         """Note what it needs of others. Returns what it reads of its own Func, and what it writes."""
         self.sweeps.append(sweep)
-        reads, writes = self.footprints.of(sweep)
+        reads, writes = self.footprints.of(sweep, self.with_inputs)
         own = reads.pop(sweep.func, None)
         for source, region in reads.items():
             self.demands[source].append(region)

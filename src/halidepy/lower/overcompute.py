@@ -49,9 +49,9 @@ def _check_buffers(lowering: Lowering, note: s.Iteration) -> Iterator[s.Stmt]:
     for sweep in note.sweeps:
         if not lowering.has_checks and sweep.func not in lowering.program.outputs:
             continue
-        reads, writes = footprints.of(sweep)
+        reads, writes = footprints.of(sweep, lowering.has_checks)
         for source, region in [*reads.items(), (sweep.func, writes)]:
-            if isinstance(source, Parameter) and lowering.has_checks:
+            if isinstance(source, Parameter):
                 yield from check_input(source, region)
             elif source in lowering.program.outputs:
                 yield from check_output(lowering.program, source, region)
@@ -62,7 +62,7 @@ class Reach(Inference):
 
     def __init__(self, lowering: Lowering, block: s.Block, root: Inference | None = None) -> None:
         """Given what is needed at the root, it follows the whole pipeline back to its inputs."""
-        super().__init__(lowering, block)
+        super().__init__(lowering, block, with_inputs=root is not None)
         self.lowering = lowering
         self.demands |= root.demands if root else {}
         for sweep in (sweep for stmt in block if isinstance(stmt, s.Iteration) for sweep in stmt.sweeps):
@@ -88,7 +88,7 @@ class Reach(Inference):
                 sweep = replace(
                     whole, spans={v: s.Span(low, high + excess.get(v, 0)) for v, (low, high) in whole.spans.items()}
                 )
-                if own := self.footprints.of(whole)[0].get(func):
+                if own := self.footprints.of(whole, with_inputs=False)[0].get(func):
                     computed = self.footprints.hull([computed, own])
             yield from filter(None, self.add_sweep(sweep))
 

@@ -163,6 +163,9 @@ class _Assuming(Scope):
             scope.steady = self.steady
         return scope
 
+    def simplifies_like(self, inner: Scope) -> bool:
+        return not self.steady and super().simplifies_like(inner)
+
     def node(self, node: Expr, args: list[Expr]) -> Expr:
         if self.steady and node in self.steady.candidates and isinstance(node, Apply):
             loop = self.steady.loop

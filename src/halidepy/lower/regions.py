@@ -46,8 +46,8 @@ class Footprints:
             func, index, spans, all_of([region.condition, *(lt(ZERO, extent) for _, (_, extent) in stage.domain)])
         )
 
-    def of(self, sweep: Sweep) -> tuple[dict[Source, Region], Region]:
-        """What a sweep reads of each Func and input, and what it writes."""
+    def of(self, sweep: Sweep, with_inputs: bool = True) -> tuple[dict[Source, Region], Region]:
+        """What a sweep reads of each Func and, if that is wanted, of each input, and what it writes."""
         stage = self.funcs[sweep.func].stages[sweep.stage]
         spans, conditions = self.within_predicates(stage, sweep.spans)
         condition = self.simplify(all_of([sweep.condition, *conditions]))
@@ -70,6 +70,8 @@ class Footprints:
 
         reads = {}
         for source, cases in _reads_of(stage).items():
+            if not (with_inputs or isinstance(source, Function)):
+                continue
             regions = [region_of(source, sites, case) for case, sites in cases.items()]
             reads[source] = regions[0] if len(regions) == 1 else self.hull(regions)
         return reads, region_of(sweep.func, [stage.args], TRUE)

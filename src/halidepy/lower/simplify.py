@@ -12,6 +12,7 @@ that stays gets a new variable, so a pass may copy a block without renaming anyt
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -43,11 +44,34 @@ class Scope(Simplifier):
         """The variables that are being substituted. It is shared by all scopes, as the bindings of `Facts` are."""
         self.names: dict[Expr, Variable] = {}
         """The expressions that a let in scope already computes."""
+        self.visible: frozenset[Variable] = frozenset()
+        """The variables that this block and those around it bind."""
 
     def inner(self, facts: Facts, owner: s.Stmt) -> Scope:
         scope = type(self)(facts)
-        scope.values, scope.names = self.values, dict(self.names)
+        scope.values, scope.names, scope.visible = self.values, dict(self.names), self.visible
         return scope
+
+    def inside(self, facts: Facts, owner: s.Stmt, block: s.Block) -> s.Block:
+        """Simplify an inner block.
+
+        If nothing more is assumed there, what does not use the block's own variables comes out as it would here. So
+        the two share that work, and the copies of an unrolled loop do it once between them.
+        """
+        scope = self.inner(facts, owner)
+        own = {stmt.var for stmt in (owner, *block) if isinstance(stmt, s.Let | s.For)}
+        scope.visible |= own - {stmt.var for stmt in block if isinstance(stmt, s.For)}
+        if not (self.simplifies_like(scope) and own.isdisjoint(self.visible)):
+            return scope.block(block)
+        facts.simplified.update(memo := self.facts.simplified)
+        result = scope.block(block)
+        if len(scope.names) == len(self.names):
+            learnt = itertools.islice(facts.simplified.items(), len(memo), None)
+            memo.update([pair for pair in learnt if own.isdisjoint(pair[0].variables)])
+        return result
+
+    def simplifies_like(self, inner: Scope) -> bool:
+        return self.facts.assumes_the_same_as(inner.facts)
 
     def node(self, node: Expr, args: list[Expr]) -> Expr:
         if isinstance(node, Variable) and (value := self.values.get(node)):
@@ -78,7 +102,7 @@ class Scope(Simplifier):
                 kernel = stmt.map(self, lambda body: body)
                 assert isinstance(kernel, s.Kernel)
                 return (replace(kernel, body=self.inner(self.facts.inside_kernel(kernel), stmt).block(stmt.body)),)
-        stmt = stmt.map(self, lambda body: self.inner(self.facts.nested(), stmt).block(body))
+        stmt = stmt.map(self, lambda body: self.inside(self.facts.nested(), stmt, body))
         if isinstance(stmt, s.Evaluate) and not any(isinstance(node, Effect) for node in postorder([stmt.effect])):
             return ()
         return (stmt,) if all(stmt.blocks()) else ()
@@ -109,21 +133,21 @@ class Scope(Simplifier):
         if as_int(extent) == 1 and not loop.kind.is_gpu:  # those also say where the body runs
             return self.spliced((s.Let(loop.var, loop.min), *loop.body), loop)
         self.values.pop(loop.var, None)
-        body = self.inner(self.facts.inside_loop(loop.var, first, extent), loop).block(loop.body)
+        body = self.inside(self.facts.inside_loop(loop.var, first, extent), loop, loop.body)
         return (replace(loop, min=first, extent=extent, body=body),) if _has_work(body) else ()
 
     def branch(self, branch: s.If, condition: Expr) -> s.Block:
         if condition in (TRUE, FALSE):
             return self.spliced(branch.then if condition is TRUE else branch.otherwise, branch)
         then, otherwise = (
-            self.inner(self.facts.assuming(holds), branch).block(block) if block else ()
+            self.inside(self.facts.assuming(holds), branch, block) if block else ()
             for holds, block in ((condition, branch.then), (self.negate(condition), branch.otherwise))
         )
         return (s.If(condition, then, otherwise),) if _has_work(then + otherwise) else ()
 
     def spliced(self, block: s.Block, owner: s.Stmt) -> s.Block:
         """A body that takes the place of its loop or branch."""
-        return self.inner(self.facts.nested(), owner).block(block)
+        return self.inside(self.facts.nested(), owner, block)
 
 
 def _has_work(block: s.Block) -> bool:

@@ -70,7 +70,7 @@ def test_generic_kernels_are_shared_only_if_their_attributes_and_constants_agree
     sketch = Sketch()
     x = sketch.input(3, 3, 3)
     wanted = [
-        *(sketch("Transpose", x, perm=perm) for perm in ([0, 2, 1], [0, 2, 1], [1, 0, 2])),
+        *(sketch("Trilu", x, upper=upper) for upper in (0, 0, 1)),
         *(sketch("ReduceSum", x, sketch.constant([axis]), keepdims=0) for axis in (0, 0, 1)),
         *(sketch("Elu", x, alpha=alpha) for alpha in (0.1, 0.1, 0.5)),
     ]

@@ -55,7 +55,7 @@ def _following(shape, met, node):
 
 
 def check_any_size(case):
-    """Grow and shrink the input an axis or two at a time. Returns how many other sizes ran, and how many were refused."""
+    """Grow and shrink the input an axis or two at a time. Returns how many sizes ran, and how many were refused."""
     dice, rng = Dice(case.number), np.random.default_rng(case.number)
     runner, ran, refused = Runner(case.graph(), case.options), 0, 0
     runner.run(case.outputs, case.inputs)

@@ -1,3 +1,5 @@
+import operator
+
 import numpy as np
 import pytest
 
@@ -9,18 +11,24 @@ def convolution():
     return sketch, sketch.conv(sketch.input(1, 3, 4, 6), 3, 6, 3)
 
 
+def operations(sketch, y):
+    """Those of the first kernel's epilogue."""
+    (*_, epilogue), _ = sketch.calls(y)[0].key
+    return [operation.meaning for operation in epilogue.chain.operations]
+
+
 def test_batch_norm_and_scale_leave_only_weights_and_a_bias():
     sketch, y = convolution()
     y = sketch("Mul", sketch.weights(6, 1, 1), sketch.batch_norm(y, 6))
     y = sketch("Div", sketch("Sub", y, sketch.weights(1)), sketch.constant(3.0))
-    assert len(sketch.calls(y)[0].inputs) == 3
+    assert operations(sketch, y) == [operator.add, "usual"]
     sketch.check(y)
 
 
 def test_a_factor_along_another_axis_is_not_folded():
     sketch, y = convolution()
     y = sketch("Mul", y, sketch.weights(6))
-    assert len(sketch.calls(y)[0].inputs) == 4
+    assert [each[0] for each in operations(sketch, y)[1:]] == ["Mul"]
     sketch.check(y)
 
 
@@ -82,5 +90,5 @@ def test_weights_that_two_layers_cut_into_different_groups_are_packed_for_each()
 def test_a_lone_batch_norm_reads_a_scale_and_a_shift():
     sketch = Sketch()
     y = sketch.batch_norm(sketch.input(2, 5, 3, 3), 5)
-    assert len(sketch.calls(y)[0].inputs) == 3
+    assert operations(sketch, y) == [operator.add, "usual"]
     sketch.check(y)

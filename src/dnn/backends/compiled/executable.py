@@ -26,6 +26,9 @@ from dnn.optimize.memory import Slot
 from dnn.sizes import Replay, Size, Table, settled
 from dnn.trace import Bodies, Step, Trace, checked
 
+COMPILING_THREADS = 4
+"""One lowers and one is in LLVM. The others let either get ahead, since kernels differ much in size."""
+
 Progress = Callable[[int, int], None]
 
 
@@ -208,9 +211,9 @@ def refuse_absent_weights(trace: Trace) -> None:
 def _compile_each(
     calls: Sequence[Call], options: Options, progress: Progress | None
 ) -> list[tuple[Built, hl.Callable]]:
-    """On two threads, so that LLVM, which needs no GIL, works on one kernel while Python lowers the next."""
+    """On several threads, so that LLVM, which needs no GIL, works on one kernel while Python lowers the next."""
     started: dict[Hashable, tuple[Built, Future[hl.Callable]]] = {}
-    compiled, pool, target = [], ThreadPoolExecutor(2), options.target()
+    compiled, pool, target = [], ThreadPoolExecutor(COMPILING_THREADS), options.target()
     unchecked = target if options.check_bounds else target.with_feature(hl.TargetFeature.NoAsserts)
     try:
         for call in calls:

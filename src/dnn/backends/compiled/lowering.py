@@ -44,7 +44,8 @@ def lower(trace: Trace, options: Options, machine: Machine) -> Program:
 class _Lowering:
     def __init__(self, trace: Trace, options: Options, machine: Machine) -> None:
         self.trace, self.options, self.machine, self.types = trace, options, machine, trace.types
-        self.calls, self.constants = Calls(machine, trace.scope), Constants(trace.constants)
+        flops = sum(typical(step.flops) for step in trace.steps)
+        self.calls, self.constants = Calls(machine, trace.scope, flops), Constants(trace.constants)
         self.layouts = Layouts(trace, self.constants, machine.lanes, functools.partial(conversion.add, self.calls))
 
     def program(self) -> Program:

@@ -58,9 +58,10 @@ def add(site: Site) -> None:
     second = site.following
     assert second
     conv, window, machine = Convolution.at(site), windows.window_at(second), site.machine
-    (scale, early), (taps_scale, late) = site.folded(), second.folded()
+    (scale, early), (taps_scale, late) = site.folded(in_usual_form=False), second.folded(in_usual_form=False)
     blocks, rows = ceil_div(conv.outputs, machine.lanes), window.output[0]
-    tile = machine.tile(blocks, conv.columns.outputs, conv.terms, whole=True)
+    family = Expansion, window.kernel, window.strides, early.meaning, late.meaning
+    tile = site.tile(family, blocks, conv.columns.outputs, conv.terms, conv.batch * conv.rows.size, whole=True)
     row_bytes = tile.vectors * conv.columns.outputs * machine.vector_bytes * window.strides[0]
     strips = ceil_div(FEW_TASKS, conv.batch * (blocks // tile.vectors))
     most_rows = minimum(machine.cache_bytes // CACHE_SHARE // row_bytes, ceil_div(rows, strips))
@@ -72,7 +73,7 @@ def add(site: Site) -> None:
     algorithm = Expansion(
         direct.Sums.of(conv, tile, machine.lanes, machine.lanes),
         between,
-        windows.Windows.of("weighted", window, conv.batch * blocks, machine, cut),
+        windows.Windows.of("weighted", window, conv.batch * blocks, site, (family, tile), cut),
     )
     weights = [direct.packed_weights(site, scale), windows.packed_weights(second, taps_scale)]
     inputs = [image.overhanging(-2, tile.pixels), *weights, *arrays]
