@@ -46,17 +46,29 @@ class Axis(NamedTuple):
         return Axis(*(each if name in names else at_run_time(each, least.get(name, 1)) for name, each in fields))
 
 
-def axes_of(window: Window) -> tuple[Axis, Axis]:
-    down, across = map(
-        Axis, window.input, window.output, window.kernel, window.strides, window.dilations, window.before
-    )
-    return down, across
+def axes_of(window: Window) -> tuple[Axis, Axis, Axis]:
+    """Through a volume, down and across. Those that the window lacks have one position."""
+    own = map(Axis, window.input, window.output, window.kernel, window.strides, window.dilations, window.before)
+    *_, through, down, across = Axis(1, 1), Axis(1, 1), *own
+    return through, down, across
 
 
-def padded(image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis, fill: float) -> hl.Func:
-    """The image with `fill` all around it."""
+def expect_blocks(output: hl.Func, fewest: int) -> None:
+    """Knowing that a tile of so many blocks fits, the compiler needs no test before it stores each of them."""
+    blocks = output.output_buffer().dim(len(HERE) - 1)
+    blocks.set_extent(hl.max(blocks.extent(), fewest))
+
+
+def padded(
+    image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis, fill: float, planes: Axis | None = None
+) -> hl.Func:
+    """The image with `fill` all around it. Volumes lie end to end along `n`, each with its own planes of padding."""
     column, row = hl.max(hl.min(x, columns.size - 1), 0), hl.max(hl.min(y, rows.size - 1), 0)
     inside = (x >= 0) & (x < columns.size) & (y >= 0) & (y < rows.size)
-    result = hl.Func("padded")
-    result[HERE] = hl.select(inside, image[lane, column, row, n, block], fill)
+    result, source = hl.Func("padded"), hl.Expr(n)
+    if planes:
+        volume, plane = n // planes.span(planes.outputs), n % planes.span(planes.outputs) - planes.before
+        inside &= (plane >= 0) & (plane < planes.size)
+        source = hl.max(hl.min(volume * planes.size + plane, image.dim(3).max()), 0)  # type: ignore[union-attr]
+    result[HERE] = hl.select(inside, image[lane, column, row, source, block], fill)
     return result

@@ -15,7 +15,7 @@ from dnn.layers.indexing import replaced
 from dnn.layers.tensor import Shape, halide_type
 from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
-from dnn.sizes import Scope, Size, Table, as_arguments, is_fixed, is_within, maximum, same, settled
+from dnn.sizes import Scope, Size, Table, as_arguments, is_fixed, maximum, same, settled
 
 
 class Strided(NamedTuple):
@@ -77,10 +77,13 @@ class Arguments:
             return hl.Expr(size)
         if size.is_real:
             return hl.Expr(self.table(Table(float, (size,), (), np.dtype(np.float32)))[()])
+        # Shown how `n - 1` and `max(n - 1, 0)` follow from `n`, the compiler can drop a test that a clamp repeats.
+        if size.function is max:
+            return hl.max(*map(self.size, size.args))
+        if offset := size.terms.get((), 0):
+            return self.size(size - offset) + offset
         if size not in self.params:
-            param = self.params[size] = hl.Param(hl.Int(32), f"size_{len(self.params)}")
-            if is_within(size, least=0):  # Its sign tells which end of a product or a quotient is the greater.
-                param.set_min_value(int(is_within(size, least=1)))
+            self.params[size] = hl.Param(hl.Int(32), f"size_{len(self.params)}")
         return hl.Expr(self.params[size])
 
     def table(self, table: Table) -> hl.ImageParam:

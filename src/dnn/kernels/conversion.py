@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -53,8 +54,8 @@ LONGEST_PIECE = 512
 def add(calls: Calls, source: Slot, target: Slot) -> None:
     is_blocking, lanes = len(target.shape) > len(source.shape), calls.machine.lanes
     plain, blocked = (source, target) if is_blocking else (target, source)
-    (batch, channels, height, width), blocks = plain.shape, blocked.shape[0]
-    pixels = height * width
+    (batch, channels, *plane), blocks = plain.shape, blocked.shape[0]
+    pixels = math.prod(plane)
     in_blocks = Strided.dense(blocked.reshape((blocks, batch, pixels, lanes)))
     if same(pixels, 1) and same(channels % lanes, 0):  # Its vectors are whole in either layout.
         vectors = Strided.dense(plain.reshape((batch, blocks, lanes)))

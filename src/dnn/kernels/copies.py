@@ -16,7 +16,7 @@ from dnn.kernels.site import Site
 from dnn.layers.movement import Slicing
 from dnn.layers.tensor import Shape
 from dnn.optimize.memory import Slot
-from dnn.sizes import same, typical
+from dnn.sizes import same, same_shape, typical
 
 FEWEST_IN_A_TASK = 2048
 """Elements. The loops outside the innermost two are shared out as tasks, each of which has its cost."""
@@ -55,6 +55,17 @@ def _readings(site: Site) -> Iterator[Reading]:
             ranges = step.geometry.ranges
             steps = [stride * (ranges[axis].step if axis in ranges else 1) for axis, stride in enumerate(strides)]
             yield Reading(sum(kept.start * strides[axis] for axis, kept in ranges.items()), output.shape, tuple(steps))
+
+
+def moves_nothing(site: Site) -> bool:
+    """Exporters leave many a Pad by no elements, and a Slice of them all."""
+    step = site.step
+    if step.node.op == "Pad":
+        return all(same(amount, 0) for amount in step.values[1].ravel().tolist())
+    if step.node.op not in ("Slice", "Transpose"):
+        return False
+    start, shape, strides = next(_readings(site)).merged()
+    return same(start, 0) and same_shape((*shape, *strides), (math.prod(site.input_shape), 1))
 
 
 def applies(site: Site) -> bool:

@@ -7,6 +7,8 @@ parallel task:                      # some output channels of a strip of the ima
       sums[pixel, block] += weights[block] * broadcast(input[pixel])     # unrolled, in registers
     store epilogue(sums), for the pixels that the image has
 
+A signal is an image of one row, and a volume has one more loop over taps.
+
 The tile, the stride along a row and the epilogue are compiled in. The sizes of the image and of the window, and the
 numbers of channels, are not.
 """
@@ -22,7 +24,7 @@ import numpy as np
 import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, y
+from dnn.kernels.blocked import HERE, Axis, axes_of, block, expect_blocks, lane, n, padded, x, y
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
@@ -51,22 +53,31 @@ class Convolution(NamedTuple):
     rows: Axis
     columns: Axis
     is_padded: bool = False
+    planes: Axis | None = None
+    """Only for volumes, whose output planes `batch` counts."""
 
     @classmethod
     def at(cls, site: Site) -> Convolution:
         window, (batch, inputs, *_) = site.step.geometry, site.input_shape
         assert isinstance(window, Window)
-        is_padded = window.is_padded(0) or window.is_padded(1)
-        return cls(batch, inputs, site.output_shape[1], window.groups, *axes_of(window), is_padded)
+        (planes, rows, columns), outputs = axes_of(window), site.output_shape[1]
+        is_padded = any(map(window.is_padded, range(len(window.kernel)))) or not planes.is_pointwise
+        conv = cls(batch * planes.outputs, inputs, outputs, window.groups, rows, columns, is_padded)
+        return conv if planes.is_pointwise else conv._replace(planes=planes)
 
     @property
     def terms(self) -> int:
         """How many products make one output."""
-        return self.inputs // self.groups * self.rows.kernel * self.columns.kernel
+        return self.depth * self.rows.kernel * self.columns.kernel
+
+    @property
+    def depth(self) -> int:
+        """How many planes of the input a group reads for one of its output."""
+        return self.inputs // self.groups * (self.planes.kernel if self.planes else 1)
 
     @property
     def is_pointwise(self) -> bool:
-        return self.rows.is_pointwise and self.columns.is_pointwise
+        return self.rows.is_pointwise and self.columns.is_pointwise and not self.planes
 
     def with_whole_blocks(self, lanes: int) -> Convolution:
         """Merge neighbouring groups until no block of outputs belongs to two."""
@@ -94,16 +105,18 @@ class Channels(NamedTuple):
         if count <= UNROLLED_CHANNELS:
             return cls(run, 1, count // run, lanes)
         unrolled = math.gcd(run, 1 << (min(most, UNROLLED_CHANNELS).bit_length() - 1))
-        return cls(unrolled, at_run_time(run // unrolled), at_run_time(count // run), lanes)
+        turns = run // unrolled
+        return cls(unrolled, turns if run == lanes else at_run_time(turns), at_run_time(count // run), lanes)
 
     @property
-    def run(self) -> int:
-        return self.turns * self.unrolled
+    def run(self) -> int | hl.Expr:
+        turns = self.turns if isinstance(self.turns, int) else hl.min(self.turns, self.lanes // self.unrolled)
+        return turns * self.unrolled
 
     def place(self, run: hl.Expr, step: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
-        """The lane and the block of a channel. Bounds inference cannot see that a run ends within its block."""
+        """The lane and the block of a channel. The clamps here and in `run` only show that a run ends in its block."""
         first = run * self.run
-        return hl.unsafe_promise_clamped(first % self.lanes + step, 0, self.lanes - 1), first // self.lanes
+        return hl.min(first % self.lanes, self.lanes - self.run) + step, first // self.lanes
 
     def unroll(self, update: hl.Stage, step: hl.RVar, run: hl.RVar) -> None:
         if isinstance(self.runs, int):
@@ -117,6 +130,7 @@ class Sums(NamedTuple):
 
     rows: Axis
     columns: Axis
+    planes: Axis | None
     channels: Channels
     blocks_in_group: int | None
     tile: Tile
@@ -128,36 +142,48 @@ class Sums(NamedTuple):
         return cls(
             conv.rows.compiling_in(*fixed),
             conv.columns.compiling_in("stride", *fixed),
+            conv.planes and conv.planes.compiling_in(),
             Channels.of(conv.inputs // conv.groups, source_lanes, tile),
             at_run_time(conv.outputs // conv.groups // lanes) if conv.groups > 1 else None,
             tile,
         )
 
-    def in_tiles(self, source: hl.ImageParam | hl.Func, weights: hl.ImageParam, epilogue: Epilogue) -> hl.Func:
-        """The convolution of a padded source, with `x` and `block` counting tiles. The caller orders those loops."""
+    def in_tiles(
+        self, source: hl.ImageParam | hl.Func, weights: hl.ImageParam, epilogue: Epilogue, tail: hl.TailStrategy
+    ) -> hl.Func:
+        """The convolution of a padded source, with `x` and `block` counting tiles. The caller orders those loops.
+
+        `tail` is for the last tile of blocks.
+        """
         rows, columns, channels, tile = self.rows, self.columns, self.channels, self.tile
-        r = hl.RDom([(0, channels.run), (0, channels.runs), (0, columns.kernel), (0, rows.kernel)], "r")
-        step, run, tap_x, tap_y = r.x, r.y, r.z, r.w
+        extents = [channels.run, channels.runs, *(axis.kernel for axis in (columns, rows, self.planes) if axis)]
+        r = hl.RDom([(0, extent) for extent in extents], "r")
+        step, run, tap_x, tap_y, *tap_z = (r[axis] for axis in range(len(extents)))
+        plane, row_of_taps = hl.Expr(n), hl.Expr(tap_y)
+        if planes := self.planes:
+            first = n // planes.outputs * planes.span(planes.outputs) + planes.before
+            plane = first + planes.position(n % planes.outputs, tap_z[0])
+            row_of_taps += tap_z[0] * rows.kernel
         group = hl.i32(0) if self.blocks_in_group is None else block // self.blocks_in_group
         input_lane, input_block = channels.place(group * channels.runs + run, step)
         sums, output = hl.Func("sums"), hl.Func("convolution")
         sums[HERE] = hl.f32(0)
         sums[HERE] += (
-            weights[lane, run * channels.run + step, tap_x, tap_y, block]
-            * source[input_lane, columns.position(x, tap_x), rows.position(y, tap_y), n, input_block]
+            weights[lane, run * channels.run + step, tap_x, row_of_taps, block]
+            * source[input_lane, columns.position(x, tap_x), rows.position(y, tap_y), plane, input_block]
         )
         output[HERE] = epilogue(sums[HERE], HERE)
 
         xi, bi = hl.vars("xi bi")
         output.split(x, x, xi, tile.pixels, hl.TailStrategy.GuardWithIf)
-        output.split(block, block, bi, tile.vectors, hl.TailStrategy.ShiftInwards)
+        output.split(block, block, bi, tile.vectors, tail)
         output.reorder(lane, bi, xi, x, y, n, block).vectorize(lane).unroll(bi)
         compute_in_tiles(sums, output, x, xi, [(x, tile.pixels), (block, tile.vectors)], epilogue.is_costly)
         # With blocks inside pixels, a tile's weights stay in registers while each pixel is broadcast in turn.
-        unroll_tile(sums.update().reorder(lane, block, x, step, run, tap_x, tap_y, y, n), lane, block, x)
+        unroll_tile(sums.update().reorder(lane, block, x, step, run, tap_x, tap_y, *tap_z, y, n), lane, block, x)
         channels.unroll(sums.update(), step, run)
         if isinstance(source, hl.ImageParam) and channels.lanes > 1 and not isinstance(channels.runs, int):
-            sums.update().prefetch(source, run, run, RUNS_AHEAD)
+            sums.update().prefetch(source, run, run, hl.select(channels.runs > RUNS_AHEAD, RUNS_AHEAD, 0))
         return output
 
 
@@ -174,7 +200,7 @@ class Task(NamedTuple):
         channel_tiles = ceil_div(ceil_div(conv.outputs, machine.lanes), tile.vectors)
         rows, pixel_tiles = conv.rows.outputs, ceil_div(conv.columns.outputs, tile.pixels)
         weight_bytes = conv.outputs * conv.terms * FLOAT_BYTES
-        image_bytes = conv.inputs // conv.groups * conv.rows.size * conv.columns.size * FLOAT_BYTES
+        image_bytes = conv.depth * conv.rows.size * conv.columns.size * FLOAT_BYTES
 
         if conv.groups == 1 and weight_bytes <= min(machine.cache_bytes, typical(conv.batch * image_bytes)):
             tiles_in_task = channel_tiles
@@ -199,8 +225,9 @@ class Direct(NamedTuple):
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         """The image is only ever read one value at a time, so it may have any number of lanes, or be plain."""
         (image, weights), sums, guard = inputs, self.sums, hl.TailStrategy.GuardWithIf
-        staged = padded(image, sums.rows, sums.columns, 0.0) if self.is_padded else None
-        output = sums.in_tiles(image if staged is None else staged, weights, epilogue)
+        staged = padded(image, sums.rows, sums.columns, 0.0, sums.planes) if self.is_padded else None
+        output = sums.in_tiles(image if staged is None else staged, weights, epilogue, hl.TailStrategy.ShiftInwards)
+        expect_blocks(output, sums.tile.vectors)
 
         x_task, y_task, block_task = hl.vars("x_task y_task block_task")
         output.split(x, x_task, x, self.task.pixel_tiles, guard).split(y, y_task, y, self.task.rows, guard)
@@ -255,27 +282,37 @@ def cycles(site: Site) -> float:
 
 def add(site: Site) -> None:
     conv, (scale, chain) = Convolution.at(site).with_whole_blocks(site.machine.lanes), site.folded()
-    name = site.step.node.inputs[0]
+    name, (batch, channels, *plane) = site.step.node.inputs[0], site.input_shape
     # A few plain channels, such as a picture's three, are read where they are.
-    stays_plain = conv.inputs < site.machine.lanes and not site.layouts.is_blocked(name)
-    image = site.layouts.plain(name).reshape((*site.input_shape, 1)) if stays_plain else site.layouts.blocked(name)
+    stays_plain = channels < site.machine.lanes and not (site.layouts.is_blocked(name) or site.is_on_volumes)
+    image = site.layouts.plain(name) if stays_plain else site.image().stored
     target = site.target(chain, blocked=True)
     # A pointwise convolution does not care where rows end, nor images, and tiles fit one long row better.
-    for runs in ((1, 0, 0, 3, 1), (1, 1, 0, 2, 1))[stays_plain:] if conv.is_pointwise else ():
+    joins = (1, 0, 0, 1 + len(plane), 1), (1, 1, 0, len(plane), 1)
+    for runs in joins[stays_plain:] if conv.is_pointwise else ():
         if joined := merged(target, runs):
             _, batch, _, pixels, _ = joined.output.shape
             conv, target = conv._replace(batch=batch, rows=Axis(1, 1), columns=Axis(pixels, pixels)), joined
-            image = image.reshape(
-                (batch, conv.inputs, 1, pixels, 1) if stays_plain else (image.shape[0], *joined.output.shape[1:])
-            )
+            image = image if stays_plain else image.reshape((image.shape[0], *joined.output.shape[1:]))
             break
-    source = Strided.dense(image).transposed(1, 0, 2, 3, 4) if stays_plain else Strided.dense(image)
+    source = Strided.dense(image)
+    if stays_plain:
+        planar = image.reshape((batch, channels, conv.rows.size, conv.columns.size, 1))
+        source = Strided.dense(planar).transposed(1, 0, 2, 3, 4)
     add_call(site, conv, source, packed_weights(site, scale), target)
 
 
 def add_call(site: Site, conv: Convolution, image: Strided, weights: Strided, target: Target) -> None:
     machine, is_grouped = site.machine, conv.groups > 1
-    family = Direct, conv.is_pointwise, conv.is_padded, conv.columns.stride, is_grouped, target.chain.meaning
+    family = (
+        Direct,
+        conv.is_pointwise,
+        conv.is_padded,
+        conv.columns.stride,
+        is_grouped,
+        bool(conv.planes),
+        target.chain.meaning,
+    )
     rows, blocks = conv.batch * conv.rows.outputs * conv.groups, ceil_div(conv.outputs // conv.groups, machine.lanes)
     tile = site.tile((family, image.shape[-1]), blocks, conv.columns.outputs, conv.terms, rows, whole=is_grouped)
     sums = Sums.of(conv, tile, image.shape[-1], machine.lanes)

@@ -37,6 +37,7 @@ class Epilogue:
         arrays, flags = [], []
         for operand, stored in zip(chain.operands, operands, strict=True):
             compiled_in, axes = (0, 1) if operand is chain.loose else (output.compiled_in, tile_axes)
+            axes = len(stored.shape) if same(stored.size, 1) and operand is not chain.loose else axes
             arrays.append(_stretched(Strided.dense(stored, compiled_in), output.shape, axes))
             flags.append(tuple(axis < axes and same(size, 1) for axis, size in enumerate(stored.shape[::-1])))
         return cls(chain, chain.meaning, tuple(flags)), arrays

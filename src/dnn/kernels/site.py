@@ -69,7 +69,12 @@ class Site:
 
     @property
     def is_on_images(self) -> bool:
+        """Or on signals, which are images of one row, or on volumes."""
         return all(each and can_be_blocked(each) for each in (self.step.inputs[0], *(self.step.outputs or ())))
+
+    @property
+    def is_on_volumes(self) -> bool:
+        return len(self.input_shape) == 5
 
     @property
     def has_constant_weights(self) -> bool:
@@ -87,8 +92,9 @@ class Site:
         return best if self.choice.tile else self.calls.sharing.choose(family, best, cycles)
 
     def image(self) -> Strided:
-        """The first input, in blocks."""
-        return Strided.dense(self.layouts.blocked(self.step.node.inputs[0]))
+        """The first input, in blocks, as a batch of images."""
+        stored = self.layouts.blocked(self.step.node.inputs[0])
+        return Strided.dense(stored.reshape(merge_axes(stored.shape, stored.shape, _as_images(stored.shape)) or ()))
 
     def chain(self) -> Chain:
         """The group's steps after the first."""
@@ -97,9 +103,10 @@ class Site:
     def folded(self, in_usual_form: bool = True) -> tuple[Array, Chain]:
         """For a convolution: the factor for each output channel's weights, and the chain from its bias onwards."""
         bias = self.constants.get([*self.step.node.inputs, ""][2])
-        own = Affine(ONE, ZERO if bias is None else bias.astype(np.float64).reshape(1, -1, 1, 1))
+        ones = (1,) * (len(self.input_shape) - 2)
+        own = Affine(ONE, ZERO if bias is None else bias.astype(np.float64).reshape(1, -1, *ones))
         scale, chain = fold_into_weights(self.group, own, 1, self.constants)
-        return scale, as_usual(chain, (1, len(scale), 1, 1), self.constants) if in_usual_form else chain
+        return scale, as_usual(chain, (1, len(scale), *ones), self.constants) if in_usual_form else chain
 
     def packed(
         self,
@@ -109,12 +116,20 @@ class Site:
         pack: Callable[[Array], Array],
         unpack: Callable[[Array], Array] | None = None,
     ) -> Strided:
-        """`pack` of the second input, scaled along an axis. No form depends on a size, so all sizes share it."""
+        """`pack` of the second input, scaled along an axis. No form depends on a size, so all sizes share it.
+
+        A convolution's weights are given with two axes of taps, however many they have.
+        """
         weights = self.constants.weights[self.step.node.inputs[1]]
+        shape = weights.shape
+        planar = (*shape[:2], -1, shape[-1]) if len(shape) > 2 else shape
         if (scale == 1).all():
-            return Strided.dense(weights.packed(form, pack, unpack))
-        factors = scale.reshape(-1, *[1] * (len(weights.shape) - 1 - axis))
-        return Strided.dense(weights.packed((form, scale.tobytes()), lambda array: pack(array * factors)))
+            restore = (lambda packed: unpack(packed).reshape(shape)) if unpack else None
+            return Strided.dense(weights.packed(form, lambda array: pack(array.reshape(planar)), restore))
+        factors = scale.reshape(-1, *[1] * (len(planar) - 1 - axis))
+        return Strided.dense(
+            weights.packed((form, scale.tobytes()), lambda array: pack(array.reshape(planar) * factors))
+        )
 
     def target(self, chain: Chain, blocked: bool) -> Target:
         name = self.group[-1].node.outputs[0]
@@ -122,19 +137,27 @@ class Site:
         return Target(self.layouts.create(name, blocked), chain, operands)
 
     def add_on_blocks(self, algorithm: Algorithm, inputs: Sequence[Strided], target: Target, work: int) -> None:
-        self.calls.add(
-            algorithm, inputs, Strided.dense(target.output), work, target.chain, target.operands, tile_axes=2
-        )
+        def add(images: Target) -> None:
+            self.calls.add(algorithm, inputs, Strided.dense(images.output), work, images.chain, images.operands, 2)
+
+        self._add_merged(target, _as_images(target.output.shape), add)
 
     def add_on_rows(self, chain: Chain, runs: Sequence[int], add: Callable[[Target], None]) -> None:
         """Call `add` with a plain target, in which runs of so many axes have each been made one."""
-        whole = self.target(chain, blocked=False)
+        self._add_merged(self.target(chain, blocked=False), runs, add)
+
+    def _add_merged(self, whole: Target, runs: Sequence[int], add: Callable[[Target], None]) -> None:
         if target := merged(whole, runs):
             return add(target)
         # An operand, such as an attention mask, spans only some of the axes that the kernel treats as one.
-        raw = Slot.new(whole.output.shape, whole.output.dtype)
+        raw, chain = Slot.new(whole.output.shape, whole.output.dtype), whole.chain
         add(merged(Target(raw, Chain(chain.head), []), runs) or whole)
         return elementwise.add_chain(self.calls, chain, raw, whole.operands, whole.output, len(chain.operations))
+
+
+def _as_images(blocked: Shape) -> Sequence[int]:
+    """The runs for `merge_axes`. A signal gains an axis of one row, and a volume's planes join the batch."""
+    return {4: (1, 1, 0, 1, 1), 5: (1, 1, 1, 1, 1), 6: (1, 2, 1, 1, 1)}[len(blocked)]
 
 
 def merged(target: Target, runs: Sequence[int]) -> Target | None:

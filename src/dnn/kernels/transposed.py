@@ -64,11 +64,11 @@ def pack(weights: Array, down: Axis, across: Axis, lanes: int) -> Array:
 
 
 def applies(site: Site) -> bool:
-    return direct.applies(site) and window_at(site).groups == 1
+    return direct.applies(site) and not site.is_on_volumes and window_at(site).groups == 1
 
 
 def add(site: Site) -> None:
-    (down, across), lanes, (scale, chain) = (
+    (_, down, across), lanes, (scale, chain) = (
         axes_of(window_at(site)),
         site.machine.lanes,
         site.folded(in_usual_form=False),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 import halidepy as hl
 from dnn.graph import Array
@@ -82,7 +83,8 @@ class Windows(NamedTuple):
             partial.update().unroll(r.x)
         else:
             partial.update().reorder(x, r.x)
-        if isinstance(columns.kernel, int) and rows.kernel * columns.kernel <= UNROLLED_TAPS:  # They repay no loop.
+        # So few taps repay no loop.
+        if isinstance(columns.kernel, int) and rows.kernel * columns.kernel <= UNROLLED_TAPS:
             partial.update().unroll(r.y)
         if staged is not None:
             staged.compute_at(output, strip).vectorize(lane)
@@ -105,7 +107,7 @@ class Windows(NamedTuple):
         cls, kind: Combining, window: Window, planes: int, site: Site, family: Hashable, cut: Cut | None = None
     ) -> Windows:
         """`planes` counts the blocks of all the images."""
-        (rows, columns), machine = axes_of(window), site.machine
+        (_, rows, columns), machine = axes_of(window), site.machine
         rows_that_fit = STRIP_BYTES // (columns.span(columns.outputs) * machine.vector_bytes * rows.stride)
         # A strip copies its neighbours' edge rows again, which a strip much lower than the window does not repay.
         most = minimum(maximum(rows_that_fit, 2 * rows.kernel), ceil_div(rows.outputs, ceil_div(FEW_TASKS, planes)))
@@ -127,8 +129,14 @@ class Windows(NamedTuple):
 
 
 def window_at(site: Site) -> Window:
-    assert isinstance(site.step.geometry, Window)
-    return site.step.geometry
+    """A signal's is given an axis of one row."""
+    window = site.step.geometry
+    assert isinstance(window, Window)
+    if len(window.kernel) > 1:
+        return window
+    row = {"kernel": 1, "strides": 1, "dilations": 1, "before": 0, "after": 0, "input": 1, "output": 1}
+    fields: dict[str, Any] = {name: (value, *getattr(window, name)) for name, value in row.items()}
+    return replace(window, **fields)
 
 
 def _add(site: Site, kind: Combining, window: Window, inputs: Sequence[Strided], target: Target) -> None:
@@ -141,7 +149,11 @@ def _add(site: Site, kind: Combining, window: Window, inputs: Sequence[Strided],
 
 
 def is_depthwise(site: Site) -> bool:
-    return direct.applies(site) and window_at(site).groups == site.input_shape[1] == site.output_shape[1]
+    return (
+        direct.applies(site)
+        and not site.is_on_volumes
+        and window_at(site).groups == site.input_shape[1] == site.output_shape[1]
+    )
 
 
 def packed_weights(site: Site, scale: Array) -> Strided:
@@ -156,9 +168,13 @@ def add_depthwise(site: Site) -> None:
     _add(site, "weighted", window_at(site), inputs, site.target(chain, blocked=True))
 
 
-def is_pooling(site: Site) -> bool:
+def _reads_blocks(site: Site) -> bool:
     """An image that is plain stays so, under the generic schedule."""
     return site.is_on_images and site.layouts.is_blocked(site.step.node.inputs[0])
+
+
+def is_pooling(site: Site) -> bool:
+    return _reads_blocks(site) and not site.is_on_volumes
 
 
 def add_pooling(site: Site) -> None:
@@ -170,7 +186,8 @@ def add_pooling(site: Site) -> None:
 
 
 def is_global(site: Site) -> bool:
-    return is_pooling(site) and same_shape(site.output_shape, (*site.input_shape[:2], 1, 1))
+    batch_and_channels, plane = site.input_shape[:2], site.input_shape[2:]
+    return _reads_blocks(site) and same_shape(site.output_shape, (*batch_and_channels, *[1] * len(plane)))
 
 
 class PlaneMeans(NamedTuple):
@@ -194,8 +211,8 @@ class PlaneMeans(NamedTuple):
 
 
 def add_global(site: Site) -> None:
-    stored = site.image().stored
-    blocks, batch, height, width, lanes = stored.shape
-    planes = Strided.dense(stored.reshape((blocks, batch, height * width, lanes))).never_empty()
-    work = blocks * batch * height * width
-    site.add_on_blocks(PlaneMeans(at_run_time(height * width, 0)), [planes], site.target(site.chain(), True), work)
+    stored, target = site.layouts.blocked(site.step.node.inputs[0]), site.target(site.chain(), blocked=True)
+    blocks, batch, *plane, lanes = stored.shape
+    pixels = math.prod(plane)
+    planes = Strided.dense(stored.reshape((blocks, batch, pixels, lanes))).never_empty()
+    site.add_on_blocks(PlaneMeans(at_run_time(pixels, 0)), [planes], target, blocks * batch * pixels)

@@ -19,7 +19,7 @@ import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels import direct
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, block, lane, x, y
+from dnn.kernels.blocked import HERE, Axis, block, expect_blocks, lane, x, y
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
@@ -159,6 +159,7 @@ class Winograd(NamedTuple):
         half_in.compute_at(patches, t).vectorize(lane).unroll(i).never_partition_all()
 
         tile, (ti, bi) = strips.tile, hl.vars("ti bi")
+        expect_blocks(output, tile.vectors)
         products.compute_at(output, strip).split(t, t, ti, tile.pixels, hl.TailStrategy.RoundUp)
         products.split(block, block, bi, tile.vectors, hl.TailStrategy.ShiftInwards)
         run_as_tasks(products.reorder(lane, bi, ti, t, block, i, j).vectorize(lane).unroll(bi), [i, j])
@@ -190,7 +191,7 @@ def _zero_outside(value: hl.Expr, position: hl.Expr, size: int) -> hl.Expr:
 
 
 def applies(site: Site) -> bool:
-    if site.choice.winograd is False or not direct.applies(site):
+    if site.choice.winograd is False or site.is_on_volumes or not direct.applies(site):
         return False
     conv = Convolution.at(site)
     axes = conv.rows, conv.columns

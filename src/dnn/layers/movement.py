@@ -29,6 +29,7 @@ from dnn.layers.indexing import (
     reshaped,
     scalar,
     transposed,
+    within,
 )
 from dnn.layers.registry import Kind, operator
 from dnn.layers.tensor import Index, Tensor, Value, compute, literal
@@ -180,8 +181,12 @@ def pad(
     fits = all(minimum(shape[axis], 1) <= x.shape[axis] for axis in grown)
     expect(fits, f"an empty axis cannot be padded in the mode '{mode}'")
 
+    def origin(position: Value, size: int) -> Value:
+        """The test spares all but the border a division."""
+        return clamped(hl.select(within(position, size), hl.likely(position), source(position, size)), size)
+
     def element(i: Index) -> Value:
-        return x[overwritten(i, grown, [source(i[axis] - maximum(before[axis], 0), x.shape[axis]) for axis in grown])]
+        return x[overwritten(i, grown, [origin(i[axis] - maximum(before[axis], 0), x.shape[axis]) for axis in grown])]
 
     return compute(shape, x.dtype, element, "pad")
 

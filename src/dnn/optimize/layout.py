@@ -3,6 +3,7 @@
 An NCHW image in blocks is an array of shape (blocks, N, H, W, lanes). A pixel's block of channels is then one vector
 whatever the width, the stride or the padding. With the blocks outermost, each part of a concatenation of channels is
 one run of memory at any batch size. Lanes past the last channel hold anything at all, and no result depends on them.
+A signal and a volume are stored likewise, with one axis fewer or more.
 
 Convolutions write blocks, and pooling, concatenation and elementwise steps keep them. So a typical network converts
 nothing until its classifier or its detection heads.
@@ -29,12 +30,12 @@ Stored: TypeAlias = Slot | Array
 
 
 def can_be_blocked(tensor: TensorType) -> bool:
-    return len(tensor.shape) == 4 and tensor.dtype == np.float32 and not tensor.is_empty
+    return len(tensor.shape) in (3, 4, 5) and tensor.dtype == np.float32 and not tensor.is_empty
 
 
 def blocked_shape(shape: Sequence[int], lanes: int) -> Shape:
-    batch, channels, height, width = shape
-    return ceil_div(channels, lanes), batch, height, width, lanes
+    batch, channels, *plane = shape
+    return ceil_div(channels, lanes), batch, *plane, lanes
 
 
 def in_blocks(array: Array, lanes: int) -> Array:

@@ -46,8 +46,9 @@ def _machine(triple: str, cpu: str, features: str) -> Any:
 class Optimised:
     """An LLVM module after optimisation, in any of its forms."""
 
-    def __init__(self, text: str, target: Target | tuple[str, str, str]) -> None:
+    def __init__(self, text: str, target: Target | tuple[str, str, str], inlines: bool = False) -> None:
         """For a GPU, the target is LLVM's triple, processor and features."""
+        self._inlines = inlines or not isinstance(target, Target)
         if isinstance(target, Target):
             target = target._llvm_triple(), target._llvm_cpu(), target._llvm_features()
         triple, cpu, features = target
@@ -66,7 +67,7 @@ class Optimised:
             machine = _machine(*self._target)
             module.data_layout = str(machine.target_data)
             module.verify()  # LLVM may crash on a module that would fail this
-            _optimise(module, machine)
+            _optimise(module, machine, self._inlines)
             yield machine, module
 
     def ir(self) -> str:
@@ -82,14 +83,17 @@ class Optimised:
             return bytes(machine.emit_object(module))
 
 
-def _optimise(module: Any, machine: Any) -> None:
+def _optimise(module: Any, machine: Any, inlines: bool) -> None:
     # The schedule decides what is vectorized and unrolled, so LLVM must not.
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     with binding.create_pass_builder(machine, options) as builder:
-        passes = builder.getModulePassManager()
-        passes.run(module, builder)
+        # Unless its functions are to be inlined into each other, as the runtime's are, the passes for a whole module
+        # take half as long again as those for each function, and gain nothing.
+        passes = builder.getModulePassManager() if inlines else builder.getFunctionPassManager()
+        for part in [module] if inlines else [each for each in module.functions if not each.is_declaration]:
+            passes.run(part, builder)
         # Its own `close` reaches the wrong `_dispose`, and leaks 55 KB.
         binding.newpassmanagers.NewPassManager._dispose(passes)
         passes.detach()

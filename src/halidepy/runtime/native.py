@@ -32,6 +32,6 @@ def library() -> llvm.Library:
     target = get_host_target()
     key = cache.key_of("runtime", target._llvm_triple(), target._llvm_cpu(), target._llvm_features())
     if (object_code := cache.read(key)) is None:
-        object_code = llvm.Optimised(source(target), target).object_code()
+        object_code = llvm.Optimised(source(target), target, inlines=True).object_code()
         cache.write(key, object_code)
     return llvm.Library(object_code, _EXPORTS, {})

@@ -30,7 +30,8 @@ def census(case, program):
         parts, _ = call.key
         nodes = [node for node in case.nodes if call in program.of_layer[node.outputs[0]]]
         name = parts[0].__name__.lower() if call.is_trusted else "generic"
-        if call.is_trusted and name not in ("elementwise", "block", "unblock"):
+        is_copy = name == "elementwise" and program.kernels.get(call.layer) == "copy"
+        if is_copy or (call.is_trusted and name not in ("elementwise", "block", "unblock")):
             name = program.kernels[call.layer]
         found[f"kernel: {name}"] += 1
         if name not in FAST_KERNELS:

@@ -41,8 +41,8 @@ def _tuned(draft, y, winograd=None):
     return y
 
 
-def _convolve(draft, x, outputs, group=1, kernel_shape=(1, 1), **attributes):
-    shape = outputs, draft.shape(x)[1] // group, *kernel_shape
+def _convolve(draft, x, outputs, group=1, kernel_shape=None, **attributes):
+    shape = outputs, draft.shape(x)[1] // group, *(kernel_shape or [1] * len(draft.shape(x)[2:]))
     require(math.prod(shape[1:]) <= MOST_TERMS)
     weights = draft.weights(shape, math.prod(shape[1:]))
     return draft("Conv", x, weights, _bias(draft, [outputs]), group=group, **attributes)
@@ -109,16 +109,27 @@ def twin(draft, x):
     return _tuned(draft, draft("Conv", other, weights, group=group), winograd=draft.chance(50))
 
 
-def convolution_without_a_fast_kernel(draft, x):
-    """Of one or three spatial axes, with weights that are an input, or transposed in groups."""
+def on_signals_or_volumes(draft, x):
+    """A few layers over one or three spatial axes, with a follower or a concatenation between them."""
     batch, channels, height, width = draft.shape(x)
+    require(not draft.is_spoilt)
+    if draft.chance(50):
+        x = draft("Reshape", x, [0, 0, -1])
+    else:
+        x = draft.input(batch, channels, draft.integer(1, 5), min(height, 5), min(width, 11))
+    x = draft.pick([dense, dense, grouped, pointwise, depthwise, transposed])(draft, x)
+    for _ in range(draft.integer(0, 2)):
+        x = draft("Concat", x, x, axis=draft.integer(0, 2)) if draft.chance(15) else follower(draft, x)
+        x = draft.attempt(draft.pick([dense, pointwise, depthwise, max_pool, average_pool]), x) or x
+    return x
+
+
+def convolution_without_a_fast_kernel(draft, x):
+    """With weights that are an input, or transposed in groups."""
+    channels = draft.shape(x)[1]
     require(draft.is_finite(x) and not draft.is_spoilt)
-    match draft.integer(0, 2):
-        case 0:
-            x = draft("Reshape", x, draft.pick([[batch, channels, -1], [batch, 1, channels, height, width]]))
-            return _convolve(draft, x, draft.pick(CHANNELS[:6]), **window(draft, x))
-        case 1:
-            return draft("Conv", x, draft.input(draft.pick(CHANNELS), channels, 1, 1))
+    if draft.chance(50):
+        return draft("Conv", x, draft.input(draft.pick(CHANNELS), channels, 1, 1))
     return draft("ConvTranspose", x, draft.weights((channels, 1, 2, 2), 1), group=channels, strides=[2, 2])
 
 
@@ -137,7 +148,11 @@ def max_pool(draft, x):
 def average_pool(draft, x):
     x = _in_blocks(draft, x)
     if draft.chance(30):
-        return draft("GlobalAveragePool", x) if draft.chance(50) else draft("ReduceMean", x, [2, 3])
+        return (
+            draft("GlobalAveragePool", x)
+            if draft.chance(50)
+            else draft("ReduceMean", x, list(range(2, len(draft.shape(x)))))
+        )
     counts_padding = draft.integer(0, 1)
     attributes = window(draft, x, dilates=not counts_padding)
     return draft("AveragePool", x, ceil_mode=draft.integer(0, 1), count_include_pad=counts_padding, **attributes)
@@ -202,6 +217,7 @@ ON_IMAGES = {
     max_pool: 3,
     average_pool: 3,
     twin: 2,
+    on_signals_or_volumes: 5,
     convolution_without_a_fast_kernel: 1,
 }
 ON_ROWS = {gemm: 2, linear: 2, product_of_tensors: 2, softmax: 2, layer_norm: 2, row_mean: 1}

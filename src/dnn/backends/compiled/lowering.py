@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import halidepy as hl
 from dnn.backends.options import Options
-from dnn.kernels import conversion, elementwise, plain, registry
+from dnn.kernels import conversion, copies, elementwise, plain, registry
 from dnn.kernels.algorithm import Calls, HostCall
 from dnn.kernels.call import Call
 from dnn.kernels.epilogue import Epilogue
@@ -86,7 +86,9 @@ class _Lowering:
         elif all(self.types[name].is_empty for name in outputs):
             for name in outputs:
                 self.layouts.create(name)
-        elif step.kind is Kind.RESHAPE and outputs == step.node.outputs[:1]:
+        elif (
+            step.kind is Kind.RESHAPE or (copies.moves_nothing(site) and not directed)
+        ) and outputs == step.node.outputs[:1]:
             self.layouts.view(outputs[0], step.node.inputs[0])
         elif directed:
             self._add_directed(group, directed)

@@ -33,7 +33,7 @@ class Expansion(NamedTuple):
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         image, weights, taps, *operands = inputs
-        expanded = self.pointwise.in_tiles(image, weights, self.between.reading(operands))
+        expanded = self.pointwise.in_tiles(image, weights, self.between.reading(operands), hl.TailStrategy.RoundUp)
         output = self.depthwise.define([expanded, taps], epilogue)
         expanded.compute_at(output, windows.task).bound(lane, 0, self.pointwise.channels.lanes).never_partition_all()
         expanded.bound(x, 0, self.depthwise.columns.size)
@@ -49,6 +49,8 @@ def saves_time(conv: Convolution, machine: Machine) -> bool:
 def applies(site: Site) -> bool:
     second = site.following
     if not (second and second.step.node.op == "Conv" and direct.applies(site) and windows.is_depthwise(second)):
+        return False
+    if len(site.input_shape) != 4:
         return False
     conv, is_free = Convolution.at(site), all(each.choice.tile is None for each in (site, second))
     return is_free and conv.groups == 1 and conv.is_pointwise and saves_time(conv, site.machine)
