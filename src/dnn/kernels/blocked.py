@@ -59,16 +59,26 @@ def expect_blocks(output: hl.Func, fewest: int) -> None:
     blocks.set_extent(hl.max(blocks.extent(), fewest))
 
 
+def clamped(position: hl.Expr | hl.Var | hl.RVar, size: hl.Expr | int) -> hl.Expr:
+    """Zero even if the size is."""
+    return hl.max(hl.min(position, size - 1), 0)
+
+
+def with_edges_repeated(image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis) -> hl.Func:
+    result = hl.Func("repeated")
+    result[HERE] = image[lane, clamped(x, columns.size), clamped(y, rows.size), n, block]
+    return result
+
+
 def padded(
     image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis, fill: float, planes: Axis | None = None
 ) -> hl.Func:
     """The image with `fill` all around it. Volumes lie end to end along `n`, each with its own planes of padding."""
-    column, row = hl.max(hl.min(x, columns.size - 1), 0), hl.max(hl.min(y, rows.size - 1), 0)
     inside = (x >= 0) & (x < columns.size) & (y >= 0) & (y < rows.size)
     result, source = hl.Func("padded"), hl.Expr(n)
     if planes:
         volume, plane = n // planes.span(planes.outputs), n % planes.span(planes.outputs) - planes.before
         inside &= (plane >= 0) & (plane < planes.size)
-        source = hl.max(hl.min(volume * planes.size + plane, image.dim(3).max()), 0)  # type: ignore[union-attr]
-    result[HERE] = hl.select(inside, image[lane, column, row, source, block], fill)
+        source = clamped(volume * planes.size + plane, image.dim(3).extent())  # type: ignore[union-attr]
+    result[HERE] = hl.select(inside, image[lane, clamped(x, columns.size), clamped(y, rows.size), source, block], fill)
     return result

@@ -17,7 +17,7 @@ from dnn.layers.tensor import Shape, cast, variables
 from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import Stored, longest_runs, merge_axes
 from dnn.optimize.memory import Slot
-from dnn.sizes import ceil_div, is_fixed, same
+from dnn.sizes import ceil_div, is_fixed, is_within, same
 
 WORK = 4
 """What loading and storing a vector counts as, beside arithmetic."""
@@ -28,7 +28,7 @@ class Elementwise(NamedTuple):
     rank: int
     dtype: str
     lanes: int
-    has_tail: bool
+    tail: hl.TailStrategy
     vectors_in_task: int | None
     """None if a row is one vector."""
     rows_in_task: int
@@ -43,7 +43,10 @@ class Elementwise(NamedTuple):
         if self.vectors_in_task is None:
             run_as_tasks(output.vectorize(x), [y_task, *outer])
             return output
-        output.split(x, x, lane, self.lanes, guard if self.has_tail else hl.TailStrategy.RoundUp).vectorize(lane)
+        if self.tail is hl.TailStrategy.ShiftInwards:
+            row = output.output_buffer().dim(0)
+            row.set_extent(hl.max(row.extent(), self.lanes))
+        output.split(x, x, lane, self.lanes, self.tail).vectorize(lane)
         output.split(x, x_task, x, self.vectors_in_task, guard).reorder(x, y, x_task, y_task)
         run_as_tasks(output, [x_task, y_task, *outer])
         return output
@@ -85,8 +88,9 @@ def add_part(calls: Calls, part: Stored, whole: Slot, axis: int, start: int) -> 
 
 
 def _compiled_in(calls: Calls, shape: Shape) -> int:
-    """A row that is no longer than a vector, such as a block of channels, is one vector of just that length."""
-    return int(is_fixed(shape[-1]) and shape[-1] <= calls.machine.lanes)
+    """A short row, such as a block of channels or one head of an attention, repays no loop. It is one long vector."""
+    lanes, length = calls.machine.lanes, shape[-1]
+    return int(is_fixed(length) and (length <= lanes or length in (2 * lanes, 4 * lanes)))
 
 
 def _add(
@@ -95,11 +99,16 @@ def _add(
     lanes, (*outer, rows, length) = calls.machine.lanes, output.shape
     vectors = ceil_div(length, lanes)
     row_tasks = ceil_div(TASKS, math.prod(outer))
+    tail = hl.TailStrategy.GuardWithIf
+    if output.compiled_in or (chain.operations and same(length % lanes, 0)):
+        tail = hl.TailStrategy.RoundUp
+    elif is_within(length, least=lanes) and not all(same(each.strides[-1], 1) for each in inputs):
+        tail = hl.TailStrategy.ShiftInwards  # A gather under a mask is slow.
     algorithm = Elementwise(
         len(output.shape),
         output.stored.dtype.name,
         lanes,
-        not output.compiled_in and not (chain.operations and same(length % lanes, 0)),
+        tail,
         None if output.compiled_in else at_run_time(ceil_div(vectors, ceil_div(row_tasks, rows))),
         at_run_time(ceil_div(rows, row_tasks)),
     )

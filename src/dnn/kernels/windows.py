@@ -11,7 +11,7 @@ import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels import direct
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, y
+from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, with_edges_repeated, x, y
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
@@ -56,8 +56,11 @@ class Windows(NamedTuple):
     def define(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
         (image, *weights), rows, columns = inputs, self.rows, self.columns
         neutral = -math.inf if self.kind == "largest" else 0.0
-        staged = padded(image, rows, columns, neutral) if self.is_padded else None
-        source = image if staged is None else staged
+        staged, source = None, image
+        if self.is_padded and self.kind == "largest" and rows.dilation == columns.dilation == 1:
+            source = with_edges_repeated(image, rows, columns)  # A maximum may meet an element twice, so needs no copy.
+        elif self.is_padded:
+            staged = source = padded(image, rows, columns, neutral)
         r = hl.RDom([(0, columns.kernel), (0, rows.kernel)], "r")
         value = source[lane, columns.position(x, r.x), rows.position(y, r.y), n, block]
         partial, output = hl.Func("partial"), hl.Func("windows")

@@ -19,7 +19,7 @@ import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels import direct
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, block, expect_blocks, lane, x, y
+from dnn.kernels.blocked import HERE, Axis, block, clamped, expect_blocks, lane, x, y
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
@@ -118,7 +118,7 @@ class Winograd(NamedTuple):
         row = top - rows.before + y
 
         def pixel(column: hl.Expr) -> hl.Expr:
-            value = image[lane, _clamped(column, columns.size), _clamped(row, rows.size), n, block]
+            value = image[lane, clamped(column, columns.size), clamped(row, rows.size), n, block]
             return _zero_outside(value, column, columns.size)
 
         points = evaluate([pixel(left - columns.before + k) for k in range(PATCH)])
@@ -137,11 +137,11 @@ class Winograd(NamedTuple):
         tiles[lane, x, y, t, block] = hl.mux(y, interpolate([half_out[lane, x, k, t, block] for k in range(PATCH)]))
 
         # A strip is no rectangle of the output, so each tile is scattered to its place. One that sticks out of the
-        # image stores its last column or row again.
+        # image stores its last column or row again. The outer clamps are only for bounds inference.
         place = hl.RDom([(0, TILE), (0, TILE), (0, strips.total)], "place")
         left, top, n = strips.corner(place.z)
-        right, down = _clamped(place.x, columns.outputs - left), _clamped(place.y, rows.outputs - top)
-        at = lane, _promised(left + right, columns.outputs), _promised(top + down, rows.outputs), n, block
+        right, down = clamped(place.x, columns.outputs - left), clamped(place.y, rows.outputs - top)
+        at = lane, clamped(left + right, columns.outputs), clamped(top + down, rows.outputs), n, block
         output[HERE] = hl.undef(hl.Float(32))
         output[at] = epilogue(tiles[lane, right, down, place.z, block], at)
 
@@ -173,15 +173,6 @@ class Winograd(NamedTuple):
         ).unroll(y)
         half_out.compute_at(output, place.z).bound(x, 0, TILE).vectorize(lane).unroll(x)
         return output
-
-
-def _clamped(position: hl.Expr | hl.RVar, size: hl.Expr | int) -> hl.Expr:
-    return hl.max(hl.min(position, size - 1), 0)
-
-
-def _promised(position: hl.Expr, size: int) -> hl.Expr:
-    """Bounds inference cannot see that a tile's corner lies within the image."""
-    return hl.unsafe_promise_clamped(position, 0, size - 1)
 
 
 def _zero_outside(value: hl.Expr, position: hl.Expr, size: int) -> hl.Expr:
