@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from dnn import collector
 from dnn.backends import reference
 from dnn.backends.compiled.executable import CompiledTrace, Progress, Sized, refuse_absent_weights
 from dnn.backends.compiled.memory import Arenas
@@ -151,7 +152,7 @@ class Runner:
         earlier: tuple[Any, ...],
         progress: Progress | None,
     ) -> tuple[CompiledTrace, Sized, _Branch, tuple[Any, ...]]:
-        with self._lock:
+        with self._lock, collector.paused():
             if found := self._find(branch, workspace, values, earlier):  # Another thread got here first.
                 return found
             trace = branch.tracer.trace(values, branch.after, earlier)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dnn import collector
 from dnn.errors import error
 from dnn.graph import Graph
 from dnn.importers.files import Source, name_of
@@ -25,7 +26,8 @@ class Format(NamedTuple):
         if model is None and config is None:
             raise error("no file was given")
         module = importlib.import_module(f"dnn.importers.{self.importer}")
-        with np.errstate(all="ignore"):  # A number that is too large for float32 becomes infinite, as it does in C.
+        # A number that is too large for float32 becomes infinite, as it does in C.
+        with np.errstate(all="ignore"), collector.paused():
             graph: Graph = module.read(model, config, **options)
         return graph
 

@@ -15,6 +15,7 @@ With `any_size`, the inputs' axes are symbols (see `dnn.sizes`), and a trace ser
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -32,8 +33,8 @@ from dnn.trace.step import Step
 from dnn.trace.symbols import Symbols
 
 MAX_FOLDED_GROWTH = 2**24
-EARLY_STEPS = 4
-"""Tracing starts again at once if it learns something within so many steps, as it does of a picture's channels."""
+EARLY_SHARE, EARLY_RESTARTS = 1 / 8, 12
+"""Tracing starts again at once if it learns something this early, as it does of a picture's channels, but not often."""
 
 Values = Mapping[str, Array | TensorType]
 
@@ -90,12 +91,17 @@ class Tracer:
         with scope:
             # A late layer may show that two Sizes are equal, or that one is a number. The layers before it gain from
             # that too, so they are traced again until there is nothing more to learn.
-            while (trace := self._attempt(values, after, scope, new_symbols)) is None:
-                pass
+            for count in itertools.count():
+                early = len(self.nodes) * EARLY_SHARE if count < EARLY_RESTARTS else 0
+                if trace := self._attempt(values, after, scope, new_symbols, early):
+                    break
+        assert trace
         self._guesses = new_symbols.guesses
         return trace
 
-    def _attempt(self, values: Values, after: Trace | None, scope: Scope, symbols: Symbols) -> Trace | None:
+    def _attempt(
+        self, values: Values, after: Trace | None, scope: Scope, symbols: Symbols, early: float
+    ) -> Trace | None:
         trace, learnt = Trace(scope, symbols, Constants(self._fixed)), len(scope.replacements)
         trace.types = {name: TensorType(each.shape, each.dtype) for name, each in self._fixed.weights.items()}
         if after:
@@ -108,7 +114,7 @@ class Tracer:
                 if not self._trace_node(trace, layer, node, values):
                     trace.resume = position
                     break
-            if len(scope.replacements) > learnt and len(trace.steps) <= EARLY_STEPS:
+            if len(scope.replacements) > learnt and position < early:
                 return None
             if trace.steps and trace.steps[-1].outputs is None:
                 trace.resume = position + 1

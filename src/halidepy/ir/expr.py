@@ -25,6 +25,7 @@ from __future__ import annotations
 import re
 import weakref
 from enum import Enum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from halidepy.ir.numbered import Numbered, next_serial
@@ -158,9 +159,13 @@ def _rank_of(name: str, owner: object) -> Rank:
         return _rank_of(f"{owner.name}.{name}", owner.owner)
     if owner is not None and not isinstance(owner, str | Enum | Numbered):
         return next_serial(), ()  # such an owner is made for just this variable
-    # Generated names count up through the process, so v9 must come before v10 as v0 comes before v1.
-    parts = ((len(part), part) if at % 2 else part for at, part in enumerate(_DIGITS.split(name)))
-    return owner.serial if isinstance(owner, Numbered) else 0, tuple(parts)
+    return owner.serial if isinstance(owner, Numbered) else 0, _in_counting_order(name)
+
+
+@lru_cache(maxsize=256)
+def _in_counting_order(name: str) -> tuple[object, ...]:
+    """Generated names count up through the process, so v9 must come before v10 as v0 comes before v1."""
+    return tuple((len(part), part) if at % 2 else part for at, part in enumerate(_DIGITS.split(name)))
 
 
 class Apply(Expr):

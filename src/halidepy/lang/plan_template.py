@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from halidepy.errors import HalideError, counted
 from halidepy.ir import function as ir
-from halidepy.ir.expr import Const
+from halidepy.ir.expr import Const, Variable
 from halidepy.ir.types import I32, I64
 from halidepy.lang.binding import as_image, current_argument
 from halidepy.lang.buffer import as_element
@@ -83,6 +83,8 @@ class PlanTemplate:
         self._words, self._steps, self._views = [0, 1], list[_Step](), list[_Placed]()
         self._blanks: list[tuple[int, int, int, int]] = []
         """The word that each fills, its position among the numbers, and its least and greatest values."""
+        self._variables: dict[ir.Parameter, list[Variable]] = {}
+        """Those of each buffer's shape, which take time to make, and many calls may be of one pipeline."""
 
     def add(self, pipeline: Callable, *values: Any, when: int | Blank = True, parallel: int | Blank = True) -> None:
         """Append a call. It is skipped if `when` is zero, and keeps to one thread if `parallel` is."""
@@ -109,7 +111,9 @@ class PlanTemplate:
                     _Placed(self._append(value.offset, 0, 2**62), parameter, value.memory, is_output, step.when)
                 )
                 step.arguments.append(views[-1])
-                numbers = _describe(parameter, value)
+                if parameter not in self._variables:
+                    self._variables[parameter] = parameter.variables()
+                numbers = dict(zip(self._variables[parameter], _describe(parameter, value)))
             else:
                 image = check_image(parameter, value if position is None else as_image(value))
                 if is_output or image.array.ctypes.data % (record.host_alignment or 1):
@@ -158,14 +162,14 @@ class PlanTemplate:
         return FilledPlan(self._tables, numbers)
 
 
-def _describe(parameter: ir.Parameter, view: View) -> dict[Any, Any]:
+def _describe(parameter: ir.Parameter, view: View) -> list[Any]:
     if not len(view.shape) == len(view.strides) == parameter.dimensions:
         raise HalideError(
             f"{parameter.name} has {counted(parameter.dimensions or 0, 'dimension')}, which its View does not.",
             "Give an extent and a stride for each.",
         )
     dimensions = zip(reversed(view.shape), reversed(view.strides))
-    return dict(zip(parameter.variables(), (number for each in dimensions for number in (0, *each))))
+    return [number for each in dimensions for number in (0, *each)]
 
 
 def _columns(rows: Sequence[Sequence[int]], count: int) -> list[Words]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -113,9 +114,20 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _sharing_the_gil() -> Iterator[None]:
+    """A thread in LLVM wants the GIL back some fifty times, and each time would wait 5 ms for this one."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval, 1e-4))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+
+
 def _compile(program: Program, fingerprint: Fingerprint, target: Target, layouts: Layouts) -> bytes:
     """A line of JSON that describes the code, and then the code."""
-    with _lowering, _collector_paused():
+    with _lowering, _collector_paused(), _sharing_the_gil():
         module = Module(lower(program, target, layouts))
     site_numbers = {id(site): number for number, site in enumerate(fingerprint.sites)}
     sends = [
