@@ -21,6 +21,7 @@ MODULES = ["halidepy", "halidepy.imageio", "halidepy.viz", "halidepy.dask", "dnn
 COMMANDS = {"halidepy": "halidepy.cli", "halidepy-dnn": "dnn.cli"}
 MADE_BY_THE_LIBRARY = {
     *("Callable", "Derivative", "Dimension", "BufferDimension", "FuncRef", "FuncTupleElementRef", "Stage"),
+    "FilledPlan",
     *("OutputImageParam", "Layer", "AsyncArray", "Animation", "Explanation", "Row", "jit()"),
 }
 """Users never call these classes, so their constructors are free to change."""

@@ -78,7 +78,7 @@ net.setPreferableBackend(dnn.DNN_BACKEND_HALIDE)  # as in OpenCV; here it is als
 # scales, and puts the axes in the order (batch, channel, row, column). These photos are RGB already; one from
 # `cv2.imread` would need `swapRB=True`.
 #
-# The first `forward` at each input shape compiles the network, which takes some seconds. Later ones reuse the code, and
+# The first `forward` compiles the network, which takes some seconds. Later ones reuse the code at any size, and
 # so do later runs of this script, from the disk cache.
 
 # %%

@@ -91,21 +91,21 @@ assert verdict[0, 0] > verdict[0, 1]
 hl.Buffer(np.hstack([pixels[:240:2, :240:2], *np.clip(pooled[0] * 128, 0, 255).astype(np.uint8)]))
 
 # %% [markdown]
-# The code is compiled for one input shape and one list of outputs, and a Net keeps that of the last eight. A callback
-# shows when it compiles: for a batch of two, but not on going back to a shape that it knows.
+# The code is compiled for one list of outputs, and a Net keeps that of the last eight. It serves [inputs of any
+# size](28_any_size.md). A callback shows when it compiles: for a new list, but not for a batch of two.
 
 # %%
 progress = []
 net.setProgressCallback(lambda done, total: progress.append(done))
 
-net.setInput(dnn.blobFromImages([pixels, pixels.T], 1 / 255))
-upright, sideways = net.forward()
-assert progress and np.allclose(upright, sideways[::-1])
+net.forward()
+assert progress
 
 progress.clear()
+net.setInput(dnn.blobFromImages([pixels, pixels.T], 1 / 255))
+upright, sideways = net.forward()
+assert not progress and np.allclose(upright, sideways[::-1])
 net.setInput(blob)
-net.forward(["pooled", "verdict"])
-assert not progress
 
 # %% [markdown]
 # ## Where the time goes

@@ -81,7 +81,7 @@ class Arguments:
         if size.function is max:
             return hl.max(*map(self.size, size.args))
         if offset := size.terms.get((), 0):
-            return self.size(size - offset) + offset
+            return hl.Expr(self.size(size - offset) + offset)
         if size not in self.params:
             self.params[size] = hl.Param(hl.Int(32), f"size_{len(self.params)}")
         return hl.Expr(self.params[size])

@@ -59,8 +59,9 @@ def add(calls: Calls, source: Slot, target: Slot) -> None:
     in_blocks = Strided.dense(blocked.reshape((blocks, batch, pixels, lanes)))
     if same(pixels, 1) and same(channels % lanes, 0):  # Its vectors are whole in either layout.
         vectors = Strided.dense(plain.reshape((batch, blocks, lanes)))
-        ends = [vectors, Strided.dense(blocked.reshape((blocks, batch, lanes))).transposed(1, 0, 2)]
-        return elementwise.add_copy(calls, *(ends if is_blocking else ends[::-1]))
+        by_image = Strided.dense(blocked.reshape((blocks, batch, lanes))).transposed(1, 0, 2)
+        start, end = (vectors, by_image) if is_blocking else (by_image, vectors)
+        return elementwise.add_copy(calls, start, end)
 
     in_rows = Strided.dense(plain.reshape((batch, channels, pixels)), 0)
     piece = minimum(ceil_div(pixels, ceil_div(TASKS, blocks * batch)), LONGEST_PIECE)

@@ -25,7 +25,7 @@ from dnn.kernels.loops import run_as_tasks
 from dnn.kernels.site import Site, Target
 from dnn.kernels.windows import window_at
 from dnn.optimize.fusion import Chain
-from dnn.optimize.layout import in_blocks
+from dnn.optimize.layout import blocked_shape, in_blocks
 from dnn.optimize.memory import Slot
 from dnn.sizes import ceil_div, is_within
 
@@ -51,6 +51,22 @@ class Interleaving(NamedTuple):
         return output
 
 
+class PlainInterleaving(NamedTuple):
+    """For fewer output channels than a block has, whose phases lie side by side in the lanes."""
+
+    phases: Interleaving
+    lanes: int
+
+    def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
+        (down, across, first_row, first_column), output, channel = self.phases, hl.Func("transposed"), hl.Var("channel")
+        row, column, at = y + first_row, x + first_column, (x, y, channel, n)
+        phase = (channel * down + row % down) * across + column % across
+        output[at] = epilogue(inputs[0][phase % self.lanes, column // across, row // down, n, phase // self.lanes], at)
+        output.vectorize(x, self.lanes, hl.TailStrategy.GuardWithIf).reorder(x, channel, y, n)
+        run_as_tasks(output, [y, n])
+        return output
+
+
 def pack(weights: Array, down: Axis, across: Axis, lanes: int) -> Array:
     """From (input, output, H, W) to OIHW. The new output channels are (block, row phase, column phase, lane)."""
     taps_down, taps_across = (ceil_div(axis.span(1), axis.stride) for axis in (down, across))
@@ -68,26 +84,32 @@ def applies(site: Site) -> bool:
 
 
 def add(site: Site) -> None:
-    (_, down, across), lanes, (scale, chain) = (
-        axes_of(window_at(site)),
-        site.machine.lanes,
-        site.folded(in_usual_form=False),
-    )
+    (_, down, across), lanes, (scale, chain) = axes_of(window_at(site)), site.machine.lanes, site.folded(False)
     (batch, inputs, *_), rows, columns = site.input_shape, phase_of(down), phase_of(across)
-    blocks = ceil_div(site.output_shape[1], lanes) * down.stride * across.stride
+    outputs = site.output_shape[1]
+    block_size = 1 if outputs <= lanes // 4 else lanes
+    channels = ceil_div(outputs, block_size) * block_size * down.stride * across.stride
     overhangs = [
         amount
         for axis in (rows, columns)
         for amount in (axis.before, axis.span(axis.outputs) - axis.before - axis.size)
     ]
     is_padded = not all(is_within(amount, most=0) for amount in overhangs)
-    conv = direct.Convolution(batch, inputs, blocks * lanes, 1, rows, columns, is_padded)
+    conv = direct.Convolution(batch, inputs, channels, 1, rows, columns, is_padded)
 
     form = "transposed", lanes, *((axis.stride, axis.dilation) for axis in (down, across))
-    weights = site.packed(form, scale, 1, lambda w: direct.pack(pack(w, down, across, lanes), conv, lanes))
-    phases = Slot.new((blocks, batch, rows.outputs, columns.outputs, lanes), np.dtype(np.float32))
+    weights = site.packed(form, scale, 1, lambda w: direct.pack(pack(w, down, across, block_size), conv, lanes))
+    phases = Slot.new(blocked_shape((batch, channels, rows.outputs, columns.outputs), lanes), np.dtype(np.float32))
     direct.add_call(site, conv, site.image(), weights, Target(phases, Chain("phases"), []))
 
     firsts = [at_run_time(axis.before % axis.stride, 0) for axis in (down, across)]
-    algorithm, target = Interleaving(down.stride, across.stride, *firsts), site.target(chain, blocked=True)
-    site.add_on_blocks(algorithm, [Strided.dense(phases)], target, math.prod(target.output.shape[:-1]) * WORK)
+    algorithm, sources = Interleaving(down.stride, across.stride, *firsts), [Strided.dense(phases)]
+    if block_size > 1:
+        target = site.target(chain, blocked=True)
+        return site.add_on_blocks(algorithm, sources, target, math.prod(target.output.shape[:-1]) * WORK)
+
+    def add_plain(target: Target) -> None:
+        output, plain = Strided.dense(target.output, 0), PlainInterleaving(algorithm, lanes)
+        site.calls.add(plain, sources, output, target.output.size, target.chain, target.operands)
+
+    return site.add_on_rows(chain, (1, 1, len(site.output_shape) - 3, 1), add_plain)

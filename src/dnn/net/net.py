@@ -28,6 +28,7 @@ from dnn.net import inputs as feeding
 from dnn.net.costs import LayerCost, Shapes
 from dnn.net.formats import read_model_optimizer
 from dnn.net.pending import AsyncArray
+from dnn.recycling import Recycler
 from dnn.scheduler_file.check import check as check_scheduler_file
 from dnn.trace import Trace
 from dnn.weights import hold_as_weights
@@ -81,6 +82,7 @@ class Net:
         """Set up all that is not pickled."""
         self._lock = threading.RLock()
         self._names = names.Directory(self._graph)
+        self._copies = Recycler()
         self._progress: Callable[[int, int], None] | None = None
         self._forget_results()
 
@@ -124,7 +126,8 @@ class Net:
         """Set an input, the first by default, to a copy of `(blob - mean) * scalefactor`."""
         with self._lock, located(self._graph.source):
             given = feeding.find_input(self._graph, name)
-            self._inputs[given.name] = feeding.prepare(blob, given, scalefactor, mean)
+            array = feeding.prepare(blob, given, scalefactor, mean, copy=None)
+            self._inputs[given.name] = self._copies.copy(given.name, array)
 
     @overload
     def forward(self, outputName: str = "", /) -> Array: ...

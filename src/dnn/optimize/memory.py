@@ -20,9 +20,8 @@ from numpy.typing import DTypeLike
 
 from dnn.graph import Array
 from dnn.layers.tensor import Shape
+from dnn.recycling import CACHE_LINE
 from dnn.sizes import Table, ceil_div, derived, maximum, same, typical
-
-CACHE_LINE = 64
 
 
 def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> Array:

@@ -114,7 +114,8 @@ def as_operand(value: object, other: ir_types.Type) -> ir.Expr:
 
 def _operator(rule: _Rule, *, swapped: bool = False, literals_adapt: bool = False) -> _Method:
     def method(self: ExprLike, other: Value) -> Expr:
-        if not isinstance(other, ExprLike | ir.Expr | int | float | np.generic | np.ndarray | MethodType):
+        is_operand = isinstance(other, ExprLike | ir.Expr | int | float | np.generic | np.ndarray | MethodType)
+        if not (is_operand or hasattr(type(other), "_halide_expr_")):
             return NotImplemented  # type: ignore[no-any-return]
         a = self._node
         number = as_number(other) if literals_adapt else None

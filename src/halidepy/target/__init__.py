@@ -16,7 +16,7 @@ from halidepy.target.processors import BASELINE_CPUS, EXTENSIONS, LLVM_ARCHES, L
 
 _F = TargetFeature
 
-# Apart from StrictFloat, each of these either describes what we always do or only permits a saving.
+# Apart from StrictFloat and NoAsserts, each of these either describes what we always do or only permits a saving.
 _OPTIONS = frozenset({_F.StrictFloat, _F.JIT, _F.LargeBuffers, _F.NoAsserts, _F.NoBoundsQuery})
 _OUR_GPUS = {DeviceAPI.OpenCL: _F.OpenCL, DeviceAPI.CUDA: _F.CUDA}
 # What a device can do is found out from the device.

@@ -149,7 +149,7 @@ class CompiledTrace:
         memories: list[Any] = [*arenas.fit(needs[: DEVICE_ARENA + 1]), *[None] * len(self._memory.others)]
         for memory, source in self._sources:
             if source is None:
-                memories[memory] = np.empty(needs[memory], np.uint8)
+                memories[memory] = arenas.results.take(memory, needs[memory])
             else:
                 memories[memory] = _at_least(values[source] if isinstance(source, str) else source, needs[memory])
         for memory, table in sized.tables.items():

@@ -17,9 +17,11 @@ from dnn.kernels.algorithm import HostCall
 from dnn.kernels.call import Call
 from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot, Storage, aligned_empty, plan_memory
+from dnn.recycling import Recycler
 from dnn.trace import checked
 
 ARENA, DEVICE_ARENA = 0, 1
+MOST_SPARE_BYTES = 1 << 29
 
 
 class Memory:
@@ -83,23 +85,21 @@ class Arenas:
         self._target = target
         self.memories: list[Array] = [aligned_empty([0], np.uint8) for _ in (ARENA, DEVICE_ARENA)]
         self._on_device: hl.Buffer | None = None
+        self.results = Recycler()
 
     def fit(self, needs: Sequence[int]) -> list[Array]:
         for memory, needed in enumerate(needs):
             if needed > len(self.memories[memory]):
-                self.memories[memory], self._on_device = (
-                    aligned_empty([0], np.uint8),
-                    self._on_device if memory == ARENA else None,
-                )
+                self.memories[memory] = aligned_empty([0], np.uint8)  # The old one goes before the new one comes.
                 self._grow(memory, needed)
         return self.memories
 
     def _grow(self, memory: int, needed: int) -> None:
         """Pages that are never touched cost nothing, and touching new ones is slow. So the host's has room to spare."""
         if memory == ARENA:
-            self.memories[memory] = aligned_empty([2 * needed], np.uint8)
+            self.memories[memory] = aligned_empty([needed + min(MOST_SPARE_BYTES, 7 * needed)], np.uint8)
             return
-        array = aligned_empty([needed], np.uint8)
+        array, self._on_device = aligned_empty([needed], np.uint8), None
         with checked():
             self._on_device = hl.Buffer(array)
             self._on_device.device_malloc(self._target)
