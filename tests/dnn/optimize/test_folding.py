@@ -90,5 +90,5 @@ def test_weights_that_two_layers_cut_into_different_groups_are_packed_for_each()
 def test_a_lone_batch_norm_reads_a_scale_and_a_shift():
     sketch = Sketch()
     y = sketch.batch_norm(sketch.input(2, 5, 3, 3), 5)
-    assert operations(sketch, y) == [operator.add, "usual"]
+    assert operations(sketch, y) == ["multiply-add"]
     sketch.check(y)
