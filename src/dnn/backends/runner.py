@@ -130,7 +130,10 @@ class Runner:
 
     def _new_root(self, wanted: tuple[str, ...]) -> _Branch:
         with self._lock:
-            root = self._roots.get(wanted) or _Branch(Tracer(self.graph, wanted, any_size=not self.options.interpret))
+            is_compiled = not self.options.interpret
+            root = self._roots.get(wanted) or _Branch(
+                Tracer(self.graph, wanted, is_compiled, enters_scans=is_compiled and not self.options.gpu)
+            )
             self._roots = dict([*self._roots.items(), (wanted, root)][-MAX_PLANS:])
             return root
 
@@ -188,9 +191,9 @@ class Runner:
                 return
 
 
-def traces(graph: Graph, wanted: Sequence[str], inputs: Mapping[str, Array]) -> Iterator[Trace]:
+def traces(graph: Graph, wanted: Sequence[str], inputs: Mapping[str, Array], on_gpu: bool = False) -> Iterator[Trace]:
     """Those that a forward goes through. Only the ones whose results decide later shapes are run."""
-    tracer, values, trace, symbols = Tracer(graph, wanted, any_size=True), dict(inputs), None, tuple[Any, ...]()
+    tracer, values, trace, symbols = Tracer(graph, wanted, True, not on_gpu), dict(inputs), None, tuple[Any, ...]()
     while trace is None or not trace.complete:
         if trace is not None:
             compiled = CompiledTrace(trace, Options())

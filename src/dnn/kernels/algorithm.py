@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeAlias, cast
 
 import halidepy as hl
 from dnn.kernels.call import Call, Strided
@@ -64,13 +64,24 @@ class HostCall:
     outputs: Sequence[Slot | None]
 
 
+@dataclass
+class LoopMark:
+    """The start of a loop over the calls that follow, or with `turns` its end. What is `kept` lasts through it."""
+
+    kept: Sequence[Slot]
+    turns: int | None = None
+
+
+Action: TypeAlias = Call | HostCall | LoopMark
+
+
 class Calls:
     """A program's calls in order. Where tensors lie is the caller's business."""
 
     def __init__(self, machine: Machine, scope: Scope, flops: int) -> None:
         self.machine, self.scope = machine, scope
         self.sharing = Sharing(flops / (2 * MULTIPLY_ADDS * machine.lanes))
-        self.added: list[Call | HostCall] = []
+        self.added: list[Action] = []
         self.layer = ""
         """The layer whose time the next calls count as."""
 

@@ -5,12 +5,13 @@ The last `captured` inputs of each node are the outer tensors that its bodies re
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from dnn import limits
-from dnn.errors import expect
+from dnn.errors import error, expect
 from dnn.graph import Array
 from dnn.layers.indexing import axis_of, inserted
 from dnn.layers.registry import Body, host_operator
@@ -92,7 +93,7 @@ def scan(
     carried = end - num_scan_inputs
     expect(0 <= carried <= outputs and num_scan_inputs > 0, f"num_scan_inputs={num_scan_inputs} does not fit")
     expect(all(x is not None for x in inputs), "an input is left out")
-    axes, backwards = (_per_value(given, num_scan_inputs) for given in (scan_input_axes, scan_input_directions))
+    axes, backwards = (per_value(given, num_scan_inputs) for given in (scan_input_axes, scan_input_directions))
     sequences = [
         np.moveaxis(x, axis_of(axis, x.ndim), 0)[:: -1 if backward else 1]
         for x, axis, backward in zip(inputs[carried:end], axes, backwards)
@@ -103,13 +104,17 @@ def scan(
         results = _run(body, [*state, *(np.array(element) for element in elements), *inputs[end:]], outputs)
         state = results[:carried]
         rows.append(results[carried:])
+    axes, backwards = (per_value(given, outputs - carried) for given in (scan_output_axes, scan_output_directions))
     if not rows:
-        body.rehearse([*state, *(np.zeros(each.shape[1:], each.dtype) for each in sequences), *inputs[end:]])
-    axes, backwards = (_per_value(given, outputs - carried) for given in (scan_output_axes, scan_output_directions))
+        # Only running the body tells the shapes of its results. It need not be meant for zeros, though.
+        with contextlib.suppress(error):
+            zeros = (np.zeros(each.shape[1:], each.dtype) for each in sequences)
+            samples = _run(body, [*state, *zeros, *inputs[end:]], outputs)[carried:]
+            return [*state, *(np.stack([x], axis_of(at, x.ndim + 1)).take([], at) for x, at in zip(samples, axes))]
     columns = zip(range(carried - outputs, 0), axes, backwards)
     return [*state, *(_stacked(rows[:: -1 if back else 1], body, column, axis) for column, axis, back in columns)]
 
 
-def _per_value(given: Sequence[int], count: int) -> Sequence[int]:
+def per_value(given: Sequence[int], count: int) -> Sequence[int]:
     expect(len(given) in (0, count), f"{list(given)} must have {count} entries")
     return given or [0] * count

@@ -384,7 +384,7 @@ class Net:
         """Those of a forward to all of the outputs."""
         wanted = [tensor for name in self.getUnconnectedOutLayersNames() for tensor in self._names.outputs(name)]
         values = {given.name: feeding.stand_in(given) for given in self._graph.inputs if given.name not in self._inputs}
-        return traces(self._complete_graph(), wanted, values | self._inputs)
+        return traces(self._complete_graph(), wanted, values | self._inputs, bool(self._options.gpu))
 
     # Measuring. Each takes one input shape or a list, by position or as netInputShape or netInputShapes.
 

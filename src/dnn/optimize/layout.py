@@ -72,6 +72,10 @@ class Layouts:
             return self._blocked.setdefault(self._own(name), Slot.new(blocked_shape(shape, self._lanes), dtype))
         return self._plain.setdefault(name, Slot.new(shape, dtype))
 
+    def bind(self, name: str, stored: Slot) -> None:
+        """Say where an input is, for the body of a loop."""
+        self._plain[name] = stored
+
     def view(self, name: str, source: str) -> None:
         """Make `name` the same elements as `source`, under its own shape."""
         shape = self.types[name].shape

@@ -38,7 +38,8 @@ class Step:
 
     `inputs` has None where an optional input is left out. `outputs` is None for host code whose output size depends
     on data. `values` has the contents of the inputs, by position, that the definition asks for. `geometry` is the
-    first output's: a `Window` for convolution and pooling, a `Pointwise` for an elementwise layer.
+    first output's: a `Window` for convolution and pooling, a `Pointwise` for an elementwise layer. For a
+    Scan that is not left to the host, it is the Trace of its body.
     """
 
     layer: Layer

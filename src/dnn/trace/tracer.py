@@ -22,13 +22,14 @@ from typing import Any
 
 import numpy as np
 
-from dnn.errors import error, located
+from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Layer, Node
 from dnn.layers import Kind, Tensor, TensorType, check_supported, operator_of
 from dnn.layers.tensor import ValueNeeded, halide_type, recording
 from dnn.sizes import Guess, Scope, current, is_open
 from dnn.trace import shape_arithmetic
 from dnn.trace.constants import Constants
+from dnn.trace.scans import Scan
 from dnn.trace.step import Step
 from dnn.trace.symbols import Symbols
 
@@ -72,8 +73,9 @@ class Trace:
 class Tracer:
     """Traces the part of a graph that the wanted tensors need. Make a new one when the graph changes."""
 
-    def __init__(self, graph: Graph, wanted: Sequence[str], any_size: bool = False) -> None:
-        self.graph, self.wanted, self.any_size = graph, list(wanted), any_size
+    def __init__(self, graph: Graph, wanted: Sequence[str], any_size: bool = False, enters_scans: bool = False) -> None:
+        """If it `enters_scans`, it traces their bodies too, where those keep their shapes and have no host code."""
+        self.graph, self.wanted, self.any_size, self.enters_scans = graph, list(wanted), any_size, enters_scans
         self.nodes = _needed_nodes(graph, wanted)
         check_supported(replace(graph, layers=[replace(layer, nodes=[node]) for layer, node in self.nodes]))
         # What follows from the constants alone is the same at every shape, and can be as large as the weights.
@@ -81,6 +83,7 @@ class Tracer:
         self._declared = {given.name: given.shape for given in graph.inputs}
         self._guesses: dict[Hashable, Guess] = {}
         self._bodies: dict[int, Graph] = {}
+        self._body_tracers: dict[int, Tracer] = {}
 
     def trace(self, values: Values, after: Trace | None = None, symbols: Sequence[Any] = ()) -> Trace:
         """Trace from the start, or from where `after` ended, given the tensors and the symbols that exist by then.
@@ -99,11 +102,14 @@ class Tracer:
         self._guesses = new_symbols.guesses
         return trace
 
+    def _started(self, scope: Scope, symbols: Symbols) -> Trace:
+        types = {name: TensorType(each.shape, each.dtype) for name, each in self._fixed.weights.items()}
+        return Trace(scope, symbols, Constants(self._fixed), types=types)
+
     def _attempt(
         self, values: Values, after: Trace | None, scope: Scope, symbols: Symbols, early: float
     ) -> Trace | None:
-        trace, learnt = Trace(scope, symbols, Constants(self._fixed)), len(scope.replacements)
-        trace.types = {name: TensorType(each.shape, each.dtype) for name, each in self._fixed.weights.items()}
+        trace, learnt = self._started(scope, symbols), len(scope.replacements)
         if after:
             trace.constants = Constants(self._fixed, after.constants)
             trace.types |= {name: TensorType.of(each) for name, each in after.types.items()}
@@ -146,6 +152,8 @@ class Tracer:
         if outputs is None:
             return False
 
+        if self.enters_scans and node.op == "Scan":
+            self._enter_scan(step, trace)
         results = self._evaluate(step, outputs, trace)
         trace.types.update((name, type_) for name, type_ in zip(node.outputs, step.outputs or ()) if name)
         if results is None:
@@ -219,6 +227,35 @@ class Tracer:
         if step.node.op == "Transpose":  # It may be of all the weights, and a view of them takes no time.
             return [trace.constants[names[0]].transpose(step.node.attributes.get("perm"))]
         return step.interpret([trace.constants.get(name) for name in names])
+
+    def _enter_scan(self, step: Step, outer: Trace) -> None:
+        """Give the step its body's trace and its outputs' types, unless it must be left to the host."""
+        if (scan := Scan.of(step.node)) is None:
+            return
+        body, types = step.node.attributes["body"], [outer.types[name] for name in step.node.inputs]
+        length, *lengths = (types[each.position].shape[each.axis_in(types[each.position])] for each in scan.inputs)
+        expect(all(each == length for each in lengths), "the scanned inputs differ in length")
+        for each in scan.inputs:
+            types[each.position] = each.row_of(types[each.position])
+
+        tracer = self._body_tracers.get(id(body)) or Tracer(body, body.outputs, any_size=True)
+        self._body_tracers[id(body)], given = tracer, {each.name: type_ for each, type_ in zip(body.inputs, types)}
+        trace = tracer._started(outer.scope, outer.symbols)
+        trace.types |= given
+        for each, name in [*zip(body.inputs, step.node.inputs)][scan.carried + len(scan.inputs) :]:
+            if outer.knows(name) and not trace.knows(each.name):
+                self._record(trace, {each.name: outer.contents(name)})  # type: ignore[dict-item]
+        for layer, node in tracer.nodes:
+            if not tracer._trace_node(trace, layer, node, given) or (trace.steps and trace.steps[-1].kind is Kind.HOST):
+                return
+        results = [trace.types[name] for name in body.outputs]
+        if results[: scan.carried] == types[: scan.carried]:
+            trace.outputs = list(body.outputs)
+            step.outputs = [
+                *results[: scan.carried],
+                *(each.stacked(results[each.position], length) for each in scan.outputs),
+            ]
+            step.geometry, step.flops = trace, length * sum(each.flops for each in trace.steps)
 
     def _with_captured(self, node: Node, step: Step) -> Node:
         """The node, with each body told what is known of the outer tensors that it reads: its weights, above all."""

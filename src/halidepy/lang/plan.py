@@ -37,12 +37,13 @@ class Plan:
     def __init__(self, arena_bytes: int = 0) -> None:
         arena_bytes = arrays.as_count("The size of an arena", arena_bytes)
         self._arena = arrays.allocate(U8, [_ROW, -(-arena_bytes // _ROW)]).T.reshape(-1)[:arena_bytes]
+        from halidepy.runtime.team import table_of
+
         self._job: Job | None = None
         self._arguments: list[Sequence[Argument]] = []
         self._words: list[bytes] = []
         self._steps: list[Job] = []
-        self._table = np.zeros((0, 4), np.int64)
-        """Each step's entry, the address of its words, its last run's ticks, and whether it keeps to one thread."""
+        self._table = table_of([])
         self._seconds = 0.0
 
     def view(self, offset: int, dtype: DTypeLike, shape: Sequence[int]) -> NDArray[Any]:
@@ -57,6 +58,8 @@ class Plan:
 
     def add(self, pipeline: Callable, *values: Any, **named: Any) -> None:
         """Append a call, with the arguments that the callable itself takes."""
+        from halidepy.runtime.team import table_of
+
         if not isinstance(pipeline, Callable):
             raise HalideError(f"{pipeline!r} has not been compiled.", "Add what compile_to_callable returns.")
         arguments = pipeline._arguments(values, named)
@@ -65,8 +68,7 @@ class Plan:
         self._arguments.append(arguments)
         self._words.append(words)
         self._steps.append(job)
-        row = [job.entry, np.frombuffer(words, np.uint8).ctypes.data, 0, False]
-        self._table = np.vstack([self._table, np.array(row, np.int64)])
+        self._table = np.vstack([self._table, table_of([[job.entry, np.frombuffer(words, np.uint8).ctypes.data]])])
 
     def run(self) -> None:
         if self._job:

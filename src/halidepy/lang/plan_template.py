@@ -67,6 +67,11 @@ class _Step(NamedTuple):
     when: int
     parallel: int
     arguments: list[ir.Argument | _Placed | Blank]
+    turns: int = _ONE
+    steps_before: int | None = None
+    """How many of its loop's steps come before it, if it is in a loop."""
+    loop_steps: int = 0
+    """How many there are in all, if it is the last."""
 
 
 class PlanTemplate:
@@ -132,6 +137,19 @@ class PlanTemplate:
         self._views += views
         vars(self).pop("_tables", None)
 
+    def repeat(self, steps: int, turns: int | Blank) -> None:
+        """Make a loop of the last so many steps. None may be in a loop already, or use a GPU."""
+        start = len(self._steps) - steps
+        body = self._steps[start:] if 0 <= start < len(self._steps) else []
+        if not body or any(step.steps_before is not None or step.job.uses_gpu for step in body):
+            raise HalideError(
+                f"The last {steps} steps cannot be a loop.", "Take some that are in none, and on the CPU."
+            )
+        word = self._append(turns, 0, I64.highest)
+        self._steps[start:] = (step._replace(turns=word, steps_before=before) for before, step in enumerate(body))
+        self._steps[-1] = self._steps[-1]._replace(loop_steps=steps)
+        vars(self).pop("_tables", None)
+
     def _append(self, number: Any, least: float, greatest: float) -> int:
         """Add a word, and return its position."""
         if isinstance(number, Blank):
@@ -180,13 +198,16 @@ class _Tables:
     """A template as arrays. The memories that Views own come after those that a run is given."""
 
     def __init__(self, template: PlanTemplate) -> None:
-        from halidepy.runtime.team import Job
+        from halidepy.runtime.team import Job, table_of
 
         self.steps, views = list(template._steps), template._views
         self.words = np.array(template._words, np.int64)
         self.blanks, self.sources, self.least, self.greatest = _columns(template._blanks, 4)
-        rows = [(step.job.entry, step.first_word, step.when, step.parallel) for step in self.steps]
-        self.entries, self.first_words, self.when, self.parallel = _columns(rows, 4)
+        self.when, self.parallel, self.turns = _columns(
+            [(step.when, step.parallel, step.turns) for step in self.steps], 3
+        )
+        self.table = table_of([(step.job.entry, step.first_word * self.words.itemsize) for step in self.steps])
+        self.table[:, 4] = [step.loop_steps for step in self.steps]
 
         self.given = max((view.memory + 1 for view in views if isinstance(view.memory, int)), default=0)
         self.own = [view.memory for view in views if not isinstance(view.memory, int)]
@@ -266,10 +287,10 @@ class FilledPlan:
         self.bytes_needed = [int(each) for each in needed[: tables.given].tolist()]
         """How long each of the memories that `run` is given must be."""
 
-        self._table = np.zeros((len(tables.steps), 4), np.int64)
-        """As in a Plan. An entry of zero is skipped."""
-        self._table[:, 0] = tables.entries * (words[tables.when] != 0)
-        self._table[:, 1] = tables.first_words * words.itemsize + words.ctypes.data
+        self._table = tables.table.copy()
+        self._table[:, 5] = turns = words[tables.turns]
+        self._table[:, 0] *= np.logical_and(words[tables.when], turns)
+        self._table[:, 1] += words.ctypes.data
         self._table[:, 3] = words[tables.parallel] == 0
         self._table_address = self._table.ctypes.data
         self._addresses: list[int] = []
@@ -292,6 +313,8 @@ class FilledPlan:
         if start >= stop:
             return
         if (job := tables.jobs.get((start, stop))) is None:
+            if any(step.steps_before for step in (tables.steps[start], *tables.steps[stop : stop + 1])):
+                raise HalideError(f"Steps {start} to {stop} hold only a part of a loop.", "Run all of it, or none.")
             job = tables.jobs[start, stop] = Job(*tables.job.executables[start:stop])
         began, arguments = time.perf_counter(), _Arguments(self, memories, range(start, stop))
         if job.uses_gpu:

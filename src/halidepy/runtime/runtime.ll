@@ -50,7 +50,9 @@
   i64,        ; 2 rest: the ticks of parallel loops to run alone before trying the pool again
   i64         ; 3 last_rest
 }
-%Step = type { ptr, ptr, i64, i64 }  ; entry (null to skip it), arguments, ticks taken, keeps_to_one_thread
+; A step's entry (null to skip it), its arguments, the ticks that it took, and whether it keeps to one thread. If it is
+; the last of a loop, then come how many steps the loop has and how many turns it takes. Loops do not nest.
+%Step = type { ptr, ptr, i64, i64, i64, i64 }
 %Slot = type { ptr, i64 }            ; address, capacity
 
 declare i64 @llvm.readcyclecounter()
@@ -100,15 +102,15 @@ start:
   %count = load i64, ptr %team.step_count
   br label %next
 next:
-  %index = phi i64 [0, %start], [%following, %look], [%following, %run]
-  %following = add i64 %index, 1
+  %index = phi i64 [0, %start], [%following, %go_on]
+  %turn = phi i64 [0, %start], [%following_turn, %go_on]
   %has_more = icmp slt i64 %index, %count
   br i1 %has_more, label %look, label %done
 look:
   %step = getelementptr %Step, ptr %steps, i64 %index
   %entry = load ptr, ptr %step
   %is_skipped = icmp eq ptr %entry, null
-  br i1 %is_skipped, label %next, label %run
+  br i1 %is_skipped, label %go_on, label %run
 run:
   %team.step = getelementptr %Team, ptr %team, i64 0, i32 11
   store i64 %index, ptr %team.step
@@ -127,9 +129,28 @@ run:
   store i64 %was_in_task, ptr %worker.is_in_task
   %ticks = sub i64 %ended, %began
   %step.ticks = getelementptr %Step, ptr %step, i64 0, i32 2
-  store i64 %ticks, ptr %step.ticks
+  %stored_ticks = load i64, ptr %step.ticks
+  %is_first_turn = icmp eq i64 %turn, 0
+  %earlier_ticks = select i1 %is_first_turn, i64 0, i64 %stored_ticks
+  %all_ticks = add i64 %earlier_ticks, %ticks
+  store i64 %all_ticks, ptr %step.ticks
   %is_fine = icmp eq i32 %status, 0
-  br i1 %is_fine, label %next, label %failed
+  br i1 %is_fine, label %go_on, label %failed
+go_on:
+  %step.loop_steps = getelementptr %Step, ptr %step, i64 0, i32 4
+  %loop_steps = load i64, ptr %step.loop_steps
+  %step.turns = getelementptr %Step, ptr %step, i64 0, i32 5
+  %turns = load i64, ptr %step.turns
+  %turns_done = add i64 %turn, 1
+  %ends_loop = icmp sgt i64 %loop_steps, 0
+  %has_more_turns = icmp slt i64 %turns_done, %turns
+  %goes_back = and i1 %ends_loop, %has_more_turns
+  %back = select i1 %goes_back, i64 %loop_steps, i64 0
+  %after = add i64 %index, 1
+  %following = sub i64 %after, %back
+  %turn_after_loop = select i1 %goes_back, i64 %turns_done, i64 0
+  %following_turn = select i1 %ends_loop, i64 %turn_after_loop, i64 %turn
+  br label %next
 failed:
   %team.status = getelementptr %Team, ptr %team, i64 0, i32 20
   atomicrmw or ptr %team.status, i64 1 monotonic

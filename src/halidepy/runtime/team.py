@@ -43,6 +43,13 @@ class _Shared(ctypes.Structure):
     )
 
 
+def table_of(rows: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+    """Steps as `%Step` in runtime.ll lays them out, from each one's entry and the address of its words."""
+    table = np.zeros((len(rows), 6), np.int64)
+    table[:, :2] = np.reshape(rows, (-1, 2))
+    return table
+
+
 class Job:
     """What is run again and again on arguments of the same shapes: one pipeline, or all those of a plan."""
 

@@ -34,6 +34,25 @@ def test_blanks_are_extents_offsets_scalars_and_switches(add, length, is_on):
     assert not arena[:2].any() and len(plan.step_seconds()) == 2
 
 
+@pytest.mark.parametrize(("first", "second"), [(0, 0), (1, 3), (4, 0), (5, 1)])
+def test_loops_take_their_turns(add, first, second):
+    template = hl.PlanTemplate()
+    template.add(add, row(0), 1, row(1))
+    for position, term in (1, 10), (2, 1000):
+        template.add(add, row(1), term, row(2))
+        template.add(add, row(2), 0, row(1))
+        template.repeat(2, hl.Blank(position))
+    plan, memories = template.fill([2, first, second]), np.zeros((3, 2), np.int32)
+    plan.run(list(memories))
+    assert (memories[1] == 1 + 10 * first + 1000 * second).all()
+    for steps in range(2), range(2, 5):
+        with pytest.raises(hl.HalideError, match="only a part of a loop"):
+            plan.run(list(memories), steps)
+    for steps in 0, 1, 6:
+        with pytest.raises(hl.HalideError, match="cannot be a loop"):
+            template.repeat(steps, 2)
+
+
 def test_a_fault_says_its_step_and_the_plan_runs_again(add):
     template = hl.PlanTemplate()
     template.add(add, row(0), -5, row(1))

@@ -19,7 +19,7 @@ from dnn.backends.compiled.memory import DEVICE_ARENA, Arenas, Memory
 from dnn.backends.options import Options
 from dnn.backends.reference import interpreted
 from dnn.graph import Array
-from dnn.kernels.algorithm import HostCall
+from dnn.kernels.algorithm import Action, HostCall, LoopMark
 from dnn.kernels.call import Built, Call, Strided
 from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
@@ -78,13 +78,7 @@ class CompiledTrace:
         self._template, self._has_gpu = hl.PlanTemplate(), target.has_gpu_feature()
         with trace.scope:
             self._memory = memory = Memory(program, self._has_gpu)
-            for call, (built, run) in zip(self._calls, compiled):
-                arguments = map(self._argument, [*call.inputs, *call.numbers, *built.extras, *call.outputs])
-                with checked(call.layer):
-                    self._template.add(
-                        run, *arguments, when=self._blank(call.when), parallel=self._blank(call.parallel)
-                    )
-
+            self._add_steps(program.actions, iter(compiled))
             self._wanted: list[Any] = list(self._blanks)
             self._parts = list(self._in_parts(program.actions))
             self._outputs = {name: self._place(stored) for name, stored in program.outputs.items()}
@@ -93,6 +87,19 @@ class CompiledTrace:
             self._sources = [(at, each) for at, each in sources if not isinstance(each, Table)]
             self._tables = [(at, each, self._want(each.args)) for at, each in sources if isinstance(each, Table)]
             self.replay = Replay(trace.scope, self._wanted)
+
+    def _add_steps(self, actions: Sequence[Action], compiled: Iterator[tuple[Built, hl.Callable]]) -> None:
+        loop_start = 0
+        for position, action in enumerate(actions):
+            if isinstance(action, Call):
+                (built, run), when, parallel = next(compiled), self._blank(action.when), self._blank(action.parallel)
+                arguments = map(self._argument, [*action.inputs, *action.numbers, *built.extras, *action.outputs])
+                with checked(action.layer):
+                    self._template.add(run, *arguments, when=when, parallel=parallel)
+            elif isinstance(action, LoopMark) and action.turns is None:
+                loop_start = position + 1
+            elif isinstance(action, LoopMark) and action.turns is not None:
+                self._template.repeat(position - loop_start, self._blank(action.turns))
 
     def _blank(self, number: int) -> int | hl.Blank:
         number = settled(number)
@@ -118,11 +125,11 @@ class CompiledTrace:
         memory, offset = self._memory.place(stored)
         return _Place(memory, stored.dtype, self._want([offset, *stored.shape]))
 
-    def _in_parts(self, actions: Sequence[Call | HostCall]) -> Iterator[range | _Host]:
+    def _in_parts(self, actions: Sequence[Action]) -> Iterator[range | _Host]:
         """Each run of kernels is one native call."""
         start = 0
         for on_host, run in itertools.groupby(actions, lambda action: isinstance(action, HostCall)):
-            calls = list(run)
+            calls = [action for action in run if not isinstance(action, LoopMark)]
             if not on_host:
                 yield range(start, start := start + len(calls))
             for call in calls:

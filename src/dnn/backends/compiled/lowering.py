@@ -11,11 +11,12 @@ from dataclasses import dataclass, field, replace
 import halidepy as hl
 from dnn.backends.options import Options
 from dnn.kernels import conversion, copies, elementwise, plain, registry
-from dnn.kernels.algorithm import Calls, HostCall
+from dnn.kernels.algorithm import Action, Calls, HostCall, LoopMark
 from dnn.kernels.call import Call
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import Machine
 from dnn.kernels.site import Site, Target, merged
+from dnn.kernels.turns import Turns
 from dnn.layers import Kind
 from dnn.optimize.folding import chain_of
 from dnn.optimize.fusion import Chain, group_steps
@@ -24,13 +25,14 @@ from dnn.optimize.memory import Slot
 from dnn.scheduler_file.apply import Directed, final_steps, image_shape
 from dnn.sizes import same, same_shape, typical
 from dnn.trace import Constants, Step, Trace
+from dnn.trace.scans import Scan
 
 
 @dataclass
 class Program:
-    actions: list[Call | HostCall]
+    actions: list[Action]
     outputs: dict[str, Stored] = field(default_factory=dict)
-    of_layer: defaultdict[str, list[Call | HostCall]] = field(default_factory=lambda: defaultdict(list))
+    of_layer: defaultdict[str, list[Action]] = field(default_factory=lambda: defaultdict(list))
     """The actions that have a part in each layer. Fused layers share theirs."""
     kernels: dict[str, str] = field(default_factory=dict)
     """The registry's name for the kernel of each layer that leads a group and has one."""
@@ -38,15 +40,15 @@ class Program:
 
 def lower(trace: Trace, options: Options, machine: Machine) -> Program:
     with trace.scope:
-        return _Lowering(trace, options, machine).program()
+        flops = sum(typical(step.flops) for step in trace.steps)
+        return _Lowering(trace, options, Calls(machine, trace.scope, flops)).program()
 
 
 class _Lowering:
-    def __init__(self, trace: Trace, options: Options, machine: Machine) -> None:
-        self.trace, self.options, self.machine, self.types = trace, options, machine, trace.types
-        flops = sum(typical(step.flops) for step in trace.steps)
-        self.calls, self.constants = Calls(machine, trace.scope, flops), Constants(trace.constants)
-        self.layouts = Layouts(trace, self.constants, machine.lanes, functools.partial(conversion.add, self.calls))
+    def __init__(self, trace: Trace, options: Options, calls: Calls) -> None:
+        self.trace, self.options, self.machine, self.types = trace, options, calls.machine, trace.types
+        self.calls, self.constants = calls, Constants(trace.constants)
+        self.layouts = Layouts(trace, self.constants, self.machine.lanes, functools.partial(conversion.add, calls))
 
     def program(self) -> Program:
         trace, scheduler, program = self.trace, self.options.scheduler, Program(self.calls.added)
@@ -79,7 +81,9 @@ class _Lowering:
         group, step = site.group, site.step
         outputs = [name for name in group[-1].node.outputs if name]
         self.calls.layer = step.layer.name
-        if step.kind is Kind.HOST:
+        if isinstance(step.geometry, Trace):
+            self._add_scan(step, _Lowering(step.geometry, self.options, self.calls))
+        elif step.kind is Kind.HOST:
             inputs = [self.layouts.plain(name) if name else None for name in step.node.inputs]
             slots = [self.layouts.create(name) if name and step.outputs else None for name in step.node.outputs]
             self.calls.added.append(HostCall(step, inputs, slots))
@@ -103,6 +107,47 @@ class _Lowering:
         else:
             plain.add_definition(self.calls, step, *self._plain_arguments(group))
         return None
+
+    def _add_scan(self, step: Step, body: _Lowering) -> None:
+        scan, turns, graph = Scan.of(step.node), Turns(self.calls), step.node.attributes["body"]
+        assert scan and step.outputs
+        sources = [self.layouts.plain(name) for name in step.node.inputs]
+        outputs = [
+            self.layouts.create(name) if name else Slot.new(type_.shape, type_.dtype)
+            for name, type_ in zip(step.node.outputs, step.outputs)
+        ]
+        states = list(map(turns.copy, sources, outputs[: scan.carried]))
+        turns.count(is_start=True)
+        start, inputs = len(self.calls.added), [*states, *sources[scan.carried :]]
+        for each in scan.inputs:
+            whole = self.types[step.node.inputs[each.position]]
+            inputs[each.position] = row = Slot.new(each.row_of(whole).shape, whole.dtype)
+            turns.move_row(sources[each.position], row, each.axis_in(whole), each.is_backwards, is_taken=True)
+            length = whole.shape[each.axis_in(whole)]
+        for given, stored in zip(graph.inputs, inputs):
+            if isinstance(stored, Slot) and not body.trace.knows(given.name):
+                body.layouts.bind(given.name, stored)
+
+        body.program()
+        results = list(map(body.layouts.plain, graph.outputs))
+        for each in scan.outputs:
+            axis = each.axis_in(step.outputs[each.position])
+            turns.move_row(outputs[each.position], results[each.position], axis, each.is_backwards, is_taken=False)
+        # A new state may be an old one, or a view of it. That must be read before any is overwritten.
+        old = {state.locate()[0] for state in states}
+        news = [
+            turns.copy(new, Slot.new(new.shape, new.dtype)) if isinstance(new, Slot) and new.locate()[0] in old else new
+            for new in results[: scan.carried]
+        ]
+        for new, state in zip(news, states):
+            turns.copy(new, state)
+        turns.count(is_start=False)
+
+        for call in self.calls.added[start:]:
+            assert isinstance(call, Call)
+            call.layer = step.layer.name
+        kept = [each for each in (turns.counter, *sources, *outputs) if isinstance(each, Slot)]
+        self.calls.added[start:] = LoopMark(kept), *self.calls.added[start:], LoopMark(kept, length)
 
     def _add_elementwise(self, steps: Sequence[Step]) -> None:
         if not steps:

@@ -13,7 +13,7 @@ import numpy as np
 import halidepy as hl
 from dnn.backends.compiled.lowering import Program
 from dnn.graph import Array
-from dnn.kernels.algorithm import HostCall
+from dnn.kernels.algorithm import Action, HostCall, LoopMark
 from dnn.kernels.call import Call
 from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot, Storage, aligned_empty, plan_memory
@@ -68,7 +68,9 @@ class Memory:
         return memory, start + offset
 
 
-def _stored_by(action: Call | HostCall) -> list[Stored | None]:
+def _stored_by(action: Action) -> list[Stored | None]:
+    if isinstance(action, LoopMark):
+        return list(action.kept)
     if isinstance(action, HostCall):
         return [*action.inputs, *action.outputs]
     return [each.stored for each in (*action.inputs, *action.outputs)]

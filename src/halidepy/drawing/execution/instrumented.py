@@ -77,6 +77,5 @@ class Call:
             for _ in range(times):
                 self.run()
             return
-        row = [self.job.entry, np.frombuffer(self.words, np.uint8).ctypes.data, 0, 0]
-        table = np.array([row] * times, np.uint64)
+        table = team.table_of([[self.job.entry, np.frombuffer(self.words, np.uint8).ctypes.data]] * times)
         team.Job(*self.job.executables * times).run_table(table.ctypes.data, [self.arguments] * times)
