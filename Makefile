@@ -37,6 +37,7 @@ bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/ocr-models
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/race_networks.py
 	$(BIN)/python benchmarks/race_networks.py --batch 8 --size 160 --rounds 1
+	$(BIN)/python benchmarks/race_networks.py --stream
 	$(BIN)/python benchmarks/network_costs.py
 	$(BIN)/python benchmarks/network_memory.py
 	$(BIN)/python benchmarks/race_jobs.py

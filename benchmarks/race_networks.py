@@ -21,6 +21,9 @@ from measure import agree, alternate, describe_machine, markdown_table, median_s
 from networks import NETWORKS
 
 THREADS = os.cpu_count()
+WARM_UP_SIZES, TIMED_SIZES = 4, 16
+OF_ONE_SIZE = {"shufflenet_v2"}
+"""Its reshapes have the picture's size written into them."""
 
 
 def load_with_opencvs_interface(module, path):
@@ -62,26 +65,34 @@ class Measurement(NamedTuple):
     outputs: list[np.ndarray]
 
 
-def random_inputs(graph, batch, size, seed):
-    """A size that the file leaves open is `batch` for the first axis, and `size` for any other."""
+def random_inputs(graph, batch, sizes, seed):
+    """A size that the file leaves open is `batch` for the first axis. The others take `sizes` in turn."""
     rng, inputs = np.random.default_rng(seed), {}
     for given in graph.input:
         if given.name not in {constant.name for constant in graph.initializer}:
-            tensor = given.type.tensor_type
-            shape = [dim.dim_value or (size if axis else batch) for axis, dim in enumerate(tensor.shape.dim)]
+            tensor, size = given.type.tensor_type, itertools.cycle(sizes)
+            shape = [dim.dim_value or (next(size) if axis else batch) for axis, dim in enumerate(tensor.shape.dim)]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             inputs[given.name] = (rng.random(shape) if dtype.kind == "f" else rng.integers(0, 2, shape)).astype(dtype)
     return inputs
 
 
-def measure_engine(engine, path, batch, size):
+def stream_of_sizes(usual):
+    """Pairs of multiples of 32, from half to twice the usual size. None comes twice, if there are enough."""
+    sides = range(max(usual // 64, 1) * 32, 2 * usual + 1, 32)
+    pairs = np.random.default_rng(0).permutation(list(itertools.product(sides, sides))).tolist()
+    return list(itertools.islice(itertools.cycle(pairs), WARM_UP_SIZES + TIMED_SIZES))
+
+
+def measure_engine(engine, path, batch, size, is_stream):
     os.environ["CI"] = "true"  # OpenVINO then sends no usage reports.
     name, load = ENGINES[engine]
     module = importlib.import_module(name)
     importlib.import_module("numba")  # No engine is charged for imports, and dnn makes this one late.
     graph = onnx.load(path).graph
     wanted = [output.name for output in graph.output]
-    inputs, started = itertools.cycle([random_inputs(graph, batch, size, seed) for seed in range(2)]), []
+    sizes = [[size], *stream_of_sizes(size)] if is_stream else [[size]] * 2
+    inputs, started = itertools.cycle([random_inputs(graph, batch, each, seed) for seed, each in enumerate(sizes)]), []
 
     def start():
         forward = load(module, path)
@@ -89,12 +100,15 @@ def measure_engine(engine, path, batch, size):
 
     first_result = seconds(start)
     forward, outputs = started
+    if is_stream:
+        runs = [seconds(lambda: forward(next(inputs), wanted)) for _ in sizes[1:]]
+        return Measurement(first_result, statistics.mean(runs[WARM_UP_SIZES:]), outputs)
     return Measurement(first_result, median_seconds(lambda: forward(next(inputs), wanted)), outputs)
 
 
 def race(engines, path, options):
     """The table's figures for one network, dnn's speed, and the peers whose results are not dnn's."""
-    results = alternate(measure_engine, engines, options.rounds, str(path), options.batch, options.size)
+    results = alternate(measure_engine, engines, options.rounds, str(path), options.batch, options.size, options.stream)
     ours, *theirs = (statistics.median(each.run for each in results[engine]) for engine in engines)
     first_result = statistics.median(each.first_result for each in results["dnn"])
     outputs = {engine: [output.ravel() for output in results[engine][0].outputs] for engine in engines}
@@ -109,6 +123,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="fresh processes for each engine (default: 3)")
     parser.add_argument("--size", type=int, default=224, help="the pictures' side, and any open size (default: 224)")
     parser.add_argument("--batch", type=int, default=1, help="pictures in a batch (default: 1)")
+    parser.add_argument("--stream", action="store_true", help="give each call another height and width, or length")
     options = parser.parse_args()
     if unknown := [name for name in options.networks if name not in NETWORKS and not Path(name).is_file()]:
         parser.error(f"there is no file or network {', '.join(unknown)}")
@@ -120,10 +135,13 @@ def main():
 
     rows, speeds, different = [], [], []
     with tempfile.TemporaryDirectory() as scratch:
-        for name in options.networks or NETWORKS:
+        for name in options.networks or [each for each in NETWORKS if not (options.stream and each in OF_ONE_SIZE)]:
             path = Path(scratch, f"{name}.onnx") if name in NETWORKS else Path(name)
             if name in NETWORKS:
-                onnx.save(NETWORKS[name](size=options.size), path)
+                model = NETWORKS[name](size=options.size)
+                for dim, side in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], "hw" * options.stream):
+                    dim.dim_param = side
+                onnx.save(model, path)
             figures, speed, dissenters = race(engines, path, options)
             rows.append([path.stem, *(f"{figure:.2f}" for figure in figures)])
             speeds.append(speed)
