@@ -16,6 +16,7 @@ from dnn.graph import Array, Graph, GraphBuilder, Input, Node
 from dnn.importers.files import Source, name_of, opened
 from dnn.importers.onnx_file import OnnxFile
 from dnn.importers.onnx_functions import all_graphs, expand_functions, opsets_of, schema_of, subgraphs
+from dnn.importers.onnx_fused import add_spelt_out
 from dnn.importers.onnx_opsets import add_upgraded
 from dnn.importers.onnx_tensors import TensorReader, dtype_of
 
@@ -128,7 +129,8 @@ class _Importer:
             weights = [node.inputs[n] for n in _BLOB_ORDER.get(op, range(len(node.inputs))) if n < len(node.inputs)]
             layer.blobs = [name for name in weights if name in constants and constants[name].dtype.kind == "f"]
             layer.outputs = [name for name in node.outputs if name and (name in used or op != "Dropout")]
-            add_upgraded(builder, node, self.opsets.get("", 0), used)
+            if not add_spelt_out(builder, layer, node, used):
+                add_upgraded(builder, node, self.opsets.get("", 0), used)
 
     def _attributes(self, proto: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
         attributes = {}

@@ -6,6 +6,7 @@ Importing a family's module registers its operators.
 from dnn.layers import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     control,
     convolution,
     erfc,

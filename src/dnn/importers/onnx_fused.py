@@ -1,0 +1,170 @@
+"""The operators that ONNX Runtime's optimiser and exporters write, spelt out again. Our own fusion then rejoins them.
+
+Each function takes its node's inputs and attributes, and gives its outputs. A node that one does not fit stays as it
+is, and so is reported as unsupported unless a custom layer supplies it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence, Set
+from typing import Any
+
+from dnn.graph import GraphBuilder, Layer, Node
+from dnn.importers import onnx_attention
+
+# Each activation's parameters, in the order in which a fused node lists them.
+_ACTIVATIONS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "Softplus", "Softsign", "HardSwish"), ()),
+    **dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",)),
+    "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
+    "Clip": (),
+}
+
+
+def _sum(b: GraphBuilder, first: str, *others: str) -> str:
+    for other in filter(None, others):
+        first = b.node("Add", first, other)
+    return first
+
+
+def _fused_conv(
+    b: GraphBuilder,
+    x: str,
+    weights: str,
+    bias: str = "",
+    residual: str = "",
+    *,
+    activation: str = "Identity",
+    activation_params: Sequence[float] = (),
+    **attributes: Any,
+) -> list[str]:
+    y = _sum(b, b.node("Conv", x, weights, bias, **attributes), residual)
+    limits = [b.constant(each) for each in activation_params] if activation == "Clip" else []
+    own: dict[str, Any] = dict(zip(_ACTIVATIONS.get(activation, ()), activation_params))
+    return [b.node(activation, y, *limits, **own)]
+
+
+def _fused_gemm(b: GraphBuilder, *inputs: str, activation: str = "Identity", **attributes: Any) -> list[str]:
+    given = {name: attributes.pop(f"activation_{name}", None) for name in ("alpha", "beta", "gamma")}
+    own = {name: given[name] for name in _ACTIVATIONS.get(activation, ()) if given[name] is not None}
+    return [b.node(activation, b.node("Gemm", *inputs, **attributes), **own)]
+
+
+def _fused_matmul(
+    b: GraphBuilder,
+    left: str,
+    right: str,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> list[str]:
+    operands = [
+        b.node("TransposeMatrices", x, rows_first=batch, swapped=swapped) if swapped or batch else x
+        for x, swapped, batch in ((left, transA, transBatchA), (right, transB, transBatchB))
+    ]
+    return [onnx_attention.scaled(b, b.node("MatMul", *operands), alpha)]
+
+
+def _skip_norm(
+    b: GraphBuilder, x: str, skip: str, gain: str, offset: str = "", bias: str = "", *, epsilon: float = 1e-12
+) -> list[str]:
+    total = _sum(b, x, bias, skip)
+    return [b.node("LayerNormalization", total, gain, offset, epsilon=epsilon), "", "", total]
+
+
+def _skip_rms_norm(
+    b: GraphBuilder, x: str, skip: str, gain: str, bias: str = "", *, epsilon: float = 1e-12
+) -> list[str]:
+    total = _sum(b, x, bias, skip)
+    return [b.node("RMSNormalization", total, gain, epsilon=epsilon), "", "", total]
+
+
+def _rms_norm(
+    b: GraphBuilder, x: str, gain: str, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[str]:
+    return [b.node("RMSNormalization", x, gain, axis=axis, epsilon=epsilon)]
+
+
+def _embed_norm(
+    b: GraphBuilder,
+    tokens: str,
+    segments: str,
+    token_table: str,
+    position_table: str,
+    segment_table: str,
+    gain: str,
+    offset: str,
+    mask: str = "",
+    positions: str = "",
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[str]:
+    """Its second output is the length of each sequence, by the mask."""
+    length = b.node("Gather", b.node("Shape", tokens), b.constant(1))
+    positions = positions or b.node("Range", b.constant(0), length, b.constant(1))
+    lookups = (token_table, tokens), (position_table, positions), (segment_table, segments)
+    total = _sum(b, *(b.node("Gather", table, indices) for table, indices in lookups if indices))
+    lengths = b.node("ReduceSum", mask or b.node("Sub", tokens, tokens), b.constant([1]), keepdims=0)
+    return [b.node("LayerNormalization", total, gain, offset, epsilon=epsilon), lengths, total]
+
+
+def _image_scaler(b: GraphBuilder, x: str, *, scale: float = 1.0, bias: Sequence[float] = (0.0,)) -> list[str]:
+    offsets = b.node("CastLike", b.constant([[[each]] for each in bias]), x)
+    return [b.node("Add", onnx_attention.scaled(b, x, scale), offsets)]
+
+
+def _affine(b: GraphBuilder, x: str, *, alpha: float = 1.0, beta: float = 0.0) -> list[str]:
+    return [b.node("Add", onnx_attention.scaled(b, x, alpha), b.node("CastLike", b.constant(beta), x))]
+
+
+_SPELT_OUT: dict[str, Callable[..., list[str]]] = {
+    "com.microsoft.Attention": onnx_attention.attention,
+    "com.microsoft.BiasGelu": lambda b, x, bias: [b.node("Gelu", _sum(b, x, bias))],
+    "com.microsoft.EmbedLayerNormalization": _embed_norm,
+    "com.microsoft.FastGelu": lambda b, x, bias="": [b.node("Gelu", _sum(b, x, bias), approximate="tanh")],
+    "com.microsoft.FusedConv": _fused_conv,
+    "com.microsoft.FusedGemm": _fused_gemm,
+    "com.microsoft.FusedMatMul": _fused_matmul,
+    "com.microsoft.Gelu": lambda b, x: [b.node("Gelu", x)],
+    "com.microsoft.MultiHeadAttention": onnx_attention.multi_head_attention,
+    "com.microsoft.QuickGelu": lambda b, x, *, alpha=1.702: [b.node("Swish", x, alpha=alpha)],
+    "com.microsoft.SkipLayerNormalization": _skip_norm,
+    "com.microsoft.SkipSimplifiedLayerNormalization": _skip_rms_norm,
+    # These were never in the standard, or have left it, but files put them in its domain.
+    "ai.onnx.Affine": _affine,
+    "ai.onnx.ImageScaler": _image_scaler,
+    "ai.onnx.LayerNormalization": lambda b, x, gain, offset="", *, axis=-1, epsilon=1e-5, stash_type=1: [
+        b.node("LayerNormalization", x, gain, offset, axis=axis, epsilon=epsilon)
+    ],
+    "ai.onnx.SimplifiedLayerNormalization": _rms_norm,
+}
+
+
+def add_spelt_out(builder: GraphBuilder, layer: Layer, node: Node, used: Set[str]) -> bool:
+    """Whether the node is one of these, in a form that is supported. It is then added to the layer, which is open."""
+    if node.op not in _SPELT_OUT:
+        return False
+    inputs = list(node.inputs)
+    while inputs and not inputs[-1]:
+        inputs.pop()
+    # A custom layer is given its inputs in the order in which its nodes first read them. Nothing reads this one.
+    builder.node("Concat", *filter(None, inputs), axis=0)
+    try:
+        results = _SPELT_OUT[node.op](builder, *inputs, **node.attributes)
+    except (TypeError, NotImplementedError):
+        results = []
+    names = {result: name for result, name in zip(results, node.outputs) if result and name}
+    if not results or not used.isdisjoint(set(filter(None, node.outputs)) - set(names.values())):
+        layer.nodes.clear()
+        return False
+    for added in layer.nodes:
+        added.inputs, added.outputs = (
+            [names.get(each, each) for each in side] for side in (added.inputs, added.outputs)
+        )
+    layer.outputs = list(names.values())
+    return True
