@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,36 +16,40 @@ from dnn.graph import Array
 CACHE_LINE = 64
 SMALLEST = 1 << 16
 """The allocator itself recycles fewer bytes than this."""
-ROOM_TO_GROW = 3
+ROOM_TO_GROW = 4
 """Pages that are never touched cost nothing."""
 MOST_SLACK = 16
 """An array that is kept pins all the memory that it lies in, so that may be only so many times its size."""
+
+
+@dataclass
+class _Piece:
+    memory: Array
+    touched: int
+
+    @property
+    def is_free(self) -> bool:
+        """Every view refers to the memory itself. With none left, only this piece and the call's argument do."""
+        return sys.getrefcount(self.memory) == 2
 
 
 class Recycler:
     """It is for one thread at a time."""
 
     def __init__(self) -> None:
-        self._latest: dict[Hashable, list[Array]] = {}
+        self._pieces: dict[Hashable, list[_Piece]] = {}
 
     def take(self, purpose: Hashable, nbytes: int) -> Array:
-        """Aligned bytes that no living array shares. Two pieces take turns, as a loop still holds its last result."""
-        if nbytes < SMALLEST:
+        """Aligned bytes that no living array shares. Two pieces may take turns, as a loop holds its last result."""
+        pieces = self._pieces.setdefault(purpose, [])
+        piece = next((each for each in pieces if each.is_free and nbytes + CACHE_LINE <= len(each.memory)), None)
+        if nbytes < SMALLEST or (piece and piece.touched > MOST_SLACK * nbytes):
             return np.empty(nbytes, np.uint8)
-        pieces = self._latest.setdefault(purpose, [])
-        for position in range(len(pieces)):
-            # Every view refers to the piece itself. With none left, only the list and this argument do.
-            if (
-                sys.getrefcount(pieces[position]) == 2
-                and nbytes <= len(pieces[position]) - CACHE_LINE <= MOST_SLACK * nbytes
-            ):
-                piece = pieces[position]
-                break
-        else:
-            piece = np.empty(ROOM_TO_GROW * nbytes, np.uint8)
-            pieces[:] = [piece, *sorted(pieces, key=len)[-1:]]
-        start = -piece.ctypes.data % CACHE_LINE
-        return piece[start : start + nbytes]
+        if piece is None:
+            piece = _Piece(np.empty(ROOM_TO_GROW * nbytes, np.uint8), 0)
+            pieces[:] = [piece, *[each for each in pieces if not each.is_free][:1]]
+        piece.touched, start = max(piece.touched, nbytes), -piece.memory.ctypes.data % CACHE_LINE
+        return piece.memory[start : start + nbytes]
 
     def copy(self, purpose: Hashable, array: Array) -> Array:
         result: Array = np.ndarray(array.shape, array.dtype, self.take(purpose, array.nbytes))

@@ -25,23 +25,33 @@ Activation = tuple[str, dict[str, Any]]
 class _Cell:
     """Builds one time step. `drive` is the input's share of the gates, and `states` the previous step's."""
 
-    def __init__(self, kind: _Kind, activations: Sequence[Activation], attributes: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        kind: _Kind,
+        activations: Sequence[Activation],
+        attributes: dict[str, Any],
+        may_end: bool,
+        has_peepholes: bool,
+    ) -> None:
         self.kind, self.activations, self.attributes = kind, activations, attributes
         self.builder = GraphBuilder()
         self.node = self.builder.node
         self.states = [self.builder.input(f"state{n}") for n in range(kind.states)]
-        self.drive, self.running, self.weights, self.bias, self.peepholes = map(
-            self.builder.input, ("drive", "running", "weights", "bias", "peepholes")
-        )
+        self.drive = self.builder.input("drive")
+        self.running = self.builder.input("running") if may_end else ""
+        self.weights, self.bias = map(self.builder.input, ("weights", "bias"))
+        self.peepholes = self.builder.input("peepholes") if has_peepholes else ""
 
     def graph(self, layer: str) -> Graph:
         """A sequence that has ended keeps its states, and gives zeros."""
         with self.builder.layer(layer, "Cell"):
             new = self.kind.step(self)
-            kept = [self.node("Where", self.running, *pair) for pair in zip(new, self.states)]
-            zero = self.node("CastLike", self.builder.constant(0), new[0])
-            output = self.node("Where", self.running, new[0], zero)
-        return self.builder.finish([*kept, output])
+            if self.running:
+                zero = self.node("CastLike", self.builder.constant(0), new[0])
+                results = [self.node("Where", self.running, *pair) for pair in (*zip(new, self.states), (new[0], zero))]
+            else:
+                results = [*new, self.node("Identity", new[0])]
+        return self.builder.finish(results)
 
     def split(self, x: str, parts: int, axis: int = -1) -> list[str]:
         return self.builder.node_with_outputs("Split", [x], parts, {"axis": axis})
@@ -84,10 +94,10 @@ def _gru(cell: _Cell) -> list[str]:
 def _lstm(cell: _Cell) -> list[str]:
     hidden, memory = cell.states
     sums = cell.split(cell.node("Add", cell.drive, cell.feedback(hidden, cell.weights, cell.bias)), 4)
-    peepholes = cell.split(cell.peepholes, 3)
+    peepholes = cell.split(cell.peepholes, 3) if cell.peepholes else []
 
     def gate(n: int, seen: str) -> str:
-        return cell.gate(0, sums[n], cell.node("Mul", peepholes[n], seen))
+        return cell.gate(0, sums[n], *([cell.node("Mul", peepholes[n], seen)] if peepholes else []))
 
     admit = gate(0, memory)
     keep = cell.complement(admit) if cell.attributes.get("input_forget") else gate(2, memory)
@@ -127,6 +137,7 @@ def add_recurrent(builder: GraphBuilder, node: Node) -> None:
         x, *initial = (name and add("Transpose", name, perm=[1, 0, 2]) for name in (x, *initial))
     steps, batch, width = (add("Shape", t, start=n, end=n + 1) for t, n in ((x, 0), (x, 1), (state_weights, 2)))
     zero = add("CastLike", constant(0), x)
+    may_end = bool(lengths)
     lengths = add("Cast", lengths, to=np.dtype(np.int64)) if lengths else add("Expand", steps, batch)
     times = add("Unsqueeze", add("Range", constant(0), steps, constant(1)), constant([1, 2]))
     running = add("Less", times, add("Unsqueeze", lengths, constant([1])))
@@ -139,15 +150,19 @@ def add_recurrent(builder: GraphBuilder, node: Node) -> None:
             return tensor and add("Gather", tensor, constant(number))
 
         def ordered(sequence: str) -> str:
-            return add("ReverseSequence", sequence, lengths) if backwards else sequence
+            return add("ReverseSequence", sequence, lengths) if backwards and may_end else sequence
 
         input_bias, state_bias = builder.node_with_outputs("Split", [own(biases) or zeros(2 * kind.gates)], 2)
         drive = add("Add", add("MatMul", x, add("Transpose", own(input_weights))), input_bias)
         states = [own(state) or zeros(1, batch) for state in initial[: kind.states]]
-        captured = [own(state_weights), state_bias, own(peepholes) or zeros(3)]
-        body = _Cell(kind, activations[number * len(kind.activations) :], attributes).graph(node.op)
-        settings = {"body": body, "num_scan_inputs": 2, "captured": len(captured)}
-        inputs = [*states, ordered(drive), running, *captured]
+        captured = [own(state_weights), state_bias, *filter(None, [own(peepholes)])]
+        body = _Cell(kind, activations[number * len(kind.activations) :], attributes, may_end, bool(peepholes)).graph(
+            node.op
+        )
+        settings = {"body": body, "num_scan_inputs": 1 + may_end, "captured": len(captured)}
+        if backwards and not may_end:
+            settings |= {"scan_input_directions": [1], "scan_output_directions": [1]}
+        inputs = [*states, ordered(drive), *[running] * may_end, *captured]
         *last, sequence = builder.node_with_outputs("Scan", inputs, kind.states + 1, settings)
         return [ordered(sequence), *last]
 

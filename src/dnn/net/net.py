@@ -127,6 +127,7 @@ class Net:
         with self._lock, located(self._graph.source):
             given = feeding.find_input(self._graph, name)
             array = feeding.prepare(blob, given, scalefactor, mean, copy=None)
+            self._inputs.pop(given.name, None)  # so that its memory can be used again
             self._inputs[given.name] = self._copies.copy(given.name, array)
 
     @overload

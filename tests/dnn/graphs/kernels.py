@@ -80,7 +80,7 @@ def inverted_residual(draft, x):
     for _ in range(draft.integer(0, 2)):
         wide = follower(draft, wide)
     y = depthwise(draft, wide)
-    draft.machine = replace(draft.machine, cache_bytes=max(draft.values[wide].nbytes // draft.pick([2, 8]), 64))
+    draft.machine = replace(draft.machine, cache_bytes=max(draft.values[wide].nbytes // draft.pick([6, 16]), 64))
     return y
 
 

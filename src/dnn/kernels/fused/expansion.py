@@ -24,6 +24,8 @@ from dnn.sizes import ceil_div, maximum, minimum, typical
 
 CACHE_SHARE = 2
 """The strip leaves room in the cache for the task's input and output."""
+LARGE = 4
+"""A tensor up to so many times a core's cache is shared among the cores' caches, and fusing it gains nothing."""
 
 
 class Expansion(NamedTuple):
@@ -43,7 +45,7 @@ class Expansion(NamedTuple):
 def saves_time(conv: Convolution, machine: Machine) -> bool:
     """When the tensor fits in cache anyway, the expansion is better off free to treat the image as one long row."""
     size = typical(conv.batch * conv.rows.size * conv.columns.size) * conv.outputs * FLOAT_BYTES
-    return conv.outputs > conv.inputs and size > machine.cache_bytes
+    return conv.outputs > conv.inputs and size > LARGE * machine.cache_bytes
 
 
 def applies(site: Site) -> bool:
