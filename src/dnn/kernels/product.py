@@ -33,6 +33,8 @@ FEW_ROWS = 2
 """Up to so many rows, reading the right operand again for each takes less time than a tall tile does."""
 MANY_ROWS = 48
 """Where the model declares fewer rows than this, as for a batch of one, the tall tile is chosen for so many."""
+STREAMING_ROWS = 4
+"""Reading the right operand takes as long as multiplying so many rows by it, however few there are."""
 MINOR = 0.05
 """A product that takes no more than this share of its network's time, as a classifier does, needs no second tile."""
 WIDEST_ROW_TILE = 8
@@ -125,7 +127,7 @@ def _add(site: Site, left: Strided, right: Strided, target: Target, is_packed: b
             left.overhanging(-2, tile.pixels - 1) if tile.pixels > 1 else left,
             right.overhanging(-1, width - 1) if algorithm.is_ragged and not is_packed else right,
         ]
-        work = images * heads * rows * blocks * terms
+        work = images * heads * maximum(rows, STREAMING_ROWS) * blocks * terms
         site.calls.add(algorithm, inputs, output, work, target.chain, target.operands, when=when)
 
 
