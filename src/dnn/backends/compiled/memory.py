@@ -6,6 +6,7 @@ where they are; the outputs, written straight into the arrays that the caller ge
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -22,6 +23,8 @@ from dnn.trace import checked
 
 ARENA, DEVICE_ARENA = 0, 1
 MOST_SPARE_BYTES = 1 << 29
+MOST_TOUCHED_BYTES = 1 << 24
+"""A small arena's spare pages are touched at once. Later, that could take longer than its network does."""
 
 
 class Memory:
@@ -100,6 +103,7 @@ class Arenas:
         """Pages that are never touched cost nothing, and touching new ones is slow. So the host's has room to spare."""
         if memory == ARENA:
             self.memories[memory] = aligned_empty([needed + min(MOST_SPARE_BYTES, 7 * needed)], np.uint8)
+            self.memories[memory][: min(8 * needed, MOST_TOUCHED_BYTES) : mmap.PAGESIZE] = 0
             return
         array, self._on_device = aligned_empty([needed], np.uint8), None
         with checked():
