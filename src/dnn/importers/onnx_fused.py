@@ -11,15 +11,10 @@ from typing import Any
 
 from dnn.graph import GraphBuilder, Layer, Node
 from dnn.importers import onnx_attention
+from dnn.importers.onnx_recurrent import ACTIVATIONS
 
-# Each activation's parameters, in the order in which a fused node lists them.
-_ACTIVATIONS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "Softplus", "Softsign", "HardSwish"), ()),
-    **dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",)),
-    "HardSigmoid": ("alpha", "beta"),
-    "Selu": ("alpha", "gamma"),
-    "Clip": (),
-}
+# Each activation's parameters, in the order in which a fused node lists them. Clip's become inputs.
+_ACTIVATIONS = ACTIVATIONS | {"Selu": ("alpha", "gamma")}
 
 
 def _sum(b: GraphBuilder, first: str, *others: str) -> str:

@@ -13,7 +13,7 @@ from dnn.graph import Graph, GraphBuilder, Node
 from dnn.layers.indexing import choose
 
 # Each activation's parameters, which it takes in turn from activation_alpha and activation_beta.
-_ACTIVATIONS: dict[str, tuple[str, ...]] = {
+ACTIVATIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus"), ()),
     **dict.fromkeys(("LeakyRelu", "ThresholdedRelu", "Elu"), ("alpha",)),
     "HardSigmoid": ("alpha", "beta"),
@@ -123,7 +123,7 @@ RECURRENT = {
 def _activations(names: Sequence[str], attributes: dict[str, Any]) -> Iterator[Activation]:
     values = {name: list(attributes.get(f"activation_{name}", ())) for name in ("alpha", "beta")}
     for op in names:
-        yield op, {name: values[name].pop(0) for name in choose(_ACTIVATIONS, "activation", op) if values[name]}
+        yield op, {name: values[name].pop(0) for name in choose(ACTIVATIONS, "activation", op) if values[name]}
 
 
 def add_recurrent(builder: GraphBuilder, node: Node) -> None:

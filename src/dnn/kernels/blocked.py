@@ -53,12 +53,6 @@ def axes_of(window: Window) -> tuple[Axis, Axis, Axis]:
     return through, down, across
 
 
-def expect_blocks(output: hl.Func, fewest: int) -> None:
-    """Knowing that a tile of so many blocks fits, the compiler needs no test before it stores each of them."""
-    blocks = output.output_buffer().dim(len(HERE) - 1)
-    blocks.set_extent(hl.max(blocks.extent(), fewest))
-
-
 def clamped(position: hl.Expr | hl.Var | hl.RVar, size: hl.Expr | int) -> hl.Expr:
     """Zero even if the size is."""
     return hl.max(hl.min(position, size - 1), 0)

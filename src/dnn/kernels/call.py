@@ -18,6 +18,10 @@ from dnn.optimize.memory import Slot
 from dnn.sizes import Scope, Size, Table, as_arguments, is_fixed, maximum, same, settled
 
 
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 class Strided(NamedTuple):
     """An array as a pipeline sees it. Only the extents of the innermost `compiled_in` axes are part of its code."""
 
@@ -29,7 +33,7 @@ class Strided(NamedTuple):
     @classmethod
     def dense(cls, stored: Stored, compiled_in: int = 1) -> Strided:
         shape = tuple(map(settled, stored.shape))
-        return cls(stored, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), compiled_in)
+        return cls(stored, shape, dense_strides(shape), compiled_in)
 
     def overhanging(self, axis: int, amount: int) -> Strided:
         """With an axis that runs on into whatever comes next in memory, which is made long enough.

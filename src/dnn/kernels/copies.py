@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dnn.kernels import elementwise
-from dnn.kernels.call import Strided
+from dnn.kernels.call import Strided, dense_strides
 from dnn.kernels.site import Site
 from dnn.layers.movement import Slicing
 from dnn.layers.tensor import Shape
@@ -42,7 +42,7 @@ class Reading(NamedTuple):
 
 def _readings(site: Site) -> Iterator[Reading]:
     step, shape, start = site.step, site.input_shape, 0
-    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = dense_strides(shape)
     for output in step.outputs or ():
         if step.node.op == "Transpose":
             order = step.node.attributes.get("perm") or range(len(shape))[::-1]

@@ -24,10 +24,10 @@ import numpy as np
 import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, axes_of, block, expect_blocks, lane, n, padded, x, y
+from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, y
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
-from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
+from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, TASKS, Machine, Tile, even_piece
 from dnn.kernels.site import Site, Target, merged
 from dnn.layers.window import Window
@@ -84,9 +84,13 @@ class Convolution(NamedTuple):
         fits = (count for count in range(self.groups, 1, -1) if self.groups % count == 0)
         return self._replace(groups=next((count for count in fits if self.outputs // count % lanes == 0), 1))
 
+    def blocks_in_group(self, lanes: int) -> int:
+        return ceil_div(self.outputs // self.groups, lanes)
+
     def tile(self, machine: Machine) -> Tile:
-        blocks_in_group = ceil_div(self.outputs // self.groups, machine.lanes)
-        return machine.tile(blocks_in_group, self.columns.outputs, self.terms, whole=self.groups > 1)
+        return machine.tile(
+            self.blocks_in_group(machine.lanes), self.columns.outputs, self.terms, whole=self.groups > 1
+        )
 
 
 class Channels(NamedTuple):
@@ -227,7 +231,7 @@ class Direct(NamedTuple):
         (image, weights), sums, guard = inputs, self.sums, hl.TailStrategy.GuardWithIf
         staged = padded(image, sums.rows, sums.columns, 0.0, sums.planes) if self.is_padded else None
         output = sums.in_tiles(image if staged is None else staged, weights, epilogue, hl.TailStrategy.ShiftInwards)
-        expect_blocks(output, sums.tile.vectors)
+        expect_extent(output, block, sums.tile.vectors)
 
         x_task, y_task, block_task = hl.vars("x_task y_task block_task")
         output.split(x, x_task, x, self.task.pixel_tiles, guard).split(y, y_task, y, self.task.rows, guard)
@@ -313,7 +317,7 @@ def add_call(site: Site, conv: Convolution, image: Strided, weights: Strided, ta
         bool(conv.planes),
         target.chain.meaning,
     )
-    rows, blocks = conv.batch * conv.rows.outputs * conv.groups, ceil_div(conv.outputs // conv.groups, machine.lanes)
+    rows, blocks = conv.batch * conv.rows.outputs * conv.groups, conv.blocks_in_group(machine.lanes)
     tile = site.tile((family, image.shape[-1]), blocks, conv.columns.outputs, conv.terms, rows, whole=is_grouped)
     sums = Sums.of(conv, tile, image.shape[-1], machine.lanes)
     image = image.never_empty() if conv.is_padded else image.overhanging(-2, tile.pixels * conv.columns.stride)

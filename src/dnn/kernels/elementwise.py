@@ -11,7 +11,7 @@ import halidepy as hl
 from dnn.kernels.algorithm import Calls, at_run_time
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
-from dnn.kernels.loops import run_as_tasks
+from dnn.kernels.loops import expect_extent, run_as_tasks
 from dnn.kernels.machine import TASKS
 from dnn.layers.tensor import Shape, cast, variables
 from dnn.optimize.fusion import Chain
@@ -44,8 +44,7 @@ class Elementwise(NamedTuple):
             run_as_tasks(output.vectorize(x), [y_task, *outer])
             return output
         if self.tail is hl.TailStrategy.ShiftInwards:
-            row = output.output_buffer().dim(0)
-            row.set_extent(hl.max(row.extent(), self.lanes))
+            expect_extent(output, x, self.lanes)
         output.split(x, x, lane, self.lanes, self.tail).vectorize(lane)
         output.split(x, x_task, x, self.vectors_in_task, guard).reorder(x, y, x_task, y_task)
         run_as_tasks(output, [x_task, y_task, *outer])

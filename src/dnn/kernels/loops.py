@@ -21,6 +21,12 @@ def run_as_tasks(stage: hl.Func | hl.Stage, loops: Sequence[hl.Var], parallel: b
     return task
 
 
+def expect_extent(output: hl.Func, axis: hl.Var, least: int) -> None:
+    """Knowing that a tile fits along this axis, the compiler needs no test before it stores each part of one."""
+    dimension = output.output_buffer().dim([each.name() for each in output.args()].index(axis.name()))
+    dimension.set_extent(hl.max(dimension.extent(), least))
+
+
 def unroll_tile(func: hl.Func | hl.Stage, lane: hl.Var, *axes: hl.Var) -> None:
     """Make each vector of a small Func a variable of its own, which LLVM then keeps in a register."""
     func.vectorize(lane)

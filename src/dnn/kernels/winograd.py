@@ -19,10 +19,10 @@ import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels import direct
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, block, clamped, expect_blocks, lane, x, y
+from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, x, y
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
-from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
+from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, Machine, Tile, even_piece
 from dnn.kernels.site import Site
 from dnn.optimize.layout import in_blocks
@@ -159,7 +159,7 @@ class Winograd(NamedTuple):
         half_in.compute_at(patches, t).vectorize(lane).unroll(i).never_partition_all()
 
         tile, (ti, bi) = strips.tile, hl.vars("ti bi")
-        expect_blocks(output, tile.vectors)
+        expect_extent(output, block, tile.vectors)
         products.compute_at(output, strip).split(t, t, ti, tile.pixels, hl.TailStrategy.RoundUp)
         products.split(block, block, bi, tile.vectors, hl.TailStrategy.ShiftInwards)
         run_as_tasks(products.reorder(lane, bi, ti, t, block, i, j).vectorize(lane).unroll(bi), [i, j])

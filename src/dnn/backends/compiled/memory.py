@@ -22,7 +22,7 @@ from dnn.recycling import Recycler
 from dnn.trace import checked
 
 ARENA, DEVICE_ARENA = 0, 1
-MOST_SPARE_BYTES = 1 << 29
+GROWTH, MOST_SPARE_BYTES = 8, 1 << 29
 MOST_TOUCHED_BYTES = 1 << 24
 """A small arena's spare pages are touched at once. Later, that could take longer than its network does."""
 
@@ -102,8 +102,8 @@ class Arenas:
     def _grow(self, memory: int, needed: int) -> None:
         """Pages that are never touched cost nothing, and touching new ones is slow. So the host's has room to spare."""
         if memory == ARENA:
-            self.memories[memory] = aligned_empty([needed + min(MOST_SPARE_BYTES, 7 * needed)], np.uint8)
-            self.memories[memory][: min(8 * needed, MOST_TOUCHED_BYTES) : mmap.PAGESIZE] = 0
+            self.memories[memory] = aligned_empty([min(GROWTH * needed, needed + MOST_SPARE_BYTES)], np.uint8)
+            self.memories[memory][: MOST_TOUCHED_BYTES : mmap.PAGESIZE] = 0
             return
         array, self._on_device = aligned_empty([needed], np.uint8), None
         with checked():
