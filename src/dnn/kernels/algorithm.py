@@ -23,8 +23,8 @@ from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import MULTIPLY_ADDS, PARALLEL_WORK, Machine
 from dnn.kernels.sharing import Sharing
 from dnn.optimize.fusion import Chain
-from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
+from dnn.optimize.views import Stored
 from dnn.sizes import Scope, is_fixed, settled
 from dnn.trace import Step
 
@@ -92,7 +92,7 @@ class Calls:
         output: Strided,
         work: int,
         chain: Chain = Epilogue().chain,  # noqa: B008 (it is immutable)
-        operands: Sequence[Stored] = (),
+        operands: Sequence[Stored | Strided] = (),
         tile_axes: int = 1,
         when: int = 1,
     ) -> None:

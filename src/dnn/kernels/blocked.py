@@ -11,7 +11,7 @@ from typing import NamedTuple
 import halidepy as hl
 from dnn.kernels.algorithm import at_run_time
 from dnn.layers.window import Window
-from dnn.sizes import same
+from dnn.sizes import ceil_div, same, typical
 
 lane, x, y, n, block = hl.vars("lane x y n block")
 HERE = lane, x, y, n, block
@@ -36,6 +36,21 @@ class Axis(NamedTuple):
     def is_pointwise(self) -> bool:
         return (self.kernel, self.stride) == (1, 1) and same(self.before, 0) and same(self.size, self.outputs)
 
+    @property
+    def share_inside(self) -> float:
+        """At typical sizes, the share of all the windows' taps that are not in the padding."""
+        size, outputs, kernel, before = (
+            typical(self.size),
+            typical(self.outputs),
+            typical(self.kernel),
+            typical(self.before + 1) - 1,
+        )
+        starts = (tap * self.dilation - before for tap in range(kernel))
+        counts = (
+            min(outputs, ceil_div(size - start, self.stride)) - max(0, -(start // self.stride)) for start in starts
+        )
+        return sum(max(count, 0) for count in counts) / (outputs * kernel)
+
     def position(self, output: hl.Var | hl.Expr, tap: hl.RVar | hl.Expr | int) -> hl.Expr:
         return output * self.stride + tap * self.dilation - self.before
 
@@ -56,6 +71,14 @@ def axes_of(window: Window) -> tuple[Axis, Axis, Axis]:
 def clamped(position: hl.Expr | hl.Var | hl.RVar, size: hl.Expr | int) -> hl.Expr:
     """Zero even if the size is."""
     return hl.max(hl.min(position, size - 1), 0)
+
+
+def plane_and_row_of_taps(planes: Axis | None, rows: Axis, tap_y: hl.RVar, *tap_z: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
+    """Where a tap is along `n` of what `padded` gives, and in weights whose planes of taps lie end to end."""
+    if planes is None:
+        return hl.Expr(n), hl.Expr(tap_y)
+    first = n // planes.outputs * planes.span(planes.outputs) + planes.before
+    return first + planes.position(n % planes.outputs, tap_z[0]), tap_z[0] * rows.kernel + tap_y
 
 
 def with_edges_repeated(image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis) -> hl.Func:

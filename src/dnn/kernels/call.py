@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +12,9 @@ import numpy as np
 import halidepy as hl
 from dnn.layers.indexing import replaced
 from dnn.layers.tensor import Shape, halide_type
-from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
+from dnn.optimize.views import Stored, View, as_slot, dense_strides
 from dnn.sizes import Scope, Size, Table, as_arguments, is_fixed, maximum, same, settled
-
-
-def dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 class Strided(NamedTuple):
@@ -29,11 +24,21 @@ class Strided(NamedTuple):
     shape: Shape
     strides: Shape
     compiled_in: int
+    known_stride: int | None = None
+    """An axis, counted from the innermost, whose stride is compiled in even if it is not that of a dense array."""
 
     @classmethod
     def dense(cls, stored: Stored, compiled_in: int = 1) -> Strided:
         shape = tuple(map(settled, stored.shape))
         return cls(stored, shape, dense_strides(shape), compiled_in)
+
+    @classmethod
+    def of(cls, view: View | None) -> Strided | None:
+        """None unless one stride describes each of its axes."""
+        if view is None or view.ragged is not None or any(len(dims) > 1 for dims in view.axes):
+            return None
+        strides = [dims[0].stride if dims else 0 for dims in view.axes]
+        return cls(view.first, view.shape, (*strides[:-1], strides[-1] if view.axes[-1] else 1), 0)
 
     def overhanging(self, axis: int, amount: int) -> Strided:
         """With an axis that runs on into whatever comes next in memory, which is made long enough.
@@ -41,14 +46,12 @@ class Strided(NamedTuple):
         A kernel computes whole tiles, and stores only the part that exists. So it never needs a second, slower loop for
         what is left over, nor for an image that is smaller than one tile.
         """
-        stored = (
-            self.stored
-            if isinstance(self.stored, Slot)
-            else Slot.new(self.stored.shape, self.stored.dtype, self.stored)
-        )
-        return self._replace(
-            stored=stored, shape=replaced(self.shape, axis % len(self.shape), self.shape[axis] + amount)
-        )
+        longer = replaced(self.shape, axis % len(self.shape), self.shape[axis] + amount)
+        return self._replace(stored=as_slot(self.stored), shape=longer)
+
+    def unstretched(self) -> Strided:
+        """With size 1 along the axes whose stride is zero, which is how an operand says that it is broadcast."""
+        return self._replace(shape=tuple(1 if same(stride, 0) else n for n, stride in zip(self.shape, self.strides)))
 
     def never_empty(self) -> Strided:
         """For an input that is read at clamped coordinates, whose values are then not used."""
@@ -64,7 +67,8 @@ class Strided(NamedTuple):
         found, dense = list[tuple[int | None, int | None]](), 1
         for axis, (size, stride) in enumerate(zip(self.shape[::-1], self.strides[::-1])):
             extent = settled(size) if axis < self.compiled_in and is_fixed(size) else None
-            found.append((extent, dense if dense and same(stride, dense) else None))
+            is_known = axis == self.known_stride or (dense and same(stride, dense))
+            found.append((extent, settled(stride) if is_known else None))
             dense *= extent or 0
         return tuple(found)
 

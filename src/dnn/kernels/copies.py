@@ -1,98 +1,77 @@
-"""Transpose, Slice and Split. Each output is the input read with other strides, so a few kernels copy them all.
+"""Copying a view to where a kernel needs it. That does the work of every Transpose, Slice and change of layout.
 
-x[2, 3, 8][:, 1:, ::2]      offset 8, shape (2, 2, 4), strides (24, 8, 2)
+The loops follow the target through memory. What the source does along the innermost one picks the kernel:
+
+    it is dense too, or repeats             whole vectors are copied
+    it is dense along some other loop       squares are transposed in registers
+    otherwise                               a load for each element
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import halidepy as hl
 from dnn.kernels import elementwise
-from dnn.kernels.call import Strided, dense_strides
-from dnn.kernels.site import Site
-from dnn.layers.movement import Slicing
-from dnn.layers.tensor import Shape
-from dnn.optimize.memory import Slot
-from dnn.sizes import same, same_shape, typical
+from dnn.kernels.algorithm import Calls, at_run_time
+from dnn.kernels.call import Strided
+from dnn.kernels.epilogue import Epilogue
+from dnn.kernels.loops import run_as_tasks
+from dnn.kernels.machine import TASKS
+from dnn.kernels.transposition import lane, transposed, vector
+from dnn.layers.tensor import variables
+from dnn.optimize.fusion import Chain
+from dnn.optimize.views import Loop, Stored
+from dnn.sizes import ceil_div, is_open, minimum, same, typical
 
-FEWEST_IN_A_TASK = 2048
-"""Elements. The loops outside the innermost two are shared out as tasks, each of which has its cost."""
-
-
-class Reading(NamedTuple):
-    """Where an output's elements lie in the input, all counted in elements."""
-
-    start: int
-    shape: Shape
-    strides: Shape
-
-    def merged(self) -> Reading:
-        """With neighbouring axes joined where one runs on into the next, which makes for longer loops."""
-        shape, strides = list[int](), list[int]()
-        for size, stride in zip(self.shape, self.strides):
-            if shape and same(strides[-1], size * stride):
-                shape[-1], strides[-1] = shape[-1] * size, stride
-            elif not same(size, 1):
-                shape, strides = [*shape, size], [*strides, stride]
-        return Reading(self.start, tuple(shape) or (1,), tuple(strides) or (1,))
+MOST_SQUARES = 16
+"""Along the target's rows in one task, whose share of the source then stays in the first-level cache."""
 
 
-def _readings(site: Site) -> Iterator[Reading]:
-    step, shape, start = site.step, site.input_shape, 0
-    strides = dense_strides(shape)
-    for output in step.outputs or ():
-        if step.node.op == "Transpose":
-            order = step.node.attributes.get("perm") or range(len(shape))[::-1]
-            yield Reading(0, output.shape, tuple(strides[axis] for axis in order))
-        elif step.node.op == "Split":
-            yield Reading(start, output.shape, strides)
-            start += output.shape[axis := step.node.attributes.get("axis", 0)] * strides[axis]
-        else:
-            assert isinstance(step.geometry, Slicing)
-            ranges = step.geometry.ranges
-            steps = [stride * (ranges[axis].step if axis in ranges else 1) for axis, stride in enumerate(strides)]
-            yield Reading(sum(kept.start * strides[axis] for axis, kept in ranges.items()), output.shape, tuple(steps))
+class Transposition(NamedTuple):
+    """The input is dense along its first dimension and the output along its own, which is the input's second."""
+
+    rank: int
+    lanes: int
+    is_ragged: bool
+    across: int
+    down: int
+    """Squares in a task."""
+
+    def define(self, inputs: Sequence[hl.ImageParam], _: Epilogue) -> hl.Func:
+        (source,), lanes, output, guard = inputs, self.lanes, hl.Func("transposition"), hl.TailStrategy.GuardWithIf
+        (x, y, *outer), (x_task, y_task) = variables(self.rank)[::-1], hl.vars("x_task y_task")
+        row = hl.min(x * lanes + vector, source.dim(1).extent() - 1) if self.is_ragged else x * lanes + vector
+        squares = transposed(source[y * lanes + lane, row, *outer], [x, y, *outer], lanes, hl.LoopLevel(output, x))
+        output[x, y, *outer] = squares[x % lanes, y % lanes, x // lanes, y // lanes, *outer]
+
+        output.split(x, x, lane, lanes, guard if self.is_ragged else hl.TailStrategy.RoundUp)
+        output.split(y, y, vector, lanes, guard).vectorize(lane).unroll(vector)
+        output.split(x, x_task, x, self.across, guard).split(y, y_task, y, self.down, guard)
+        run_as_tasks(output.reorder(lane, vector, x, y, x_task, y_task), [x_task, y_task, *outer])
+        return output.never_partition_all()
 
 
-def moves_nothing(site: Site) -> bool:
-    """Exporters leave many a Pad by no elements, and a Slice of them all."""
-    step = site.step
-    if step.node.op == "Pad":
-        return all(same(amount, 0) for amount in step.values[1].ravel().tolist())
-    if step.node.op not in ("Slice", "Transpose"):
-        return False
-    start, shape, strides = next(_readings(site)).merged()
-    return same(start, 0) and same_shape((*shape, *strides), (math.prod(site.input_shape), 1))
+def add(calls: Calls, source: Stored, target: Stored, loops: Sequence[Loop]) -> None:
+    """Each loop has the source's stride, and then the target's."""
+    lanes, dense = calls.machine.lanes, [loop for loop in loops[:-1] if same(loop.strides[0], 1)]
+    if dense and same(loops[-1].strides[1], 1) and not any(same(loops[-1].strides[0], stride) for stride in (0, 1)):
+        sides = dense[0].extent, loops[-1].extent
+        if source.dtype.itemsize == 4 and all(is_open(side) or typical(side) > lanes // 4 for side in sides):
+            outer = [loop for loop in loops[:-1] if loop is not dense[0]]
+            return _add_transposition(calls, source, target, outer, dense[0], loops[-1])
+    return elementwise.add(calls, Chain("copy"), [source, target], loops, cost=0)
 
 
-def applies(site: Site) -> bool:
-    """A stride cannot be negative, and what follows must not care how the axes are joined."""
-    geometry, name = site.step.geometry, site.step.node.inputs[0]
-    goes_back = isinstance(geometry, Slicing) and any(kept.step < 0 for kept in geometry.ranges.values())
-    are_scalars = all(same(math.prod(each.shape), 1) for each in site.chain().operands)
-    return are_scalars and not goes_back and name not in site.constants
-
-
-def add(site: Site) -> None:
-    whole, chain = site.layouts.plain(site.step.node.inputs[0]), site.chain()
-    assert isinstance(whole, Slot)
-    for name, reading in zip(site.group[-1].node.outputs, _readings(site)):
-        if not name:
-            continue
-        start, shape, strides = reading.merged()
-        source = Strided(replace(whole, offset=whole.offset + start * whole.dtype.itemsize), shape, strides, 0)
-        target = Strided.dense(site.layouts.create(name).reshape(shape))
-        order = _loop_order(shape)
-        scalars = [site.layouts.plain(each.name) for each in chain.operands]
-        elementwise.add_copy(site.calls, source.transposed(*order), target.transposed(*order), chain, scalars)
-
-
-def _loop_order(shape: Shape) -> list[int]:
-    """The output's own, unless its innermost two axes are too small a task. The longest of the rest then moves in."""
-    *outer, inner = range(len(shape))
-    if outer and typical(shape[-1] * shape[-2]) < FEWEST_IN_A_TASK:
-        outer.append(outer.pop(max(outer, key=lambda axis: typical(shape[axis]))))
-    return [*outer, inner]
+def _add_transposition(calls: Calls, source: Stored, target: Stored, outer: list[Loop], y: Loop, x: Loop) -> None:
+    lanes, outer = calls.machine.lanes, elementwise.with_even_count(outer, 2)
+    start = Strided(source, *elementwise.extents_and_strides([*outer, x, y], 0), 0)
+    end = Strided(target, *elementwise.extents_and_strides([*outer, y, x], 1), 0)
+    columns, rows, planes = ceil_div(x.extent, lanes), ceil_div(y.extent, lanes), math.prod(end.shape[:-2])
+    across = minimum(columns, MOST_SQUARES)
+    down = ceil_div(rows, ceil_div(TASKS, planes * ceil_div(columns, across)))
+    algorithm = Transposition(len(end.shape), lanes, not same(x.extent % lanes, 0), *map(at_run_time, (across, down)))
+    work = planes * rows * columns * lanes * elementwise.WORK
+    calls.add(algorithm, [start.overhanging(-1, rows * lanes - y.extent)], end, work)

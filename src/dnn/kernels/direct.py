@@ -24,7 +24,7 @@ import numpy as np
 import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, x, y
+from dnn.kernels.blocked import HERE, Axis, axes_of, block, clamped, lane, n, padded, plane_and_row_of_taps, x, y
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
@@ -41,6 +41,10 @@ UNROLLED_PRODUCTS = 32
 RUNS_AHEAD = 2
 """A pixel's blocks are a whole plane apart, which the processor's own prefetcher does not follow, and another core
 has often just written them. Two runs of arithmetic last about as long as a line takes to come from that core."""
+MOSTLY_INSIDE = 0.7
+"""Where a smaller share of the taps meets the image, as under a large dilation, the others are tested for."""
+
+x_tile = hl.Var("x_tile")
 
 
 class Convolution(NamedTuple):
@@ -78,6 +82,11 @@ class Convolution(NamedTuple):
     @property
     def is_pointwise(self) -> bool:
         return self.rows.is_pointwise and self.columns.is_pointwise and not self.planes
+
+    @property
+    def skips_padding(self) -> bool:
+        is_dilated = self.rows.dilation * self.columns.dilation > 1
+        return self.is_padded and is_dilated and self.rows.share_inside * self.columns.share_inside < MOSTLY_INSIDE
 
     def with_whole_blocks(self, lanes: int) -> Convolution:
         """Merge neighbouring groups until no block of outputs belongs to two."""
@@ -138,6 +147,7 @@ class Sums(NamedTuple):
     channels: Channels
     blocks_in_group: int | None
     tile: Tile
+    skips_padding: bool
 
     @classmethod
     def of(cls, conv: Convolution, tile: Tile, source_lanes: int, lanes: int) -> Sums:
@@ -150,6 +160,7 @@ class Sums(NamedTuple):
             Channels.of(conv.inputs // conv.groups, source_lanes, tile),
             at_run_time(conv.outputs // conv.groups // lanes) if conv.groups > 1 else None,
             tile,
+            conv.skips_padding,
         )
 
     def in_tiles(
@@ -163,26 +174,31 @@ class Sums(NamedTuple):
         extents = [channels.run, channels.runs, *(axis.kernel for axis in (columns, rows, self.planes) if axis)]
         r = hl.RDom([(0, extent) for extent in extents], "r")
         step, run, tap_x, tap_y, *tap_z = (r[axis] for axis in range(len(extents)))
-        plane, row_of_taps = hl.Expr(n), hl.Expr(tap_y)
-        if planes := self.planes:
-            first = n // planes.outputs * planes.span(planes.outputs) + planes.before
-            plane = first + planes.position(n % planes.outputs, tap_z[0])
-            row_of_taps += tap_z[0] * rows.kernel
+        plane, row_of_taps = plane_and_row_of_taps(self.planes, rows, tap_y, *tap_z)
         group = hl.i32(0) if self.blocks_in_group is None else block // self.blocks_in_group
         input_lane, input_block = channels.place(group * channels.runs + run, step)
         sums, output = hl.Func("sums"), hl.Func("convolution")
-        sums[HERE] = hl.f32(0)
-        sums[HERE] += (
+        here: Sequence[hl.Var] = HERE
+        at: Sequence[hl.Var | hl.Expr] = HERE
+        column, row = columns.position(x, tap_x), rows.position(y, tap_y)
+        if self.skips_padding:  # A tile takes or leaves a tap as a whole, so its own position is a coordinate.
+            here, at = (*HERE, x_tile), (lane, x % tile.pixels, y, n, block, x // tile.pixels)
+            first, reach = columns.position(x_tile * tile.pixels, tap_x), tile.pixels * columns.stride
+            r.where((row >= 0) & (row < rows.size) & (first > -reach) & (first < columns.size))
+            column, row = hl.clamp(first, -reach, columns.size) + x * columns.stride, clamped(row, rows.size)
+        sums[*here] = hl.f32(0)
+        sums[*here] += (
             weights[lane, run * channels.run + step, tap_x, row_of_taps, block]
-            * source[input_lane, columns.position(x, tap_x), rows.position(y, tap_y), plane, input_block]
+            * source[input_lane, column, row, plane, input_block]
         )
-        output[HERE] = epilogue(sums[HERE], HERE)
+        output[HERE] = epilogue(sums[*at], HERE)
 
         xi, bi = hl.vars("xi bi")
         output.split(x, x, xi, tile.pixels, hl.TailStrategy.GuardWithIf)
         output.split(block, block, bi, tile.vectors, tail)
         output.reorder(lane, bi, xi, x, y, n, block).vectorize(lane).unroll(bi)
-        compute_in_tiles(sums, output, x, xi, [(x, tile.pixels), (block, tile.vectors)], epilogue.is_costly)
+        extents_in_tile = [(x, tile.pixels), (block, tile.vectors), *[(x_tile, 1)] * self.skips_padding]
+        compute_in_tiles(sums, output, x, xi, extents_in_tile, epilogue.is_costly)
         # With blocks inside pixels, a tile's weights stay in registers while each pixel is broadcast in turn.
         unroll_tile(sums.update().reorder(lane, block, x, step, run, tap_x, tap_y, *tap_z, y, n), lane, block, x)
         channels.unroll(sums.update(), step, run)
@@ -240,7 +256,10 @@ class Direct(NamedTuple):
         task = run_as_tasks(output, [x_task, y_task, n, block_task])
         output.never_partition_all()
         if staged is not None:
-            staged.compute_at(output, task)
+            if sums.skips_padding:  # A strip's windows then span most of the image.
+                run_as_tasks(staged.compute_root(), [n, block])
+            else:
+                staged.compute_at(output, task)
             if sums.channels.lanes > 1:
                 staged.bound(lane, 0, sums.channels.lanes).vectorize(lane)
             else:
@@ -281,6 +300,7 @@ def cycles(site: Site) -> float:
     conv, machine = Convolution.at(site).with_whole_blocks(site.machine.lanes), site.machine
     row = machine.cycles(conv.tile(machine), ceil_div(conv.outputs, machine.lanes), typical(conv.columns.outputs))
     weight_bytes = conv.terms * ceil_div(conv.outputs, machine.lanes) * machine.vector_bytes
+    row *= conv.rows.share_inside * conv.columns.share_inside if conv.skips_padding else 1
     return typical(conv.batch * conv.rows.outputs) * conv.terms * row + weight_bytes / MEMORY_BYTES
 
 
@@ -311,7 +331,7 @@ def add_call(site: Site, conv: Convolution, image: Strided, weights: Strided, ta
     family = (
         Direct,
         conv.is_pointwise,
-        conv.is_padded,
+        (conv.is_padded, conv.skips_padding),
         conv.columns.stride,
         is_grouped,
         bool(conv.planes),

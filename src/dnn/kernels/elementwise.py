@@ -1,10 +1,9 @@
-"""Elementwise layers with no kernel to be the epilogue of, and copies. Any layout will do, with its axes merged."""
+"""Elementwise layers with no kernel to be the epilogue of, and copies, over arrays with any strides."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import halidepy as hl
@@ -15,13 +14,15 @@ from dnn.kernels.loops import expect_extent, run_as_tasks
 from dnn.kernels.machine import TASKS
 from dnn.layers.tensor import Shape, cast, variables
 from dnn.optimize.fusion import Chain
-from dnn.optimize.layout import Stored, longest_runs, merge_axes
-from dnn.optimize.memory import Slot
-from dnn.sizes import ceil_div, is_fixed, is_within, same
+from dnn.optimize.views import Loop, Stored, View, loops_over
+from dnn.sizes import ceil_div, is_fixed, is_within, same, typical
 
 WORK = 4
 """What loading and storing a vector counts as, beside arithmetic."""
-_NO_CHAIN = Chain("copy")
+FEWEST_IN_A_TASK = 2048
+"""Elements. The loops outside the innermost two are shared out as tasks, each of which has its cost."""
+SHUFFLED = 4
+"""Elements that are up to so far apart are read or written as dense vectors, and shuffled."""
 
 
 class Elementwise(NamedTuple):
@@ -32,12 +33,14 @@ class Elementwise(NamedTuple):
     vectors_in_task: int | None
     """None if a row is one vector."""
     rows_in_task: int
+    interleaves: bool
+    """Whether rows are so short that the vectors run across them."""
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         output, at = hl.Func("output"), variables(self.rank)[::-1]
         output[at] = cast(self.dtype, epilogue(inputs[0][at] if inputs else None, at))
 
-        (x, y, *outer), guard = at, hl.TailStrategy.GuardWithIf
+        (x, y, *outer), guard = at[self.interleaves :], hl.TailStrategy.GuardWithIf
         lane, x_task, y_task = hl.vars("lane x_task y_task")
         output.split(y, y_task, y, self.rows_in_task, guard)
         if self.vectors_in_task is None:
@@ -46,69 +49,77 @@ class Elementwise(NamedTuple):
         if self.tail is hl.TailStrategy.ShiftInwards:
             expect_extent(output, x, self.lanes)
         output.split(x, x, lane, self.lanes, self.tail).vectorize(lane)
+        if self.interleaves:
+            output.reorder(lane, at[0]).unroll(at[0])
         output.split(x, x_task, x, self.vectors_in_task, guard).reorder(x, y, x_task, y_task)
         run_as_tasks(output, [x_task, y_task, *outer])
         return output
 
 
-def add_chain(
-    calls: Calls, chain: Chain, head: Slot | None, operands: Sequence[Stored], output: Slot, cost: int
-) -> None:
-    """`cost` is the arithmetic for one element."""
-    runs = longest_runs(output.shape, [each.shape for each in operands])
-    runs = [*[0] * (2 - len(runs)), *runs]
-
-    def merged(array: Stored) -> Stored:
-        return array.reshape(merge_axes(array.shape, output.shape, runs) or ())
-
-    compiled_in = _compiled_in(calls, merged(output).shape)
-    inputs = [] if head is None else [Strided.dense(merged(head), compiled_in)]
-    _add(calls, inputs, Strided.dense(merged(output), compiled_in), chain, list(map(merged, operands)), cost)
+def add_on_arrays(calls: Calls, chain: Chain, arrays: Sequence[Stored], cost: int) -> None:
+    """As `add`, for dense arrays that broadcast against the output."""
+    loops = loops_over([View.of(each).broadcast(arrays[-1].shape) for each in arrays])
+    assert loops is not None
+    add(calls, chain, arrays, loops, cost)
 
 
-def add_copy(
-    calls: Calls, source: Strided, target: Strided, chain: Chain = _NO_CHAIN, scalars: Sequence[Stored] = ()
-) -> None:
-    """Between arrays of one shape and any strides. Axes of size 1 are added, so that several ranks share a kernel."""
-    compiled_in, added = _compiled_in(calls, target.shape), max(4 - len(target.shape), len(target.shape) % 2)
-    source, target = (
-        Strided(each.stored, (1,) * added + each.shape, (0,) * added + each.strides, compiled_in)
-        for each in (source, target)
+def add(calls: Calls, chain: Chain, arrays: Sequence[Stored], loops: Sequence[Loop], cost: int) -> None:
+    """The arrays are the chain's head if it has one, its operands and the output. `cost` is for one element."""
+    lanes, has_head = calls.machine.lanes, chain.head is not None
+    interleaves = has_head and _are_rows_interleaved(loops)
+    count = len(loops) - interleaves
+    outer = with_even_count(_with_large_tasks(loops[:count]), len(arrays), 2 if chain.operations else 4)
+    *sources, output = (
+        Strided(stored, *extents_and_strides([*outer, *loops[count:]], position), 0)
+        for position, stored in enumerate(arrays)
     )
-    _add(calls, [source], target, chain, [each.reshape((1,) * len(target.shape)) for each in scalars], 0)
+    *planes, rows, length = (loop.extent for loop in outer)
+    # A short row, such as a block of channels or one head of an attention, repays no loop. It is one long vector.
+    is_one_vector = not interleaves and is_fixed(length) and (length <= lanes or length in (2 * lanes, 4 * lanes))
+    output = output._replace(compiled_in=int(is_one_vector or interleaves))
+    heads = [each._replace(compiled_in=output.compiled_in) for each in sources[:has_head]]
+    if heads and is_fixed(stride := outer[-1].strides[0]) and stride <= SHUFFLED:
+        heads = [heads[0]._replace(known_stride=int(interleaves))]
 
-
-def add_part(calls: Calls, part: Stored, whole: Slot, axis: int, start: int) -> None:
-    """Copy one part of a concatenation to its place, which is a run of each row of the whole."""
-    rows, inner = math.prod(whole.shape[:axis]), math.prod(whole.shape[axis + 1 :])
-    source = Strided.dense(part.reshape((rows, part.shape[axis] * inner)))
-    place = replace(whole, offset=whole.offset + start * inner * whole.dtype.itemsize)
-    add_copy(calls, source, Strided(place, source.shape, (whole.shape[axis] * inner, 1), 0))
-
-
-def _compiled_in(calls: Calls, shape: Shape) -> int:
-    """A short row, such as a block of channels or one head of an attention, repays no loop. It is one long vector."""
-    lanes, length = calls.machine.lanes, shape[-1]
-    return int(is_fixed(length) and (length <= lanes or length in (2 * lanes, 4 * lanes)))
-
-
-def _add(
-    calls: Calls, inputs: Sequence[Strided], output: Strided, chain: Chain, operands: Sequence[Stored], cost: int
-) -> None:
-    lanes, (*outer, rows, length) = calls.machine.lanes, output.shape
-    vectors = ceil_div(length, lanes)
-    row_tasks = ceil_div(TASKS, math.prod(outer))
-    tail = hl.TailStrategy.GuardWithIf
-    if output.compiled_in or (chain.operations and same(length % lanes, 0)):
+    tail, vectors, row_tasks = hl.TailStrategy.GuardWithIf, ceil_div(length, lanes), ceil_div(TASKS, math.prod(planes))
+    if is_one_vector or (chain.operations and same(length % lanes, 0)):
         tail = hl.TailStrategy.RoundUp
-    elif is_within(length, least=lanes) and not all(same(each.strides[-1], 1) for each in inputs):
+    elif is_within(length, least=lanes) and heads and not same(heads[0].strides[-1], 1):
         tail = hl.TailStrategy.ShiftInwards  # A gather under a mask is slow.
     algorithm = Elementwise(
         len(output.shape),
         output.stored.dtype.name,
         lanes,
         tail,
-        None if output.compiled_in else at_run_time(ceil_div(vectors, ceil_div(row_tasks, rows))),
+        None if is_one_vector else at_run_time(ceil_div(vectors, ceil_div(row_tasks, rows))),
         at_run_time(ceil_div(rows, row_tasks)),
+        interleaves,
     )
-    calls.add(algorithm, inputs, output, math.prod(outer) * rows * vectors * WORK * max(cost, 1), chain, operands)
+    work = math.prod((*planes, rows, vectors, *output.shape[len(outer) :])) * WORK * max(cost, 1)
+    calls.add(algorithm, heads, output, work, chain, [each.unstretched() for each in sources[has_head:]])
+
+
+def extents_and_strides(loops: Sequence[Loop], position: int) -> tuple[Shape, Shape]:
+    """For one of the arrays that the loops run over."""
+    return tuple(loop.extent for loop in loops), tuple(loop.strides[position] for loop in loops)
+
+
+def with_even_count(loops: Sequence[Loop], arrays: int, least: int = 2) -> list[Loop]:
+    """With loops of one turn added outside, so that several ranks share a kernel."""
+    once = Loop(1, (0 if loops else 1,) * arrays)
+    return [*[once] * max(least - len(loops), len(loops) % 2), *loops]
+
+
+def _are_rows_interleaved(loops: Sequence[Loop]) -> bool:
+    """As when the planes of a picture are made into pixels, or each element is repeated."""
+    if len(loops) < 2 or not (is_fixed(length := loops[-1].extent) and length <= SHUFFLED):
+        return False
+    return not same(loops[-1].strides[0], 1) and same(loops[-1].strides[-1], 1) and same(loops[-2].strides[-1], length)
+
+
+def _with_large_tasks(loops: Sequence[Loop]) -> Sequence[Loop]:
+    """If the innermost two loops are too small a task, the longest of the rest moves in."""
+    if len(loops) < 3 or typical(loops[-1].extent * loops[-2].extent) >= FEWEST_IN_A_TASK:
+        return loops
+    longest = max(range(len(loops) - 1), key=lambda position: typical(loops[position].extent))
+    return [*loops[:longest], *loops[longest + 1 : -1], loops[longest], loops[-1]]

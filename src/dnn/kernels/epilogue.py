@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ import halidepy as hl
 from dnn.kernels.call import Strided
 from dnn.layers.tensor import Shape
 from dnn.optimize.fusion import Chain
-from dnn.optimize.layout import Stored
+from dnn.optimize.views import Stored
 from dnn.sizes import same
 
 Value: TypeAlias = hl.Expr | hl.FuncRef
@@ -28,18 +29,19 @@ class Epilogue:
 
     @classmethod
     def of(
-        cls, chain: Chain, operands: Sequence[Stored], output: Strided, tile_axes: int
+        cls, chain: Chain, operands: Sequence[Stored | Strided], output: Strided, tile_axes: int
     ) -> tuple[Epilogue, list[Strided]]:
         """With the arrays that it reads. Only along the innermost `tile_axes` is broadcasting part of the code.
 
         Along the others it is a stride of zero, so a bias is read by one kernel whatever the batch and the height.
         """
         arrays, flags = [], []
-        for operand, stored in zip(chain.operands, operands, strict=True):
+        for operand, given in zip(chain.operands, operands, strict=True):
+            array = given if isinstance(given, Strided) else Strided.dense(given)
             compiled_in, axes = (0, 1) if operand is chain.loose else (output.compiled_in, tile_axes)
-            axes = len(stored.shape) if same(stored.size, 1) and operand is not chain.loose else axes
-            arrays.append(_stretched(Strided.dense(stored, compiled_in), output.shape, axes))
-            flags.append(tuple(axis < axes and same(size, 1) for axis, size in enumerate(stored.shape[::-1])))
+            axes = len(array.shape) if same(math.prod(array.shape), 1) and operand is not chain.loose else axes
+            arrays.append(_stretched(array._replace(compiled_in=compiled_in), output.shape, axes))
+            flags.append(tuple(axis < axes and same(size, 1) for axis, size in enumerate(array.shape[::-1])))
         return cls(chain, chain.meaning, tuple(flags)), arrays
 
     def reading(self, params: Sequence[hl.ImageParam]) -> Epilogue:

@@ -13,6 +13,7 @@ from dnn.kernels import gpu
 from dnn.kernels.loops import run_as_tasks
 from dnn.kernels.machine import PARALLEL_WORK, TASKS, Machine
 from dnn.layers import Tensor
+from dnn.layers.indexing import replaced
 from dnn.layers.tensor import Shape, variables
 from dnn.sizes import ceil_div, is_fixed, is_open, is_within, maximum, same, typical
 
@@ -27,27 +28,30 @@ def parallel_share(work: int, machine: Machine) -> int:
     return work // (PARALLEL_WORK * machine.lanes // 4)
 
 
-def schedule_stage(stage: Tensor, machine: Machine) -> None:
-    """Store a layer's intermediate tensor whole."""
+def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> None:
+    """Store a layer's intermediate tensor whole. One `in_blocks` has vectors of channels, which lie innermost."""
     func, axes = stage.func, variables(stage.rank)
     # Reads are clamped, so even a tensor that turns out to be empty is asked for one element.
     shape = tuple(maximum(size, 1) for size in stage.shape)
+    along = 1 if in_blocks else None
+    if in_blocks:
+        shape = replaced(shape, 1, ceil_div(shape[1], machine.lanes) * machine.lanes)
     if stage.domain is None:
-        _compute_whole(func, shape)
+        _compute_whole(func, shape, along)
         # Other updates scatter or scan, and must keep their order. So must what initialises them, if it overlaps.
         if machine.is_gpu:
             gpu.schedule_pure(func, shape)
             gpu.schedule_updates(func, shape)
         elif not func.has_update_definition():
-            schedule_pure(func, shape, stage.flops, machine.lanes, machine)
+            schedule_pure(func, shape, stage.flops, machine.lanes, machine, along)
         return
 
     # The reduction moves inside the loops of a Func that stores its results, and is then one vector in size.
     results = func.in_()
-    _compute_whole(results, shape)
+    _compute_whole(results, shape, along)
     if machine.is_gpu:
         gpu.schedule_reduction(stage, results)
-    elif found := schedule_pure(results, shape, stage.flops, ACCUMULATORS * machine.lanes, machine):
+    elif found := schedule_pure(results, shape, stage.flops, ACCUMULATORS * machine.lanes, machine, along):
         vector, around_vectors = found
         terms = [stage.domain[axis] for axis in range(stage.domain.dimensions())]
         func.compute_at(results, around_vectors).vectorize(vector)
@@ -58,14 +62,17 @@ def schedule_stage(stage: Tensor, machine: Machine) -> None:
         func.compute_root()
 
 
-def _compute_whole(func: hl.Func, shape: Shape) -> None:
+def _compute_whole(func: hl.Func, shape: Shape, innermost: int | None) -> None:
+    axes = variables(len(shape))
     func.compute_root()
-    for axis, size in zip(variables(len(shape)), shape):
+    for axis, size in zip(axes, shape):
         func.bound(axis, 0, size)
+    if innermost is not None:
+        func.reorder_storage(axes[innermost], *replaced(axes, innermost)[::-1])
 
 
 def schedule_pure(
-    func: hl.Func, shape: Shape, flops: int, widest: int, machine: Machine
+    func: hl.Func, shape: Shape, flops: int, widest: int, machine: Machine, along: int | None = None
 ) -> tuple[hl.Var, hl.Var] | None:
     """Schedule a Func over `variables(len(shape))` of exactly this shape.
 
@@ -76,7 +83,9 @@ def schedule_pure(
         return None
     vector, extent = next((loop for loop in loops if typical(loop[1]) >= SHORTEST_VECTOR), loops[0])
     width, lane = min(widest, 1 << (typical(extent).bit_length() - 1)), hl.Var("lane")
-    if is_open(extent):
+    if along is not None:
+        vector, extent, width = variables(len(shape))[along], shape[along], machine.lanes
+    elif is_open(extent):
         width = max(width, machine.lanes)
     loops = [(axis, ceil_div(size, width) if axis is vector else size) for axis, size in loops]
     single = [axis for axis, size in zip(variables(len(shape)), shape) if same(size, 1)]

@@ -95,15 +95,18 @@ class Machine:
         """The most vectors in a tile. Its weights are reread for each tile of pixels, so they should fit in cache."""
         return min(blocks, max(2, self.cache_bytes // (terms * self.vector_bytes)))
 
-    def cycles(self, tile: Tile, blocks: int, pixels: int) -> float:
-        """The time that one term of the sum takes over blocks x pixels. A last tile that sticks out costs in full."""
+    def cycles(self, tile: Tile, blocks: int, pixels: int, is_cached: bool = False) -> float:
+        """The time that one term of the sum takes over blocks x pixels. A last tile that sticks out costs in full.
+
+        The vectors come from the second-level cache, unless `is_cached` says that they are in the first.
+        """
         products, loads = tile.vectors * tile.pixels, tile.vectors + tile.pixels
         slowest_unit = max(
             products / MULTIPLY_ADDS,
             MULTIPLY_ADD_LATENCY,
             loads / LOADS,
             (products + loads + LOOP_INSTRUCTIONS) / INSTRUCTIONS,
-            tile.vectors * self.vector_bytes / CACHE_BYTES,
+            0 if is_cached else tile.vectors * self.vector_bytes / CACHE_BYTES,
         )
         # Loads never hide perfectly behind the arithmetic, so among equals the tile with fewer of them wins.
         return ceil_div(blocks, tile.vectors) * ceil_div(pixels, tile.pixels) * (slowest_unit + loads / 8)

@@ -19,8 +19,8 @@ from dnn.layers import TensorType
 from dnn.layers.indexing import Reshaping, replaced
 from dnn.layers.tensor import Value, cast, variables
 from dnn.optimize.fusion import Chain, meaning_of
-from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
+from dnn.optimize.views import Stored
 from dnn.sizes import is_fixed, key_of, maximum
 from dnn.trace import Step
 
@@ -90,7 +90,7 @@ def add_chain(calls: Calls, chain: Chain, operands: Sequence[Stored], output: Sl
     machine = calls.machine
 
     def define(_: Sequence[hl.ImageParam], epilogue: Epilogue) -> list[hl.Func]:
-        return [_stored(output, lambda at: epilogue(None, at), 0, machine)]
+        return [stored(output, lambda at: epilogue(None, at), 0, machine)]
 
     add_call(calls, [], chain, operands, [output], define, ("elementwise",))
 
@@ -104,8 +104,8 @@ def add_concatenation(calls: Calls, step: Step, parts: Sequence[Stored], axis: i
         for batch, whole in zip(batches, joined):
             add_concatenation(calls, step, batch, axis, whole)
     node = replace(step.node, inputs=step.node.inputs[: len(parts)], attributes={"axis": axis})
-    stored = replace(step, node=node, inputs=[TensorType(part.shape, part.dtype) for part in parts])
-    add_definition(calls, stored, dict(enumerate(parts)), {0: output}, Chain(node.outputs[0]), [])
+    joining = replace(step, node=node, inputs=[TensorType(part.shape, part.dtype) for part in parts])
+    add_definition(calls, joining, dict(enumerate(parts)), {0: output}, Chain(node.outputs[0]), [])
 
 
 def _define_step(
@@ -122,7 +122,7 @@ def _define_step(
 
     def output(position: int) -> hl.Func:
         tensor = definition.outputs[position].geometry.source if is_reshaped else definition.outputs[position]
-        return _stored(outputs[position], lambda at: epilogue(tensor[at[::-1]], at), tensor.flops, machine)
+        return stored(outputs[position], lambda at: epilogue(tensor[at[::-1]], at), tensor.flops, machine)
 
     funcs = [output(position) for position in outputs]
     # On a GPU a padded copy is cheap, and spares each term of a convolution the test for the border.
@@ -132,7 +132,7 @@ def _define_step(
     return funcs
 
 
-def _stored(output: Slot, value: Callable[[Sequence[hl.Var]], Value], flops: int, machine: Machine) -> hl.Func:
+def stored(output: Slot, value: Callable[[Sequence[hl.Var]], Value], flops: int, machine: Machine) -> hl.Func:
     """The Func that stores `value(coordinates)`, which come innermost first, under the generic schedule."""
     func, coordinates = hl.Func("output"), variables(len(output.shape))[::-1]
     func[coordinates] = cast(output.dtype, value(coordinates))

@@ -10,8 +10,8 @@ that one, so a product whose rows may be few has two calls, and each size runs o
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,15 +19,18 @@ import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.call import Strided
-from dnn.kernels.epilogue import Epilogue
+from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
 from dnn.kernels.machine import CACHE_BYTES, FEW_TASKS, FLOAT_BYTES, Tile
 from dnn.kernels.site import Site, Target
+from dnn.kernels.transposition import lane, transposed, vector
 from dnn.layers.tensor import Shape
 from dnn.optimize.folding import ONE, ZERO, Affine, fold_into_weights
 from dnn.optimize.layout import in_blocks, out_of_blocks
+from dnn.optimize.memory import Slot
 from dnn.optimize.usual_chain import as_usual
-from dnn.sizes import ceil_div, is_open, is_within, maximum, minimum, same, same_shape, typical
+from dnn.optimize.views import View
+from dnn.sizes import ceil_div, is_open, is_within, maximum, minimum, same, typical
 
 FEW_ROWS = 2
 """Up to so many rows, reading the right operand again for each takes less time than a tall tile does."""
@@ -40,56 +43,113 @@ MINOR = 0.05
 WIDEST_ROW_TILE = 8
 """Accumulators enough to hide the latency of each."""
 
-column, row, head, batch, lane, block, k = hl.vars("column row head batch lane block k")
+column, row, head, batch, block, panel, k = hl.vars("column row head batch block panel k")
+
+
+class Tiles(NamedTuple):
+    """The register tiles of a product: all of it but its outer loops."""
+
+    tile: Tile
+    lanes: int
+    terms: int
+
+    def of(
+        self,
+        left: hl.ImageParam | hl.Func,
+        blocks: hl.Func,
+        epilogue: Callable[[Value, Sequence[hl.Var]], hl.Expr],
+        outer: Sequence[hl.Var],
+        is_costly: bool,
+        is_ragged: bool,
+        inner: hl.Var = row,
+    ) -> hl.Func:
+        """The product, with `row` and `panel` counting tiles, and `inner` the inner of those two loops."""
+        tile, lanes, sums, output = self.tile, self.lanes, hl.Func("sums"), hl.Func("product")
+        r, here, at = hl.RDom([(0, self.terms)], "r"), (lane, block, row, *outer), (column, row, *outer)
+        sums[here] = hl.f32(0)
+        sums[here] += blocks[lane, r.x, block, *outer] * left[r.x, row, *outer]
+        output[at] = epilogue(sums[column % lanes, column // lanes, row, *outer], at)
+
+        ri, guard = hl.Var("ri"), hl.TailStrategy.GuardWithIf
+        output.split(column, panel, column, tile.vectors * lanes, guard if is_ragged else hl.TailStrategy.RoundUp)
+        output.split(column, vector, lane, lanes).split(row, row, ri, tile.pixels, guard)
+        output.reorder(lane, vector, ri, inner, panel if inner is row else row).vectorize(lane)
+        output.never_partition(ri, row)
+        is_rolled = is_costly or is_ragged
+        if not (is_ragged or (is_costly and tile.pixels == 1)):
+            output.unroll(vector)
+
+        compute_in_tiles(sums, output, inner, ri, [(block, tile.vectors), (row, tile.pixels)], is_rolled)
+        for func in (sums, sums.in_()) if is_rolled else (sums,):
+            func.bound(lane, 0, lanes)
+        unroll_tile(sums.update().reorder(lane, block, row, r.x), lane, block, row)
+        sums.update().never_partition_all()
+        return output
+
+
+def in_column_blocks(
+    matrix: hl.ImageParam, lanes: int, outer: Sequence[hl.Var], level: hl.LoopLevel | None, is_transposed: bool
+) -> hl.Func:
+    """A right operand as `[lane, k, block]`, which is copied at this level, if any.
+
+    One that `is_transposed` is dense along its columns, and must be copied. Its last square reads past their ends.
+    """
+    blocks = hl.Func("blocks")
+    if not is_transposed:
+        blocks[lane, k, block, *outer] = matrix[block * lanes + lane, k, *outer]
+        return blocks if level is None else blocks.compute_at(level).vectorize(lane).reorder(block, k)
+    assert level is not None
+    element = matrix[k * lanes + lane, hl.min(block * lanes + vector, matrix.dim(1).extent() - 1), *outer]
+    squares = transposed(element, [k, block, *outer], lanes, hl.LoopLevel(blocks, k))
+    blocks[lane, k, block, *outer] = squares[lane, k % lanes, k // lanes, block, *outer]
+    blocks.compute_at(level).bound(lane, 0, lanes).split(k, k, vector, lanes, hl.TailStrategy.RoundUp)
+    return blocks.vectorize(lane).unroll(vector).never_partition_all()
 
 
 class Product(NamedTuple):
     """Both operands may have two further axes, as attention's do."""
 
-    tile: Tile
-    lanes: int
-    is_packed: bool
+    tiles: Tiles
+    right: Literal["packed", "in rows", "in columns"]
     is_ragged: bool
     """Whether the last tile of a row may stick out."""
-    terms: int
     blocks: int
     row_tiles_in_task: int
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
-        (left, right), tile, lanes = inputs, self.tile, self.lanes
-        blocks, sums, output = hl.Func("blocks"), hl.Func("sums"), hl.Func("product")
-        if self.is_packed:
-            blocks[lane, block, k, head, batch] = right[
-                lane, k, hl.min(block, self.blocks - 1) if self.is_ragged else block
-            ]
+        (left, right), (tile, lanes, _), outer, in_task = inputs, self.tiles, (head, batch), hl.LoopLevel()
+        if self.right == "packed":
+            blocks, last = hl.Func("blocks"), self.blocks - 1
+            blocks[lane, k, block, *outer] = right[lane, k, hl.min(block, last) if self.is_ragged else block]
         else:
-            blocks[lane, block, k, head, batch] = right[block * lanes + lane, k, head, batch]
-        r, here = hl.RDom([(0, self.terms)], "r"), (lane, block, row, head, batch)
-        sums[here] = hl.f32(0)
-        sums[here] += blocks[lane, block, r.x, head, batch] * left[r.x, row, head, batch]
-        at = column, row, head, batch
-        output[at] = epilogue(sums[column % lanes, column // lanes, row, head, batch], at)
-
-        panel, vector, ri, strip = hl.vars("panel vector ri strip")
-        guard = hl.TailStrategy.GuardWithIf
-        output.split(column, panel, column, tile.vectors * lanes, guard if self.is_ragged else hl.TailStrategy.RoundUp)
-        output.split(column, vector, lane, lanes).split(row, row, ri, tile.pixels, guard)
-        output.split(row, strip, row, self.row_tiles_in_task, guard)
-        output.reorder(lane, vector, ri, row, panel, strip, head, batch).vectorize(lane)
+            is_copied = tile.pixels > 1 or self.right == "in columns"
+            blocks = in_column_blocks(right, lanes, outer, in_task if is_copied else None, self.right == "in columns")
+            if is_copied:
+                blocks.bound_extent(block, tile.vectors)
+        output, strip = (
+            self.tiles.of(left, blocks, epilogue, outer, epilogue.is_costly, self.is_ragged),
+            hl.Var("strip"),
+        )
+        output.split(row, strip, row, self.row_tiles_in_task, hl.TailStrategy.GuardWithIf).reorder(row, panel, strip)
         task = run_as_tasks(output, [panel, strip, head, batch])
-        output.never_partition(ri, row, task)
-        is_rolled = epilogue.is_costly or self.is_ragged
-        if not (self.is_ragged or (epilogue.is_costly and tile.pixels == 1)):
-            output.unroll(vector)
+        in_task.set(hl.LoopLevel(output, task))
+        return output.never_partition(task)
 
-        compute_in_tiles(sums, output, row, ri, [(block, tile.vectors), (row, tile.pixels)], is_rolled)
-        for func in (sums, sums.in_()) if is_rolled else (sums,):
-            func.bound(lane, 0, lanes)
-        unroll_tile(sums.update().reorder(lane, block, row, r.x), lane, block, row)
-        sums.update().never_partition_all()
-        if not self.is_packed and tile.pixels > 1:
-            blocks.compute_at(output, task).bound_extent(block, tile.vectors).vectorize(lane).unroll(block)
-        return output
+
+def is_tall(rows: int) -> int:
+    """Zero at the sizes that suit a tile of one row."""
+    if is_within(rows, most=FEW_ROWS) or is_open(rows) or typical(rows) <= FEW_ROWS:
+        tall: int = minimum(maximum(rows - FEW_ROWS, 0), 1)
+        return tall
+    return 1
+
+
+def right_operand(matrices: Strided, width: int, lanes: int) -> tuple[Strided, bool]:
+    """As `in_column_blocks` reads it for tiles of this width, and whether it is transposed."""
+    (terms, columns), rank = matrices.shape[-2:], len(matrices.shape)
+    if same(matrices.strides[-1], 1):
+        return matrices.overhanging(-1, -columns % width), False
+    return matrices.transposed(*range(rank - 2), -1, -2).overhanging(-1, -terms % lanes), True
 
 
 def _tiles(site: Site, family: Hashable, shape: Shape, terms: int) -> Iterator[tuple[Tile, int]]:
@@ -100,17 +160,12 @@ def _tiles(site: Site, family: Hashable, shape: Shape, terms: int) -> Iterator[t
         blocks = max(blocks, WIDEST_ROW_TILE)
     is_few = is_within(rows, most=FEW_ROWS) or (not is_open(rows) and typical(rows) <= FEW_ROWS)
     cycles = typical(images * heads) * blocks * terms * machine.vector_bytes / CACHE_BYTES
-    if is_few and cycles <= MINOR * site.calls.sharing.network_cycles:
-        is_tall = 0
-    elif is_few or is_open(rows):
-        is_tall = minimum(maximum(rows - FEW_ROWS, 0), 1)
-    else:
-        is_tall = 1
-    if not same(is_tall, 1):
+    tall = 0 if is_few and cycles <= MINOR * site.calls.sharing.network_cycles else is_tall(rows)
+    if not same(tall, 1):
         widths = range(min(blocks, WIDEST_ROW_TILE), 0, -1)
-        yield Tile(min(widths, key=lambda width: machine.cycles(Tile(width, 1), blocks, 1)), 1), 1 - is_tall
-    if not same(is_tall, 0):
-        yield site.tile(family, blocks, rows if typical(rows) > FEW_ROWS else MANY_ROWS, terms, images * heads), is_tall
+        yield Tile(min(widths, key=lambda width: machine.cycles(Tile(width, 1), blocks, 1)), 1), 1 - tall
+    if not same(tall, 0):
+        yield site.tile(family, blocks, rows if typical(rows) > FEW_ROWS else MANY_ROWS, terms, images * heads), tall
 
 
 def _add(site: Site, left: Strided, right: Strided, target: Target, is_packed: bool) -> None:
@@ -121,12 +176,15 @@ def _add(site: Site, left: Strided, right: Strided, target: Target, is_packed: b
         width = tile.vectors * machine.lanes
         tasks = images * heads * ceil_div(columns, width)
         strips = maximum(ceil_div(FEW_TASKS, tasks), ceil_div(rows * terms * FLOAT_BYTES, machine.cache_bytes))
-        counts = at_run_time(terms, 0), at_run_time(blocks), at_run_time(ceil_div(ceil_div(rows, tile.pixels), strips))
-        algorithm = Product(tile, machine.lanes, is_packed, not same(columns % width, 0), *counts)
-        inputs = [
-            left.overhanging(-2, tile.pixels - 1) if tile.pixels > 1 else left,
-            right.overhanging(-1, width - 1) if algorithm.is_ragged and not is_packed else right,
-        ]
+        matrices, is_transposed = (right, False) if is_packed else right_operand(right, width, machine.lanes)
+        algorithm = Product(
+            Tiles(tile, machine.lanes, at_run_time(terms, 0)),
+            "packed" if is_packed else "in columns" if is_transposed else "in rows",
+            not same(columns % width, 0),
+            at_run_time(blocks),
+            at_run_time(ceil_div(ceil_div(rows, tile.pixels), strips)),
+        )
+        inputs = [left.overhanging(-2, -rows % tile.pixels) if tile.pixels > 1 else left, matrices]
         work = images * heads * maximum(rows, STREAMING_ROWS) * blocks * terms
         site.calls.add(algorithm, inputs, output, work, target.chain, target.operands, when=when)
 
@@ -169,16 +227,26 @@ def add_packed(site: Site) -> None:
 
 
 def is_batched(site: Site) -> bool:
-    right = site.step.inputs[1]
-    return _has_matrices(site) and right is not None and same_shape(site.input_shape[:-2], right.shape[:-2])
+    return (
+        _has_matrices(site) and len(site.group[0].node.inputs) == 2 and site.step.node.attributes.get("alpha", 1) == 1
+    )
 
 
 def add_batched(site: Site) -> None:
     outer = site.output_shape[:-2]
     runs = max(len(outer) - 1, 0), min(len(outer), 1), 1, 1
-    stored = map(site.layouts.plain, site.step.node.inputs)
-    left, right = (
-        Strided.dense(each.reshape((math.prod(outer[:-1]), math.prod(outer[-1:]), *each.shape[-2:])), 0)
-        for each in stored
-    )
+    left, right = (_as_matrices(site, position, outer) for position in (0, 1))
     site.add_on_rows(site.chain(), runs, lambda target: _add(site, left, right, target, is_packed=False))
+
+
+def _as_matrices(site: Site, position: int, outer: Shape) -> Strided:
+    """An operand with two outer axes. It is read where it is, if its rows or its columns are dense."""
+    view = site.layouts.view(name := site.step.node.inputs[position])
+    full, shape = (*outer, *view.shape[-2:]), (math.prod(outer[:-1]), math.prod(outer[-1:]), *view.shape[-2:])
+    found = Strided.of(view.broadcast(full).reshaped(shape))
+    if not (found and (same(found.strides[-1], 1) or (position and same(found.strides[-2], 1)))):
+        found = Strided.of(View.of(site.layouts.plain(name)).broadcast(full).reshaped(shape))
+    if found is None:  # It is repeated along only some of the axes that are made one.
+        site.layouts.copy(view.broadcast(full), View.of(repeated := Slot.new(full, view.stored.dtype)))
+        found = Strided.dense(repeated.reshape(shape), 0)
+    return found.transposed(0, 1, 3, 2) if position and site.step.node.attributes.get("transB") else found

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,17 @@ column, row = hl.vars("column row")
 OPERATIONS = 16
 """About what one vector costs, over all the passes."""
 
+Combine: TypeAlias = Callable[[Value, Value], hl.Expr]
+
+
+def across_lanes(partial: hl.Func, combine: Combine, lanes: int, level: hl.LoopLevel) -> hl.Func:
+    """Combine the lanes of a Func's first dimension. `atomic` lets that be one vector's halves, then its quarters."""
+    total, rest, r = hl.Func("total"), tuple(partial.args()[1:]), hl.RDom([(0, lanes)], "r")
+    total[rest] = hl.f32(0.0 if combine is operator.add else -math.inf)
+    total[rest] = combine(total[rest], partial[r.x, *rest])
+    total.compute_at(level).update().atomic().vectorize(r.x)
+    return total
+
 
 class Rows(NamedTuple):
     lanes: int
@@ -38,12 +49,12 @@ class Rows(NamedTuple):
     def reduce(
         self,
         term: Callable[[hl.Expr], Value],
-        combine: Callable[[Value, Value], hl.Expr],
+        combine: Combine,
         neutral: float,
         output: hl.Func,
     ) -> hl.Func:
         """The terms of a row combined, scheduled inside the output's loop over rows."""
-        lanes, partial, total = self.lanes, hl.Func("partial"), hl.Func("total")
+        lanes, partial = self.lanes, hl.Func("partial")
         r = hl.RDom([(0, self.length // lanes)], "r")
         if self.has_tail:  # The vector that sticks out past the end of the row, less the lanes that do.
             last = self.length // lanes * lanes + lane
@@ -51,14 +62,8 @@ class Rows(NamedTuple):
         else:
             partial[lane, row] = hl.f32(neutral)
         partial[lane, row] = combine(partial[lane, row], term(r.x * lanes + lane))
-        values: list[Value] = [partial[position, row] for position in range(lanes)]
-        while len(values) > 1:
-            values = list(map(combine, values[::2], values[1::2]))
-        total[row] = values[0]
-
-        total.compute_at(output, row)
         partial.compute_at(output, row).vectorize(lane).update().vectorize(lane)
-        return total
+        return across_lanes(partial, combine, lanes, hl.LoopLevel(output, row))
 
     def in_vectors(self, output: hl.Func) -> hl.Func:
         tail = hl.TailStrategy.GuardWithIf if self.has_tail else hl.TailStrategy.RoundUp

@@ -17,9 +17,10 @@ from dnn.kernels.machine import Machine, Tile, expected
 from dnn.layers.tensor import Shape
 from dnn.optimize.folding import ONE, ZERO, Affine, chain_of, fold_into_weights
 from dnn.optimize.fusion import Chain
-from dnn.optimize.layout import Layouts, Stored, can_be_blocked, merge_axes
+from dnn.optimize.layout import Layouts, can_be_blocked, merge_axes
 from dnn.optimize.memory import Slot
 from dnn.optimize.usual_chain import as_usual
+from dnn.optimize.views import Stored
 from dnn.sizes import typical
 from dnn.trace import Constants, Step
 
@@ -71,6 +72,16 @@ class Site:
     def is_on_images(self) -> bool:
         """Or on signals, which are images of one row, or on volumes."""
         return all(each and can_be_blocked(each) for each in (self.step.inputs[0], *(self.step.outputs or ())))
+
+    @property
+    def reads_blocks(self) -> bool:
+        """An image that is plain stays so, unless it is convolved."""
+        return self.is_on_images and self.layouts.is_blocked(self.step.node.inputs[0])
+
+    @property
+    def is_convolved_later(self) -> bool:
+        """If not, its result is better off plain, as the network's must be."""
+        return self.group[-1].node.outputs[0] in self.layouts.before_convolutions
 
     @property
     def is_on_volumes(self) -> bool:
@@ -140,19 +151,20 @@ class Site:
         def add(images: Target) -> None:
             self.calls.add(algorithm, inputs, Strided.dense(images.output), work, images.chain, images.operands, 2)
 
-        self._add_merged(target, _as_images(target.output.shape), add)
+        self.add_merged(target, _as_images(target.output.shape), add)
 
     def add_on_rows(self, chain: Chain, runs: Sequence[int], add: Callable[[Target], None]) -> None:
         """Call `add` with a plain target, in which runs of so many axes have each been made one."""
-        self._add_merged(self.target(chain, blocked=False), runs, add)
+        self.add_merged(self.target(chain, blocked=False), runs, add)
 
-    def _add_merged(self, whole: Target, runs: Sequence[int], add: Callable[[Target], None]) -> None:
+    def add_merged(self, whole: Target, runs: Sequence[int], add: Callable[[Target], None]) -> None:
+        """The same in either layout."""
         if target := merged(whole, runs):
             return add(target)
         # An operand, such as an attention mask, spans only some of the axes that the kernel treats as one.
         raw, chain = Slot.new(whole.output.shape, whole.output.dtype), whole.chain
         add(merged(Target(raw, Chain(chain.head), []), runs) or whole)
-        return elementwise.add_chain(self.calls, chain, raw, whole.operands, whole.output, len(chain.operations))
+        return elementwise.add_on_arrays(self.calls, chain, [raw, *whole.operands, whole.output], len(chain.operations))
 
 
 def _as_images(blocked: Shape) -> Sequence[int]:

@@ -16,13 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 import halidepy as hl
-from dnn.kernels import elementwise
+from dnn.kernels import copies
 from dnn.kernels.algorithm import Calls, at_run_time
 from dnn.kernels.blocked import clamped, x, y
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
-from dnn.optimize.layout import Stored, reshaped
+from dnn.optimize.layout import reshaped
 from dnn.optimize.memory import Slot
+from dnn.optimize.views import Loop, Stored
 
 
 class Count(NamedTuple):
@@ -67,8 +68,7 @@ class Turns:
         self.calls.add(Count(is_start), [], Strided.dense(self.counter), 0)
 
     def copy(self, source: Stored, target: Slot) -> Slot:
-        ends = (Strided.dense(reshaped(each, (target.size,))) for each in (source, target))
-        elementwise.add_copy(self.calls, next(ends), next(ends))
+        copies.add(self.calls, source, target, [Loop(target.size, (1, 1))])
         return target
 
     def move_row(self, sequence: Stored, row: Stored, axis: int, is_backwards: bool, is_taken: bool) -> None:

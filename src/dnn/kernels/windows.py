@@ -171,13 +171,8 @@ def add_depthwise(site: Site) -> None:
     _add(site, "weighted", window_at(site), inputs, site.target(chain, blocked=True))
 
 
-def _reads_blocks(site: Site) -> bool:
-    """An image that is plain stays so, under the generic schedule."""
-    return site.is_on_images and site.layouts.is_blocked(site.step.node.inputs[0])
-
-
 def is_pooling(site: Site) -> bool:
-    return _reads_blocks(site) and not site.is_on_volumes
+    return site.reads_blocks and not site.is_on_volumes
 
 
 def add_pooling(site: Site) -> None:
@@ -190,7 +185,7 @@ def add_pooling(site: Site) -> None:
 
 def is_global(site: Site) -> bool:
     batch_and_channels, plane = site.input_shape[:2], site.input_shape[2:]
-    return _reads_blocks(site) and same_shape(site.output_shape, (*batch_and_channels, *[1] * len(plane)))
+    return site.reads_blocks and same_shape(site.output_shape, (*batch_and_channels, *[1] * len(plane)))
 
 
 class PlaneMeans(NamedTuple):

@@ -13,6 +13,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from dnn.graph import Array
 from dnn.layers.indexing import all_of, axes_of, choose, clamped, one_of, overwritten, replaced
 from dnn.layers.registry import operator
 from dnn.layers.tensor import Index, Tensor, Value, cast, compute, highest, literal, lowest, tabulated, total
-from dnn.sizes import current, derived, is_fixed, maximum, minimum, same
+from dnn.sizes import current, derived, is_fixed, maximum, minimum, same, same_shape
 
 
 class Axis(NamedTuple):
@@ -86,6 +87,8 @@ _COORDINATES: dict[str, Callable[[Array, Axis], Array]] = {
 _BY_SCALE_ALONE = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn")
 _BY_RATIO_ALONE = ("tensorflow_asymmetric", "tensorflow_half_pixel")
 """These multiply by a rounded ratio, which is exact only for a power of two."""
+_FEW_TAPS = 4
+"""A sum of up to so many terms is written out."""
 _TIE = 1e-6
 """A position this near to the middle between two pixels counts as the middle, which rounding may have missed."""
 _ROUNDINGS: dict[str, Callable[[Array, Axis], Array]] = {
@@ -157,8 +160,14 @@ def _table(function: Callable[[Axis], Array], axis: Axis, shape: tuple[int, ...]
     return tabulated(lambda *numbers: function(Axis(*numbers)), axis, shape, dtype)
 
 
-def _nearest(axis: Axis, mode: str, rounding: Callable[[Array, Axis], Array]) -> Callable[[Value], Value]:
-    """From an output position to an input position: by division for a whole factor, otherwise by a table."""
+class Repeating(NamedTuple):
+    """The geometry of a Resize that only repeats each element, so many times along each of some axes."""
+
+    counts: dict[int, int]
+
+
+def _nearest(axis: Axis, mode: str, rounding: Callable[[Array, Axis], Array]) -> int | Tensor:
+    """The whole factor that divides an output position to give an input position, or else a table of those."""
 
     def positions(axis: Axis) -> Array:
         if axis.stays:
@@ -172,9 +181,8 @@ def _nearest(axis: Axis, mode: str, rounding: Callable[[Array, Axis], Array]) ->
         factor = factor if repeats and same(axis.scale, factor) else 0
         sample = Axis(64, 64 * factor, factor)
     if factor and (positions(sample) == np.arange(sample.output) // factor).all():
-        return lambda position: position // factor
-    table = _table(positions, axis, (axis.output,), np.int32)
-    return lambda position: clamped(table[position], axis.input)
+        return int(factor)
+    return _table(positions, axis, (axis.output,), np.int32)
 
 
 class _Filter(NamedTuple):
@@ -220,7 +228,14 @@ def _interpolated(x: Tensor, number: int, axis: Axis, filter_: _Filter) -> Tenso
         source = replaced(i, number, clamped(sources[k[0], i[number]], axis.input))
         return cast(real, x[source]) * gains[k[0], i[number]]
 
-    return total(replaced(x.shape, number, axis.output), real, [taps], term, "interpolated", cost=2)
+    shape = replaced(x.shape, number, axis.output)
+    if not (is_fixed(taps) and taps <= _FEW_TAPS):
+        return total(shape, real, [taps], term, "interpolated", cost=2)
+
+    def element(i: Index) -> Value:
+        return functools.reduce(add, (term(i, (tap,)) for tap in range(taps)))
+
+    return compute(shape, real, element, "interpolated", cost=2 * taps)
 
 
 def _is_covered(axis: Axis) -> Array:
@@ -270,10 +285,15 @@ def resize(
             picks[number] = _nearest(axis, coordinate_transformation_mode, rounding)
         else:
             filter_ = _Filter(mode, transform, antialias, cubic_coeff_a, exclude_outside)
+            source.stored |= source is not x  # Each of its elements is read by several of the next.
             source = _interpolated(source, number, axis, filter_)
 
     def element(i: Index) -> Value:
-        value = source[overwritten(i, picks, [pick(i[number]) for number, pick in picks.items()])]
+        nearest = [
+            i[number] // pick if isinstance(pick, int) else clamped(pick[i[number]], x.shape[number])
+            for number, pick in picks.items()
+        ]
+        value = source[overwritten(i, picks, nearest)]
         if source.dtype.kind != x.dtype.kind:
             value = hl.clamp(hl.round(value), float(lowest(x.dtype)), float(highest(x.dtype)))
         if inside:
@@ -281,4 +301,8 @@ def resize(
             value = hl.select(covered, value, literal(extrapolation_value, source.working))
         return value
 
-    return compute(shape, x.dtype, element, "resize")
+    result, counts = compute(shape, x.dtype, element, "resize"), {n: f for n, f in picks.items() if isinstance(f, int)}
+    repeated = [size * counts.get(number, 1) for number, size in enumerate(x.shape)]
+    if source is x and not inside and len(counts) == len(picks) and same_shape(repeated, shape):
+        result.geometry = Repeating(counts)
+    return result

@@ -24,7 +24,7 @@ from dnn.sizes import key_of, same_shape
 from dnn.trace import Step, Trace
 
 LONGEST_GROUP = 16
-CHEAP_OPERATORS = {"Add", "Sub", "Mul", "Sum", "Neg", "Abs", "Relu", "LeakyRelu", "PRelu", "Clip"}
+CHEAP_OPERATORS = {"Add", "Sub", "Mul", "Sum", "Neg", "Abs", "Relu", "LeakyRelu", "PRelu", "Clip", "Where", "IsNaN"}
 """Those that take an instruction or two."""
 
 
@@ -44,7 +44,29 @@ def group_steps(trace: Trace, fuse: bool) -> list[list[Step]]:
             groups.append(_grow(trace.steps, position, readers, free) if can_lead else [position])
             free.difference_update(groups[-1])
     # A group runs where its last step did, since that step may read something computed after the first.
-    return [[trace.steps[position] for position in group] for group in sorted(groups, key=max)]
+    ordered = [[trace.steps[position] for position in group] for group in sorted(groups, key=max)]
+    return _with_attention_together(ordered) if fuse else ordered
+
+
+def _with_attention_together(groups: list[list[Step]]) -> list[list[Step]]:
+    """Exporters may prepare an attention's values after its softmax. What leads up to that is then put off."""
+    readers: defaultdict[str, list[int]] = defaultdict(list)
+    for position, group in enumerate(groups):
+        for name in {name for step in group for name in step.node.inputs}:
+            readers[name].append(position)
+    due = list(range(len(groups)))
+    for position, group in reversed(list(enumerate(groups))):
+        result, *others = group[-1].node.outputs
+        if others or len(readers[result]) != 1 or (following := groups[readers[result][0]][0].node).inputs[0] != result:
+            continue
+        reader = readers[result][0]
+        if (
+            group[0].node.op == "Softmax"
+            if following.op == "MatMul"
+            else due[reader] != reader or following.op == "Softmax"
+        ):
+            due[position] = due[reader]
+    return [groups[position] for position in sorted(range(len(groups)), key=due.__getitem__)]
 
 
 def _grow(steps: Sequence[Step], first: int, readers: Mapping[str, set[int]], free: set[int]) -> list[int]:
@@ -58,7 +80,7 @@ def _grow(steps: Sequence[Step], first: int, readers: Mapping[str, set[int]], fr
             break
         members.append(following)
         unserved = waiting - {following}
-        if not unserved:
+        if not unserved and _is_one_float_tensor(steps[following]):
             best = list(members)
     return best
 
@@ -68,13 +90,15 @@ def _is_one_float_tensor(step: Step) -> bool:
 
 
 def _can_follow(step: Step, first: Step) -> bool:
+    """An attention's masks may be booleans. Elsewhere the result may be in blocks, which only floats can be."""
     assert first.outputs
+    dtypes = (np.float32, np.bool_) if first.node.op in ("MatMul", "Softmax") else (np.float32,)
     return (
         isinstance(step.geometry, Pointwise)
         and step.kind is Kind.ELEMENTWISE
-        and _is_one_float_tensor(step)
+        and len(step.outputs or ()) == 1
         and all(same_shape(output.shape, first.outputs[0].shape) for output in step.outputs or ())
-        and all(given is None or given.dtype == np.float32 for given in step.inputs)
+        and all(each is None or each.dtype in dtypes for each in (*step.inputs, *(step.outputs or ())))
     )
 
 

@@ -5,15 +5,15 @@ whatever the width, the stride or the padding. With the blocks outermost, each p
 one run of memory at any batch size. Lanes past the last channel hold anything at all, and no result depends on them.
 A signal and a volume are stored likewise, with one axis fewer or more.
 
-Convolutions write blocks, and pooling, concatenation and elementwise steps keep them. So a typical network converts
-nothing until its classifier or its detection heads.
+Convolutions write blocks, and the layers that treat each channel alone keep them. So a typical network converts nothing
+until its classifier or its detection heads. A tensor that only rearranges another is a view of that one, in neither
+layout until it is needed.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -22,11 +22,9 @@ from dnn.layers import TensorType
 from dnn.layers.tensor import Shape, table_of
 from dnn.optimize.fusion import Operand
 from dnn.optimize.memory import Slot, aligned_empty
-from dnn.sizes import ceil_div, is_fixed, key_of, same, same_shape
+from dnn.optimize.views import Loop, Stored, View, as_slot, in_exact_parts, loops_over
+from dnn.sizes import ceil_div, is_fixed, key_of, same
 from dnn.trace import Constants, Trace
-
-Stored: TypeAlias = Slot | Array
-"""Where a kernel finds a tensor: at a place that is settled when the network runs, or in a constant array."""
 
 
 def can_be_blocked(tensor: TensorType) -> bool:
@@ -55,45 +53,75 @@ def out_of_blocks(packed: Array, count: int) -> Array:
 
 
 class Layouts:
-    """Where each tensor is. `convert(source, target)` must add a kernel that copies one layout to the other."""
+    """Where each tensor is. `copy(source, target, loops)` must add a kernel."""
 
-    def __init__(self, trace: Trace, constants: Constants, lanes: int, convert: Callable[[Slot, Slot], None]) -> None:
-        self.types, self._constants, self._lanes, self._convert = trace.types, constants, lanes, convert
-        self._plain = {name: Slot.new(each.shape, each.dtype, name) for name, each in trace.inputs.items()}
+    def __init__(
+        self, trace: Trace, constants: Constants, lanes: int, copy: Callable[[Stored, Stored, list[Loop]], None]
+    ) -> None:
+        self.types, self._constants, self._lanes, self._copy = trace.types, constants, lanes, copy
+        self._plain: dict[str, Stored] = {
+            name: Slot.new(each.shape, each.dtype, name) for name, each in trace.inputs.items()
+        }
         for name, contents in trace.formulas.items():
             table = table_of(contents, trace.types[name].dtype)
             self._plain.setdefault(name, Slot.new(table.shape, table.dtype, table))
-        self._blocked: dict[tuple[str, Hashable], Slot] = {}
+        self._blocked: dict[tuple[str, Hashable], Stored] = {}
+        self._views: dict[str, View] = {}
+        self.before_convolutions: set[str] = set()
+        """The tensors that some convolution's input is computed from."""
+        for step in reversed(trace.steps):
+            if step.node.op in ("Conv", "ConvTranspose") or not self.before_convolutions.isdisjoint(step.node.outputs):
+                self.before_convolutions.update(step.node.inputs)
 
     def create(self, name: str, blocked: bool = False) -> Slot:
         """The place for a tensor that is about to be written."""
         shape, dtype = self.types[name].shape, self.types[name].dtype
         if blocked:
-            return self._blocked.setdefault(self._own(name), Slot.new(blocked_shape(shape, self._lanes), dtype))
-        return self._plain.setdefault(name, Slot.new(shape, dtype))
+            return as_slot(
+                self._blocked.setdefault(self._own(name), Slot.new(blocked_shape(shape, self._lanes), dtype))
+            )
+        return as_slot(self._plain.setdefault(name, Slot.new(shape, dtype)))
 
-    def bind(self, name: str, stored: Slot) -> None:
-        """Say where an input is, for the body of a loop."""
-        self._plain[name] = stored
+    def bind(self, name: str, view: View) -> None:
+        """Say where a tensor already is."""
+        if (dense := view.as_dense()) is not None:
+            self._plain[name] = dense
+        else:
+            self._views[name] = view
 
-    def view(self, name: str, source: str) -> None:
+    def reshape(self, name: str, source: str) -> None:
         """Make `name` the same elements as `source`, under its own shape."""
         shape = self.types[name].shape
-        if same_shape(shape, self.types[source].shape) and self.is_blocked(source):
-            self._blocked[self._own(name)] = self._blocked[self._own(source)]
-        elif source in self._constants and is_fixed(*shape):
+        if source in self._constants and is_fixed(*shape):
             self._constants[name] = self._constants[source].reshape(shape)
         else:
-            self._plain[name] = reshaped(self.plain(source), shape)  # type: ignore[assignment]
+            self.bind(name, self.view(source).reshaped(shape) or View.of(reshaped(self.plain(source), shape)))
+
+    def view(self, name: str, blocked: bool = False) -> View:
+        """The tensor wherever it is. If it is both plain and in blocks, `blocked` says which is wanted."""
+        is_plain, in_blocks = name in self._plain or name in self._constants, self._blocked.get(self._own(name))
+        if in_blocks is not None and (blocked or not is_plain):
+            return View.of_blocks(in_blocks, self.types[name].shape[1])
+        return View.of(self.plain(name)) if is_plain else self._views[name]
+
+    def shape_of(self, name: str) -> Shape:
+        return self._constants.weights[name].shape if name in self._constants else self.types[name].shape
 
     def is_blocked(self, name: str) -> bool:
-        return name in self.types and self._own(name) in self._blocked
+        """Or a view that has each block of channels in one vector."""
+        if name not in self.types or not can_be_blocked(self.types[name]):
+            return False
+        return self._own(name) in self._blocked or (
+            name in self._views and self._views[name].in_blocks(self._lanes) is not None
+        )
 
     def plain(self, name: str) -> Stored:
         if name in self._constants:
             return self._constants.weights[name].packed("plain", lambda array: np.asarray(array, order="C"))
         if name not in self._plain:
-            self._convert(self._blocked[self._own(name)], self.create(name))
+            source = self.view(name)
+            is_copied = self.copy(source, View.of(self.create(name)))
+            assert is_copied, "a dense axis can be split into any dims"
         return self._plain[name]
 
     def blocked(self, name: str, shape: Shape | None = None) -> Stored:
@@ -102,11 +130,30 @@ class Layouts:
         if name in self._constants:
             return in_blocks(self._constants[name].reshape(shape).swapaxes(0, 1), self._lanes)
         if (key := (name, key_of(shape))) not in self._blocked:
-            source = self.plain(name)
-            assert isinstance(source, Slot)
-            self._blocked[key] = Slot.new(blocked_shape(shape, self._lanes), source.dtype)
-            self._convert(source.reshape(shape), self._blocked[key])
+            source = self.view(name, blocked=True).reshaped(shape) or View.of(self.plain(name).reshape(shape))
+            vectors = source.in_blocks(self._lanes)
+            if vectors is None or (target := vectors.as_dense()) is None:
+                target = Slot.new(blocked_shape(shape, self._lanes), source.stored.dtype)
+                image = View.of_blocks(target, shape[1])
+                if not (self.copy(vectors, View.of(target)) if vectors else self.copy(source, image)):
+                    self.copy(View.of(self.plain(name).reshape(shape)), image)
+            self._blocked[key] = target
         return self._blocked[key]
+
+    def in_layout(self, name: str, blocked: bool) -> View:
+        """A view that has the shape of the plain or the blocked array, made with no copy if it can be."""
+        view = self.view(name, blocked)
+        return (view.in_blocks(self._lanes) or View.of(self.blocked(name))) if blocked else view
+
+    def copy(self, source: View, target: View) -> bool:
+        """Nothing is copied if their dims do not nest in each other, which cannot be if either is dense."""
+        parts = in_exact_parts(source, target)
+        nests = list(map(loops_over, parts or ()))
+        if parts is None or None in nests:
+            return False
+        for (start, end), loops in zip(parts, nests):
+            self._copy(start.first, end.first, loops or [])
+        return True
 
     def operand(self, operand: Operand, result: Shape, blocked: bool) -> Stored:
         """The operand as an array that broadcasts against a result of this shape and layout."""
@@ -117,15 +164,22 @@ class Layouts:
             return self.plain(operand.name).reshape((1, batch, *plane, 1))
         return self.blocked(operand.name, operand.shape)
 
+    def operand_in_place(self, operand: Operand, result: Shape, blocked: bool) -> View:
+        """The same, but not copied if its rows can be read as vectors where they are."""
+        view = self._views[operand.name].reshaped(operand.shape) if operand.name in self._views else None
+        if view and blocked:
+            view = view.in_blocks(self._lanes) if same(operand.shape[1], result[1]) else None
+        if view and view.ragged is None and view.has_long_rows(self._lanes):
+            return view
+        return View.of(self.operand(operand, result, blocked))
+
     def _own(self, name: str) -> tuple[str, Hashable]:
         return name, key_of(self.types[name].shape)
 
 
 def reshaped(stored: Stored, shape: Shape) -> Stored:
     """NumPy cannot give a constant a shape that has Sizes in it."""
-    if isinstance(stored, Slot) or is_fixed(*shape):
-        return stored.reshape(shape)
-    return Slot.new(shape, stored.dtype, stored)
+    return (stored if is_fixed(*shape) else as_slot(stored)).reshape(shape)
 
 
 def merge_axes(shape: Shape, result: Shape, counts: Sequence[int]) -> Shape | None:

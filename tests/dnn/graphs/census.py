@@ -15,9 +15,10 @@ NEVER_ON_FLOATS_ALONE = {
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"),
 }
 FUSABLE = {name for name, each in OPERATORS.items() if each.kind is Kind.ELEMENTWISE} - NEVER_ON_FLOATS_ALONE
+COPIES = "elementwise", "transposition"
 REWRITES = {"swish", "square", "multiply-add"}
 FEATURES = {
-    *(f"kernel: {name}" for name in (*FAST_KERNELS, "generic", "elementwise", "block", "unblock")),
+    *(f"kernel: {name}" for name in (*FAST_KERNELS, "generic", *COPIES)),
     *(f"fused: {name}" for name in (*FUSABLE, *REWRITES, "bias", "gain")),
     *("graph: folded into weights", "graph: written into a concatenation", "graph: several outputs", "graph: NaN"),
 }
@@ -30,11 +31,10 @@ def census(case, program):
         parts, _ = call.key
         nodes = [node for node in case.nodes if call in program.of_layer[node.outputs[0]]]
         name = parts[0].__name__.lower() if call.is_trusted else "generic"
-        is_copy = name == "elementwise" and program.kernels.get(call.layer) == "copy"
-        if is_copy or (call.is_trusted and name not in ("elementwise", "block", "unblock")):
+        if name not in COPIES and call.layer in program.kernels:
             name = program.kernels[call.layer]
         found[f"kernel: {name}"] += 1
-        if name not in FAST_KERNELS:
+        if name not in FAST_KERNELS or not call.is_trusted:
             continue
         chain = next(part for part in parts if isinstance(part, Epilogue)).meaning
         operations = [_operation_name(meaning) for meaning, *_ in chain]

@@ -63,6 +63,22 @@ def grouped(draft, x):
     return _tuned(draft, _convolve(draft, x, group * draft.pick([1, 2, 3, 4, 8, 16]), group, **window(draft, x)))
 
 
+def narrow_groups(draft, x):
+    channels = draft.shape(x)[1]
+    require(channels % 2 == 0)
+    width = draft.pick(width for width in (2, 4, 8) if channels % width == 0)
+    return _convolve(draft, x, channels, channels // width, **window(draft, x))
+
+
+def atrous(draft, x):
+    """So dilated that most taps fall in the padding."""
+    rank, dilation, stride = len(draft.shape(x)) - 2, draft.pick([3, 6, 12]), draft.weighted({1: 4, 2: 1})
+    attributes = {"dilations": [dilation] * rank, "pads": [dilation] * 2 * rank, "strides": [stride] * rank}
+    channels = draft.shape(x)[1]
+    outputs, groups = (channels, channels) if draft.chance(25) else (draft.pick(CHANNELS[5:]), 1)
+    return _tuned(draft, _convolve(draft, x, outputs, groups, [3] * rank, **attributes))
+
+
 def depthwise(draft, x):
     channels = draft.shape(x)[1]
     return _convolve(draft, x, channels, channels, **window(draft, x))
@@ -117,23 +133,27 @@ def on_signals_or_volumes(draft, x):
         x = draft("Reshape", x, [0, 0, -1])
     else:
         x = draft.input(batch, channels, draft.integer(1, 5), min(height, 5), min(width, 11))
-    x = draft.pick([dense, dense, grouped, pointwise, depthwise, transposed])(draft, x)
+    x = draft.pick([dense, dense, grouped, narrow_groups, atrous, pointwise, depthwise, transposed])(draft, x)
     for _ in range(draft.integer(0, 2)):
         x = draft("Concat", x, x, axis=draft.integer(0, 2)) if draft.chance(15) else follower(draft, x)
         x = draft.attempt(draft.pick([dense, pointwise, depthwise, max_pool, average_pool]), x) or x
     return x
 
 
-def convolution_without_a_fast_kernel(draft, x):
-    """With weights that are an input, or transposed in groups."""
-    channels = draft.shape(x)[1]
-    require(draft.is_finite(x) and not draft.is_spoilt)
-    if draft.chance(50):
-        return draft("Conv", x, draft.input(draft.pick(CHANNELS), channels, 1, 1))
-    return draft("ConvTranspose", x, draft.weights((channels, 1, 2, 2), 1), group=channels, strides=[2, 2])
+def with_weights_that_are_an_input(draft, x):
+    channels, attributes, outputs = draft.shape(x)[1], window(draft, x), draft.pick(CHANNELS[:6])
+    kernel = attributes["kernel_shape"]
+    require(draft.is_finite(x) and not draft.is_spoilt and channels * math.prod(kernel) <= MOST_TERMS)
+    if draft.chance(20):
+        return draft("ConvTranspose", x, draft.input(channels, outputs, *kernel))
+    group = draft.pick([1, 1, channels])
+    weights = draft.input(outputs * group, channels // group, *kernel)
+    return draft(
+        "Conv", x, weights, draft.input(outputs * group) if draft.chance(50) else "", group=group, **attributes
+    )
 
 
-def _in_blocks(draft, x):
+def in_blocks(draft, x):
     """Pooling has its fast kernel only for an image that is in blocks, as a convolution leaves it."""
     channels = draft.shape(x)[1]
     follows_convolution = any(node.op == "Conv" for node in draft.nodes)
@@ -142,11 +162,11 @@ def _in_blocks(draft, x):
 
 def max_pool(draft, x):
     draft.is_portable &= draft.is_finite(x)  # What ONNX Runtime makes of a NaN depends on where it is.
-    return draft("MaxPool", _in_blocks(draft, x), ceil_mode=draft.integer(0, 1), **window(draft, x))
+    return draft("MaxPool", in_blocks(draft, x), ceil_mode=draft.integer(0, 1), **window(draft, x))
 
 
 def average_pool(draft, x):
-    x = _in_blocks(draft, x)
+    x = in_blocks(draft, x)
     if draft.chance(30):
         return (
             draft("GlobalAveragePool", x)
@@ -156,6 +176,11 @@ def average_pool(draft, x):
     counts_padding = draft.integer(0, 1)
     attributes = window(draft, x, dilates=not counts_padding)
     return draft("AveragePool", x, ceil_mode=draft.integer(0, 1), count_include_pad=counts_padding, **attributes)
+
+
+def instance_norm(draft, x):
+    require(math.prod(draft.shape(x)[2:]) <= 2 * MOST_TERMS)
+    return draft("InstanceNormalization", in_blocks(draft, x), *draft.normal(2, draft.shape(x)[1]), epsilon=0.1)
 
 
 def gemm(draft, x):
@@ -189,6 +214,35 @@ def product_of_tensors(draft, x):
     return _tuned(draft, draft("MatMul", x, right))
 
 
+def attention(draft, x):
+    """In the forms that exporters write: with or without heads, a scale on either side, and any kind of mask."""
+    *batch, rows, width = draft.shape(x)
+    require(width <= MOST_TERMS and len(batch) < 3)
+    heads = draft.pick(count for count in (1, 2, 3, 4) if width % count == 0) if len(batch) == 1 else 0
+    keys = x if draft.chance(50) else draft.input(*batch, draft.pick(LENGTHS), width)
+    values = keys if draft.chance(50) else draft.input(*draft.shape(keys)[:-1], max(heads, 1) * draft.pick(LENGTHS[:6]))
+
+    def parted(x):
+        return draft("Transpose", draft("Reshape", x, [0, 0, heads, -1]), perm=[0, 2, 1, 3]) if heads else x
+
+    queries, rank = parted(x), len(batch) + bool(heads) + 2
+    keys = draft("Transpose", parted(keys), perm=[*range(rank - 2), rank - 1, rank - 2])
+    if draft.chance(40):
+        queries, keys = draft("Mul", queries, 0.5), draft("Div", keys, 3.0)
+    scores = draft("MatMul", queries, keys)
+    shape = draft.shape(scores)
+    if draft.chance(40):
+        scores = draft("Add", scores, draft.input(*broadcast_shape(draft, shape)))
+    if draft.chance(25):
+        scores = draft("Where", draft.normal(*shape[-draft.integer(1, 2) :]) > -0.5, scores, draft.pick([-9.0, -1e3]))
+    if draft.chance(20):  # As Swin's shifted windows are masked.
+        wide = draft("Reshape", scores, [1, -1, *shape[-2:]])
+        scores = draft("Reshape", draft("Add", wide, draft.normal(*shape[-2:])), list(shape))
+    weights = draft("Softmax", scores, axis=-1)
+    y = draft("MatMul", follower(draft, weights) if draft.chance(20) else weights, parted(values))
+    return draft("Reshape", draft("Transpose", y, perm=[0, 2, 1, 3]), [0, rows, -1]) if heads else y
+
+
 def softmax(draft, x):
     return draft("Softmax", x, axis=-1 if draft.chance(85) else 1)
 
@@ -218,7 +272,10 @@ ON_IMAGES = {
     average_pool: 3,
     twin: 2,
     on_signals_or_volumes: 5,
-    convolution_without_a_fast_kernel: 1,
+    with_weights_that_are_an_input: 2,
+    narrow_groups: 3,
+    atrous: 2,
+    instance_norm: 2,
 }
-ON_ROWS = {gemm: 2, linear: 2, product_of_tensors: 2, softmax: 2, layer_norm: 2, row_mean: 1}
+ON_ROWS = {gemm: 2, linear: 2, product_of_tensors: 2, attention: 4, softmax: 2, layer_norm: 2, row_mean: 1}
 """How often each is drawn."""

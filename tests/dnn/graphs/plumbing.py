@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tests.dnn.graphs.draft import require
-from tests.dnn.graphs.kernels import CHANNELS, MOST_TERMS
+from tests.dnn.graphs.kernels import CHANNELS, MOST_TERMS, in_blocks, pointwise
 
 
 def _axis(draft, x):
@@ -35,7 +35,9 @@ def part(draft, x):
     axis = _axis(draft, x)
     size = draft.shape(x)[axis]
     require(size > 1)
-    cut = draft.integer(1, size - 1)
+    cut = draft.pick([draft.integer(1, size - 1), *(whole for whole in (4, 8, 16) if whole < size)])
+    if draft.chance(10):
+        return draft("Slice", x, [-1], [-size - 1], [axis], [-1])
     if draft.chance(50):
         return draft("Slice", x, [cut], [draft.pick([size, size + 9])], [axis], [draft.integer(1, 2)])
     return draft.pick(draft.several(2, "Split", x, [cut, size - cut], axis=axis))
@@ -51,8 +53,46 @@ def transposition(draft, x):
     return draft("Transpose", x, perm=draft.shuffled(range(len(draft.shape(x)))))
 
 
+def repetition(draft, x):
+    shape = draft.shape(x)
+    if draft.chance(50):
+        return draft("Tile", x, [draft.weighted({1: 3, 2: 1, 3: 1}) for _ in shape])
+    return draft("Expand", x, [draft.integer(1, 3) if size == 1 else 1 for size in shape])
+
+
+def row(draft, x):
+    require(len(draft.shape(x)) > 2)
+    axis = _axis(draft, x)
+    return draft("Gather", x, draft.integer(-draft.shape(x)[axis], draft.shape(x)[axis] - 1), axis=axis)
+
+
+def pixel_shuffle(draft, x):
+    shape = draft.shape(x)
+    require(len(shape) == 4 and (shape[1] % 4 == 0 or shape[2] % 2 == shape[3] % 2 == 0))
+    if shape[1] % 4:
+        return draft("SpaceToDepth", x, blocksize=2)
+    return draft("DepthToSpace", x, blocksize=2, mode=draft.pick(["DCR", "CRD"]))
+
+
+def rearrangements(draft, x):
+    """Each is a view of the one before."""
+    for _ in range(draft.integer(2, 4)):
+        layers = draft.pick([transposition, transposition, view, view, part, repetition, row, pixel_shuffle])
+        x = draft.attempt(layers, x) or x
+    return x
+
+
+def between_convolutions(draft, x):
+    """Where a layer is most likely to stay in blocks."""
+    require(len(draft.shape(x)) == 4 and draft.shape(x)[1] <= 64)
+    y = draft.pick([padding, resize, resize, part, reduction])(draft, in_blocks(draft, x))
+    return pointwise(draft, y)
+
+
 def padding(draft, x):
     pads = [draft.integer(0, min(size - 1, 2)) for size in draft.shape(x) * 2]
+    if len(pads) == 8 and draft.chance(70):
+        pads[0:2] = pads[4:6] = 0, 0
     return draft("Pad", x, pads, 0.5, mode=draft.pick(["constant", "edge", "reflect"]))
 
 
@@ -64,7 +104,9 @@ def resize(draft, x):
     rounding = draft.pick(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
     if draft.chance(40):
         mapping, rounding = "asymmetric", "floor"  # as PyTorch exports it
-    if draft.chance(75):
+    if draft.chance(30):
+        operands = [np.array([1.0, 1, draft.integer(1, 3), draft.integer(1, 3)])]
+    elif draft.chance(65):
         operands = [np.array([1, 1, *(max(draft.integer(2, 22) / 10, 1.01 / size) for size in shape[2:])])]
     else:
         operands = ["", [*shape[:2], *(draft.integer(1, 2 * size) for size in shape[2:])]]
@@ -86,4 +128,15 @@ def reduction(draft, x):
     return draft(op, x, [axis])
 
 
-WEIGHTS = {concatenation: 5, view: 3, resize: 4, part: 2, transposition: 1, padding: 1, normalization: 1, reduction: 1}
+WEIGHTS = {
+    concatenation: 5,
+    view: 3,
+    resize: 4,
+    part: 2,
+    transposition: 1,
+    padding: 1,
+    normalization: 1,
+    reduction: 1,
+    rearrangements: 5,
+    between_convolutions: 4,
+}

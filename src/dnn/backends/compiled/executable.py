@@ -21,8 +21,8 @@ from dnn.backends.reference import interpreted
 from dnn.graph import Array
 from dnn.kernels.algorithm import Action, HostCall, LoopMark
 from dnn.kernels.call import Built, Call, Strided
-from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot
+from dnn.optimize.views import Stored
 from dnn.sizes import Replay, Size, Table, settled
 from dnn.trace import Bodies, Step, Trace, checked
 

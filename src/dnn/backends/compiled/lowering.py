@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
+import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import halidepy as hl
 from dnn.backends.options import Options
-from dnn.kernels import conversion, copies, elementwise, plain, registry
+from dnn.kernels import copies, elementwise, plain, registry
 from dnn.kernels.algorithm import Action, Calls, HostCall, LoopMark
 from dnn.kernels.call import Call
 from dnn.kernels.epilogue import Epilogue
@@ -18,10 +18,14 @@ from dnn.kernels.machine import Machine
 from dnn.kernels.site import Site, Target, merged
 from dnn.kernels.turns import Turns
 from dnn.layers import Kind
+from dnn.layers.movement import Range
+from dnn.optimize import rearranging
 from dnn.optimize.folding import chain_of
 from dnn.optimize.fusion import Chain, group_steps
-from dnn.optimize.layout import Layouts, Stored, can_be_blocked, longest_runs
+from dnn.optimize.layout import Layouts, can_be_blocked, longest_runs
 from dnn.optimize.memory import Slot
+from dnn.optimize.scales import with_scales_moved
+from dnn.optimize.views import Stored, View, loops_over
 from dnn.scheduler_file.apply import Directed, final_steps, image_shape
 from dnn.sizes import same, same_shape, typical
 from dnn.trace import Constants, Step, Trace
@@ -48,23 +52,26 @@ class _Lowering:
     def __init__(self, trace: Trace, options: Options, calls: Calls) -> None:
         self.trace, self.options, self.machine, self.types = trace, options, calls.machine, trace.types
         self.calls, self.constants = calls, Constants(trace.constants)
-        self.layouts = Layouts(trace, self.constants, self.machine.lanes, functools.partial(conversion.add, calls))
+        self.layouts = Layouts(trace, self.constants, self.machine.lanes, functools.partial(copies.add, calls))
 
     def program(self) -> Program:
         trace, scheduler, program = self.trace, self.options.scheduler, Program(self.calls.added)
         final, wanted = final_steps(scheduler, trace), set(trace.outputs)
         kept = [*trace.outputs, *(name for step in final for name in step.node.outputs)]
-        readings = Counter([*kept, *(name for step in trace.steps for name in step.node.inputs)])
-        pending = deque(group_steps(replace(trace, outputs=kept), self.options.fusion))
+        steps = with_scales_moved(replace(trace, outputs=kept)) if self.options.fusion else trace.steps
+        readings = Counter([*kept, *(name for step in steps for name in step.node.inputs)])
+        pending = deque(map(self._site, group_steps(replace(trace, steps=steps, outputs=kept), self.options.fusion)))
+        for site, following in itertools.pairwise(pending if self.options.fusion else ()):
+            result = site.group[-1].node.outputs[0]
+            is_only_reader = readings[result] == 1 and following.step.node.inputs[:1] == [result]
+            if is_only_reader and not Directed.find(scheduler, following.group, final):
+                site.following = following
         while pending:
-            start, group = len(program.actions), pending.popleft()
-            site, result = self._site(group), group[-1].node.outputs[0]
-            leads_on = pending and readings[result] == 1 and pending[0][0].node.inputs[:1] == [result]
-            if self.options.fusion and leads_on and not Directed.find(scheduler, pending[0], final):
-                site.following = self._site(pending[0])
+            start, site = len(program.actions), pending.popleft()
+            group = list(site.group)
             if kernel := self._add(site, Directed.find(scheduler, group, final)):
                 program.kernels[site.step.layer.name] = kernel.name
-                group = [*group, *pending.popleft()] if kernel.takes_following else group
+                group += [step for _ in range(kernel.following(site)) for step in pending.popleft().group]
             for layer in {step.layer.name for step in group}:
                 program.of_layer[layer] += program.actions[start:]
             if group[-1].outputs is not None:
@@ -90,16 +97,18 @@ class _Lowering:
         elif all(self.types[name].is_empty for name in outputs):
             for name in outputs:
                 self.layouts.create(name)
-        elif (
-            step.kind is Kind.RESHAPE or (copies.moves_nothing(site) and not directed)
-        ) and outputs == step.node.outputs[:1]:
-            self.layouts.view(outputs[0], step.node.inputs[0])
+        elif step.kind is Kind.RESHAPE and outputs == step.node.outputs[:1]:
+            self.layouts.reshape(outputs[0], step.node.inputs[0])
         elif directed:
             self._add_directed(group, directed)
         elif step.kind is Kind.ELEMENTWISE:
             self._add_elementwise(group)
         elif step.node.op == "Concat":
             self._add_concatenation(step)
+            self._add_elementwise(group[1:])
+        elif views := self._rearranged(step):
+            for name, view in zip(step.node.outputs, views):
+                self.layouts.bind(name, view)
             self._add_elementwise(group[1:])
         elif kernel := registry.best_for(site):
             kernel.add(site)
@@ -126,7 +135,7 @@ class _Lowering:
             length = whole.shape[each.axis_in(whole)]
         for given, stored in zip(graph.inputs, inputs):
             if isinstance(stored, Slot) and not body.trace.knows(given.name):
-                body.layouts.bind(given.name, stored)
+                body.layouts.bind(given.name, View.of(stored))
 
         body.program()
         results = list(map(body.layouts.plain, graph.outputs))
@@ -149,6 +158,18 @@ class _Lowering:
         kept = [each for each in (turns.counter, *sources, *outputs) if isinstance(each, Slot)]
         self.calls.added[start:] = LoopMark(kept), *self.calls.added[start:], LoopMark(kept, length)
 
+    def _rearranged(self, step: Step) -> list[View]:
+        """Its outputs as views, if they can all be. A GPU copies whole arrays, and so is given none."""
+        name, rule = step.node.inputs[0] if step.node.inputs else "", rearranging.RULES.get(step.node.op)
+        if rule is None or self.machine.is_gpu or self.types[name].is_empty:
+            return []
+        views = rule(step, self.layouts.view(name, blocked=True), self.constants)
+        # What the dims of one view forbid, those of the plain array may allow. An array with no contents finds out.
+        dense = View.of(Slot.new(self.types[name].shape, self.types[name].dtype))
+        if not all(views) and all(rule(step, dense, self.constants)):
+            views = rule(step, View.of(self.layouts.plain(name)), self.constants)
+        return list(filter(None, views)) if all(views) else []
+
     def _add_elementwise(self, steps: Sequence[Step]) -> None:
         if not steps:
             return None
@@ -161,11 +182,16 @@ class _Lowering:
                 same_shape(each.shape, result.shape) and self.layouts.is_blocked(each.name) for each in chain.operands
             )
         )
-        operands = [self.layouts.operand(operand, result.shape, is_blocked) for operand in chain.operands]
         output = self.layouts.create(name, is_blocked)
+        cost = typical(sum(step.flops for step in steps)) // typical(result.size)
         if not self.machine.is_gpu:
-            cost = typical(sum(step.flops for step in steps)) // typical(result.size)
-            return elementwise.add_chain(self.calls, chain, None, operands, output, cost)
+            views = [self.layouts.operand_in_place(each, result.shape, is_blocked) for each in chain.operands]
+            views = [*(view.broadcast(output.shape) for view in views), View.of(output)]
+            if (loops := loops_over(views)) is not None:
+                return elementwise.add(self.calls, chain, [view.first for view in views], loops, cost)
+        operands = [self.layouts.operand(operand, result.shape, is_blocked) for operand in chain.operands]
+        if not self.machine.is_gpu:
+            return elementwise.add_on_arrays(self.calls, chain, [*operands, output], cost)
         target = merged(Target(output, chain, operands), longest_runs(output.shape, [each.shape for each in operands]))
         assert target
         return plain.add_chain(self.calls, chain, target.operands, target.output)
@@ -176,15 +202,17 @@ class _Lowering:
         axis, lanes = step.node.attributes["axis"] % len(self.types[name].shape), self.machine.lanes
         whole_blocks = axis != 1 or all(same(self.types[part].shape[1] % lanes, 0) for part in parts[:-1])
         is_blocked = whole_blocks and any(map(self.layouts.is_blocked, parts))
-        sources = [self.layouts.blocked(part) if is_blocked else self.layouts.plain(part) for part in parts]
         output, axis = self.layouts.create(name, is_blocked), 1 - axis if is_blocked and axis < 2 else axis
         if self.machine.is_gpu:
-            return plain.add_concatenation(self.calls, step, sources, axis, output)
-        are_runs, start = same(math.prod(output.shape[:axis]), 1), 0
-        for source in sources:
-            place = replace(output, offset=start * math.prod(output.shape[axis + 1 :]) * output.dtype.itemsize)
-            if not (are_runs and isinstance(source, Slot) and source.move_into(place.reshape(source.shape))):
-                elementwise.add_part(self.calls, source, output, axis, start)
+            return plain.add_concatenation(self.calls, step, list(map(self.layouts.plain, parts)), axis, output)
+        start = 0
+        for part in parts:
+            source = self.layouts.in_layout(part, is_blocked)
+            place = View.of(output).sliced(axis, Range(start, source.shape[axis]))
+            assert place
+            whole, run = source.as_dense(), place.as_dense()
+            if not (isinstance(whole, Slot) and isinstance(run, Slot) and whole.move_into(run)):
+                self.layouts.copy(source, place)
             start += source.shape[axis]
         return None
 

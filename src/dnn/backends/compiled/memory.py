@@ -16,8 +16,8 @@ from dnn.backends.compiled.lowering import Program
 from dnn.graph import Array
 from dnn.kernels.algorithm import Action, HostCall, LoopMark
 from dnn.kernels.call import Call
-from dnn.optimize.layout import Stored
 from dnn.optimize.memory import Slot, Storage, aligned_empty, plan_memory
+from dnn.optimize.views import Stored
 from dnn.recycling import Recycler
 from dnn.trace import checked
 
