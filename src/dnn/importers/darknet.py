@@ -226,13 +226,20 @@ class _Importer:
         )
 
     def reorg(self, keys: Params) -> None:
-        stride, x = keys.count("stride", 2), self._last
+        self._deepen("Reorg", "reorg_stride", keys.count("stride", 2))
+
+    def reorg3d(self, keys: Params) -> None:
+        """What reorg was meant to be. OpenCV lacks it, so the stride's default is Darknet's."""
+        self._deepen("SpaceToDepth", "blocksize", keys.count("stride", 1))
+
+    def _deepen(self, type: str, parameter: str, stride: int) -> None:
+        x = self._last
         new_size: dict[str, Any] = {
             "channels": x.channels * stride**2,
             "height": x.height // stride,
             "width": x.width // stride,
         }
-        self._add("reorg", "Reorg", {"reorg_stride": stride}, **new_size)
+        self._add("reorg", type, {parameter: stride}, **new_size)
 
     def region(self, keys: Params) -> None:
         params = {"thresh": keys.number("thresh", 0.001), "softmax": keys.flag("softmax")}
@@ -283,6 +290,7 @@ _SECTIONS: dict[str, Callable[[_Importer, Params], None]] = {
     "sam": _Importer.sam,
     "upsample": _Importer.upsample,
     "reorg": _Importer.reorg,
+    "reorg3d": _Importer.reorg3d,
     "region": _Importer.region,
     "yolo": _Importer.yolo,
 }

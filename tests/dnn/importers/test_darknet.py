@@ -87,6 +87,12 @@ def test_sections_are_like_opencvs(layers, images):
     assert_like_opencv("readNetFromDarknet", cfg(layers), darknet_weights(cfg(layers), image), inputs=image)
 
 
+def test_reorg3d_puts_each_place_in_a_block_in_channels_of_its_own():
+    config = cfg("[reorg3d] stride=2 [convolutional] filters=16 size=1 activation=linear")
+    expected = np.concatenate([X[..., row::2, column::2] for row in (0, 1) for column in (0, 1)], axis=1)
+    opencv4.assert_close(forward(config, darknet_file(np.zeros(16), np.eye(16))), expected)
+
+
 def test_a_connected_layers_batch_norm_follows_its_weights():
     """That is how Darknet writes it. OpenCV expects a convolution's order."""
     matrix = noise(2, X.size)

@@ -63,6 +63,11 @@ def reorg(layer: Draft, x: str) -> str:
     return layer.node("Reshape", layer.node("Transpose", layer.node("Reshape", x, tall), perm=[0, 2, 4, 1, 3]), deep)
 
 
+@rule("SpaceToDepth")
+def space_to_depth(layer: Draft, x: str) -> str:
+    return layer.node("SpaceToDepth", x, blocksize=layer.params.count("blocksize"))
+
+
 @rule("Concat")
 def concat(layer: Draft, x: str, *others: str) -> str:
     axis = layer.params.integer("axis", layer.params.integer("concat_dim", 1))
