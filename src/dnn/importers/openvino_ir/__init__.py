@@ -6,7 +6,7 @@ from typing import Any
 from dnn.errors import error, expect, located
 from dnn.graph import Graph, Node
 from dnn.importers.files import Source, name_of, read_bytes
-from dnn.importers.openvino_ir import arithmetic, saturation, shapes, windows  # noqa: F401 (their rules)
+from dnn.importers.openvino_ir import arithmetic, saturation, sequences, shapes, windows  # noqa: F401 (their rules)
 from dnn.importers.openvino_ir.document import Port, Record, attribute_value, constant, element_type, parse
 from dnn.importers.openvino_ir.rules import RULES
 from dnn.importers.translation import Step, Translator, Value
@@ -87,6 +87,8 @@ class _Translator(Translator):
             attributes["opset"] = record.opset
         elif record.type == "Squeeze" and declared:
             attributes["sizes"] = declared[0]
+        elif record.type in ("RNNSequence", "GRUSequence", "LSTMSequence") and declared:
+            attributes["steps"] = declared[0][1] if len(declared[0]) > 1 else -1
         elif record.type in ("PReLU", "PRelu") and declared:
             attributes["channels"] = declared[0][1] if len(declared[0]) > 1 else 0
         elif record.type == "DetectionOutput" and record.opset >= 8:
