@@ -11,15 +11,20 @@ from tests.dnn.importers import openvino_peer
 from tests.dnn.importers.generated import noise
 
 
-def assert_like_openvino(build, x, folder, shape=None):
+def saved(build, shape, folder):
     openvino, operators = openvino_peer.openvino(), importlib.import_module("openvino.opset13")
-    given, path = operators.parameter(shape or x.shape, np.float32), folder / "model.xml"
+    given, path = operators.parameter(shape, np.float32), folder / "model.xml"
     openvino.save_model(openvino.Model(build(operators, given).outputs(), [given]), path, compress_to_fp16=False)
+    return path
+
+
+def assert_like_openvino(build, x, folder, shape=None):
+    path = saved(build, shape or x.shape, folder)
     for ours, theirs in zip(openvino_peer.interpreted(dnn.readNet(path), x), openvino_peer.run(path, x), strict=True):
         opencv4.assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("batch", [(2,), (2, 3)])
+@pytest.mark.parametrize("batch", [(2,), pytest.param((2, 3), marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "options",
     [
@@ -68,6 +73,23 @@ def test_sequences(kind, direction, lengths, options, tmp_path):
         return recurrent(ops, f"{kind}_sequence", x, directions, np.int32(lengths), direction=direction, **options)
 
     assert_like_openvino(build, noise(2, 5, 3), tmp_path)
+
+
+@pytest.mark.parametrize("axis", [1, 2], ids=["whole", "cut short"])
+def test_lengths_that_are_read_from_the_shape(axis, tmp_path):
+    """OpenVINO runs to the end whichever axis they are read from, so it is given them as constants."""
+
+    def lstm(ops, x, lengths):
+        states, weights = [ops.constant(noise(2, 1, 4))] * 2, [noise(1, 16, 3), noise(1, 16, 4), noise(1, 16)]
+        return ops.lstm_sequence(x, *states, lengths, *map(ops.constant, weights), 4, "reverse")
+
+    def build(ops, x):
+        return lstm(ops, x, ops.broadcast(ops.gather(ops.shape_of(x), [axis], 0), [2]))
+
+    x = noise(2, 5, 3)
+    ours = openvino_peer.interpreted(dnn.readNet(saved(build, [2, -1, 3], tmp_path)), x)
+    constant = saved(lambda ops, given: lstm(ops, given, np.int32([x.shape[axis]] * 2)), x.shape, tmp_path)
+    opencv4.assert_close(ours[0], openvino_peer.run(constant, x)[0])
 
 
 @pytest.mark.parametrize("kind", ["lstm_cell", "gru_cell", "rnn_cell"])

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dnn.errors import error, expect, located
 from dnn.graph import Graph, Node
 from dnn.importers.files import Source, name_of, read_bytes
@@ -37,6 +39,7 @@ class _Translator(Translator):
     def __init__(self, records: list[Record]) -> None:
         super().__init__("OpenVINO", RULES, channels_last=False)
         self.ports: dict[str, Port] = {port.tensor: port for record in records for port in record.outputs}
+        self.makers = {port.tensor: record for record in records for port in record.outputs}
 
     def run(self, records: list[Record], weights: bytes | None) -> Graph:
         outputs = [name for record in records if record.type == "Result" for name in record.inputs]
@@ -67,7 +70,24 @@ class _Translator(Translator):
             written = written[:1]
         elif record.type == "BatchNormInference" and 0 < record.opset < 5:  # The data came after the scale and shift.
             read = [*read[2:3], *read[:2], *read[3:]]
+        elif record.type in ("RNNSequence", "GRUSequence", "LSTMSequence") and len(read) > 5:
+            # Lengths are compulsory, but watching for a sequence's end costs time in every step.
+            read = [*read[:-4], "" if self._are_whole(read[-4], read[0]) else read[-4], *read[-3:]]
         return Step(record.name, Node(record.type, read, written, self._attributes(record)), record.outputs[0].dtype)
+
+    def _are_whole(self, lengths: str, x: str) -> bool:
+        """Whether each of the lengths is x's own, either as a constant or as read from its shape."""
+
+        def operands(name: str, op: str) -> list[str]:
+            return self.makers[name].inputs if name in self.makers and self.makers[name].type == op else []
+
+        def is_all(name: str, number: int) -> bool:
+            return name in self.values and bool(np.all(self.values[name].array == number))
+
+        match operands(next(iter(operands(lengths, "Broadcast")), ""), "Gather"):
+            case [shape, index, _]:
+                return operands(shape, "ShapeOf") == [x] and is_all(index, 1)
+        return any(is_all(lengths, steps) for steps in self.ports[x].shape[1:2])
 
     def _declare_input(self, record: Record, readers: dict[str, list[Node]]) -> Value:
         port, dtype = record.outputs[0], element_type(record.data.get("element_type", ""))
@@ -87,8 +107,6 @@ class _Translator(Translator):
             attributes["opset"] = record.opset
         elif record.type == "Squeeze" and declared:
             attributes["sizes"] = declared[0]
-        elif record.type in ("RNNSequence", "GRUSequence", "LSTMSequence") and declared:
-            attributes["steps"] = declared[0][1] if len(declared[0]) > 1 else -1
         elif record.type in ("PReLU", "PRelu") and declared:
             attributes["channels"] = declared[0][1] if len(declared[0]) > 1 else 0
         elif record.type == "DetectionOutput" and record.opset >= 8:

@@ -91,11 +91,10 @@ def _run(
 
 
 def _sequence(op: str) -> Callable[..., list[Value]]:
-    def apply(e: Emitter, x: Value, *inputs: Value, steps: int, **settings: Any) -> list[Value]:
-        """The inputs are the states, the lengths and the weights. `steps` is the declared length of x."""
+    def apply(e: Emitter, x: Value, *inputs: Value, **settings: Any) -> list[Value]:
+        """The inputs are the states, the lengths unless all are whole, and the weights."""
         *states, lengths = inputs[:-3]
-        are_whole = lengths.array is not None and (lengths.array == steps).all()
-        return _run(e, op, x, states, None if are_whole else lengths, inputs[-3:], **settings)
+        return _run(e, op, x, states, lengths, inputs[-3:], **settings)
 
     return apply
 
