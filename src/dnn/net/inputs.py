@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from dnn import limits
 from dnn.errors import error, expect
 from dnn.graph import Array, DeclaredShape, Graph, Input
+from dnn.importers.translation import EitherLayout
 
 
 def find_input(graph: Graph, name: str) -> Input:
@@ -45,6 +46,8 @@ def prepare(blob: ArrayLike, given: Input, scale: float, mean: ArrayLike | None,
     source = numbers(blob, f"the input '{given.name}'")
     expect(np.ndim(scale) == 0 and not isinstance(scale, str), f"scalefactor is one number, not {scale!r}")
     limits.check_shape(source.shape, f"the input '{given.name}'")
+    if isinstance(given, EitherLayout) and given.shape and _is_channels_last(source.shape, given.shape):
+        source = np.moveaxis(source, -1, 1)
     means = numbers(0 if mean is None else mean, "the mean").ravel()
     if scale != 1 or means.any():
         source = (source.astype(np.result_type(given.dtype, np.float32)) - _by_channel(means, source)) * float(scale)
@@ -53,6 +56,15 @@ def prepare(blob: ArrayLike, given: Input, scale: float, mean: ArrayLike | None,
     if given.dtype.kind != "f" and array.dtype != source.dtype and not np.array_equal(array, source):
         raise error(f"the input '{given.name}' takes {given.dtype}, which cannot hold these values")
     return array
+
+
+def _is_channels_last(shape: tuple[int, ...], declared: DeclaredShape) -> bool:
+    """Whether only moving the last axis to second place makes the shape fit. The batch may have any size."""
+    return _fits((*shape[-1:], *shape[1:-1]), declared[1:]) and not _fits(shape[1:], declared[1:])
+
+
+def _fits(shape: tuple[int, ...], declared: DeclaredShape) -> bool:
+    return len(shape) == len(declared) and all(a == b or not isinstance(a, int) for a, b in zip(declared, shape))
 
 
 def usual_shape(given: Input) -> tuple[int, ...] | None:
@@ -81,7 +93,7 @@ def blamed(graph: Graph, values: Mapping[str, Array]) -> Iterator[None]:
 
 
 def _difference(name: str, declared: DeclaredShape, shape: tuple[int, ...]) -> str:
-    if len(shape) == len(declared) and all(a == b or not isinstance(a, int) for a, b in zip(declared, shape)):
+    if _fits(shape, declared):
         return ""
     expected = ", ".join(str(size) if isinstance(size, int) else "?" for size in declared)
     is_picture = len(declared) == 4 and len(shape) in (3, 4) and shape[-1] == declared[1]

@@ -4,6 +4,7 @@ import flatbuffers
 import numpy as np
 
 _TYPES = {"float32": 0, "float16": 1, "int32": 2, "uint8": 3, "int64": 4, "bool": 6, "int8": 9}
+_TYPES |= {"int16": 7, "complex64": 8}
 
 
 def _write(builder, value):
@@ -42,6 +43,14 @@ def ints(*values):
 class Model:
     def __init__(self):
         self.tensors, self.buffers, self.operators, self.codes, self.inputs = [], [{}], [], [], []
+        self.called = []
+
+    def subgraph(self, build):
+        """The number of a new subgraph. `build` fills a Model, and gives its outputs."""
+        inner = Model()
+        inner.buffers, inner.codes, inner.called = self.buffers, self.codes, self.called
+        self.called.append(inner._subgraph(build(inner)))
+        return len(self.called)
 
     def tensor(self, shape, dtype="float32", name=None, data=None, grid=None, sparsity=None):
         """`grid` is the scales, the zero points and the axis along which they lie. A size of -1 is open."""
@@ -63,6 +72,11 @@ class Model:
         self.inputs.append(self.tensor(shape, name="x", **fields))
         return self.inputs[-1]
 
+    def variable(self, *shape, **fields):
+        number = self.tensor(shape, **fields)
+        self.tensors[number][5] = np.int8(1)
+        return number
+
     def add(self, code, inputs, shape, options=None, results=1, **fields):
         """`code` is a builtin's number with `options` as (their type, their fields), or a custom name with bytes."""
         inputs = [self.constant(x) if isinstance(x, np.ndarray) else x for x in inputs]
@@ -77,9 +91,11 @@ class Model:
         self.operators.append(operator)
         return outputs[0] if results == 1 else outputs
 
+    def _subgraph(self, outputs):
+        return {0: self.tensors, 1: ints(*self.inputs), 2: ints(*outputs), 3: self.operators, 4: "main"}
+
     def table(self, *outputs):
-        subgraph = {0: self.tensors, 1: ints(*self.inputs), 2: ints(*outputs), 3: self.operators, 4: "main"}
-        return {0: 3, 1: self.codes, 2: [subgraph], 4: self.buffers}
+        return {0: 3, 1: self.codes, 2: [self._subgraph(outputs), *self.called], 4: self.buffers}
 
     def finish(self, *outputs):
         return write(self.table(*outputs))

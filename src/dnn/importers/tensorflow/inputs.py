@@ -20,6 +20,8 @@ _TAKE_IMAGES = (
     "DepthTo",
     "PriorBox",
     "CONV_2D",
+    "CONV_3D",
+    "L2_POOL",
     "DEPTHWISE",
     "MAX_POOL",
     "AVERAGE_POOL",
@@ -37,7 +39,7 @@ def first_use(
     while waiting:
         for node in readers.get(waiting.popleft(), ()):
             if node.op.startswith(_TAKE_IMAGES):
-                return "NC" not in str(node.attributes.get("data_format")), 5 if node.op.endswith("3D") else 4
+                return "NC" not in str(node.attributes.get("data_format")), 5 if "3D" in node.op else 4
             if node.op == "Transpose" and (order := constant(node.inputs[-1])) is not None and order.size in (4, 5):
                 return order.tolist() != to_channels_last(order.size), order.size
             if node.op not in _RESHAPE:

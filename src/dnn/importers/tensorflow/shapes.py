@@ -240,8 +240,11 @@ RULES.update(
 
 @rule("Gather", "Gather", "GatherV2")
 def gather(e: Emitter, x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Value:
-    expect(not batch_dims, "batch_dims is not supported")
     (along,) = axis.ints("the axis") if axis else [0]
+    if batch_dims := batch_dims + (indices.known_rank() if batch_dims < 0 else 0):
+        expect(along % x.known_rank() == batch_dims, "batch_dims is supported only just before the axis")
+        result = e.node("GatherND", e.plain(x), _unsqueezed(e, indices, [-1]), batch_dims=batch_dims)
+        return e.presented(result.shaped(indices.rank_plus(x.known_rank() - batch_dims - 1)))
     x, indices = x if indices.rank == 1 else e.plain(x), e.plain(indices)
     result = e.node("Gather", x, indices, axis=x.axis(along))
     return e.presented(result.shaped(None if indices.rank is None else x.rank_plus(indices.rank - 1), indices.length))

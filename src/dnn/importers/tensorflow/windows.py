@@ -132,9 +132,10 @@ def deconvolve(
         pads, extra = [*(cut // 2).tolist(), *(cut - cut // 2).tolist()], (cut - excess).tolist()
         return e.node("ConvTranspose", *operands, strides=list(strides), pads=pads, output_padding=extra)
     full = e.node("ConvTranspose", *operands, strides=list(strides), output_padding=(stride - 1).tolist())
-    covered = e.elementwise("Sub", e.pick(e.shape(replace(full, moved=False)), [2, 3]), stride - 1)
+    axes = list(range(2, 2 + len(strides)))
+    covered = e.elementwise("Sub", e.pick(e.shape(replace(full, moved=False)), axes), stride - 1)
     start = e.elementwise("Div", e.elementwise("Max", e.elementwise("Sub", covered, size), 0), 2)
-    return e.node("Slice", full, start, e.elementwise("Add", start, size), [2, 3])
+    return e.node("Slice", full, start, e.elementwise("Add", start, size), axes)
 
 
 @rule("Deconvolution", "Conv2DBackpropInput")

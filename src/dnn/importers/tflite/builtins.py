@@ -1,7 +1,7 @@
 """TFLite's builtin operators: each one's number, its name in TensorFlow, and its options.
 
 Most are TensorFlow's operators with the same inputs, and share their rules. A name in capitals is TFLite's own, with
-a rule in `operators`. Options are listed in field order, as "attribute" for an int or "attribute:kind", and a field
+a rule in this package. Options are listed in field order, as "attribute" for an int or "attribute:kind", and a field
 that does not affect a float result is "-".
 """
 
@@ -13,6 +13,8 @@ from dnn.importers.tflite.flatbuffer import Table
 _WINDOW = "padding:padding stride_w stride_h"
 _POOL = f"{_WINDOW} filter_w filter_h activation:byte"
 _DILATION = "dilation_w:factor dilation_h:factor"
+_VOLUME = "padding:padding stride_d stride_w stride_h activation:byte dilation_d:factor " + _DILATION
+_LSTM = "function:byte cell_clip:float projection_clip:float"
 _MASKS = "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"
 
 BUILTINS: dict[int, tuple[str, str]] = {
@@ -27,6 +29,7 @@ BUILTINS: dict[int, tuple[str, str]] = {
     8: ("Floor", ""),
     9: ("FULLY_CONNECTED", "activation:byte shuffled:byte keep_num_dims:bool"),
     11: ("L2_NORMALIZATION", "activation:byte"),
+    12: ("L2_POOL_2D", _POOL),
     13: ("LRN", "depth_radius bias:float alpha:float beta:float"),
     14: ("Sigmoid", ""),
     17: ("MAX_POOL_2D", _POOL),
@@ -40,6 +43,7 @@ BUILTINS: dict[int, tuple[str, str]] = {
     26: ("SpaceToDepth", "block_size"),
     28: ("Tanh", ""),
     34: ("Pad", ""),
+    35: ("UNIDIRECTIONAL_SEQUENCE_RNN", "time_major:bool function:byte"),
     36: ("GATHER", "axis batch_dims"),
     37: ("BatchToSpaceND", ""),
     38: ("SpaceToBatchND", ""),
@@ -48,11 +52,13 @@ BUILTINS: dict[int, tuple[str, str]] = {
     41: ("Sub", "activation:byte"),
     42: ("Div", "activation:byte"),
     43: ("Squeeze", "squeeze_dims:ints"),
+    44: ("UNIDIRECTIONAL_SEQUENCE_LSTM", f"{_LSTM} time_major:bool - diagonal:bool"),
     45: ("StridedSlice", f"{_MASKS} offset:bool"),
     47: ("Exp", ""),
     48: ("TopKV2", ""),
     49: ("Split", ""),
     50: ("LogSoftmax", ""),
+    52: ("BIDIRECTIONAL_SEQUENCE_LSTM", f"{_LSTM} merge_outputs:bool time_major:true"),
     53: ("Cast", ""),
     54: ("PRELU", ""),
     55: ("Maximum", ""),
@@ -83,6 +89,7 @@ BUILTINS: dict[int, tuple[str, str]] = {
     82: ("Max", "keep_dims:bool"),
     83: ("Pack", "- axis"),
     84: ("LogicalOr", ""),
+    85: ("ONE_HOT", "axis"),
     86: ("LogicalAnd", ""),
     87: ("LogicalNot", ""),
     88: ("Unpack", "- axis"),
@@ -103,48 +110,59 @@ BUILTINS: dict[int, tuple[str, str]] = {
     104: ("Ceil", ""),
     105: ("ReverseV2", ""),
     106: ("AddN", ""),
+    107: ("GATHER_ND", ""),
     108: ("Cos", ""),
+    109: ("WHERE", ""),
     110: ("Rank", ""),
     111: ("Elu", ""),
+    112: ("REVERSE_SEQUENCE", "seq_dim batch_dim"),
+    113: ("MATRIX_DIAG", ""),
     114: ("QUANTIZE", ""),
     116: ("Round", ""),
     117: ("HARD_SWISH", ""),
+    118: ("IF", "then_subgraph else_subgraph"),
+    119: ("WHILE", "condition_subgraph body_subgraph"),
+    120: ("NON_MAX_SUPPRESSION_V4", ""),
+    122: ("SCATTER_ND", ""),
     123: ("SelectV2", ""),
     124: ("Identity", ""),  # DENSIFY: sparse weights are made dense as they are read.
     126: ("BatchMatMul", "adj_x:bool adj_y:bool"),
     128: ("Cumsum", "exclusive:bool reverse:bool"),
     130: ("BroadcastTo", ""),
+    131: ("RFFT2D", ""),
+    132: ("CONV_3D", _VOLUME),
+    133: ("IMAG", ""),
+    134: ("REAL", ""),
+    135: ("COMPLEX_ABS", ""),
     140: ("All", "keep_dims:bool"),
+    141: ("CONV_3D_TRANSPOSE", _VOLUME),
+    145: ("BROADCAST_ARGS", ""),
     150: ("GELU", "approximate:bool"),
+    151: ("DYNAMIC_UPDATE_SLICE", ""),
     152: ("RELU_0_TO_1", ""),
+    156: ("ATAN2", ""),
     158: ("Sign", ""),
 }
 CUSTOM = 32
 
 _UNSUPPORTED = {
-    12: "L2_POOL_2D",
     16: "LSTM",
     24: "RNN",
     27: "SVDF",
-    35: "UNIDIRECTIONAL_SEQUENCE_RNN",
-    44: "UNIDIRECTIONAL_SEQUENCE_LSTM",
-    52: "BIDIRECTIONAL_SEQUENCE_LSTM",
-    85: "ONE_HOT",
-    107: "GATHER_ND",
-    109: "WHERE",
-    118: "IF",
-    119: "WHILE",
-    120: "NON_MAX_SUPPRESSION_V4",
+    46: "BIDIRECTIONAL_SEQUENCE_RNN",
+    68: "SPARSE_TO_DENSE",
+    103: "UNIQUE",
     121: "NON_MAX_SUPPRESSION_V5",
-    122: "SCATTER_ND",
-    131: "RFFT2D",
-    132: "CONV_3D",
+    125: "SEGMENT_SUM",
+    129: "CALL_ONCE",
+    144: "ASSIGN_VARIABLE",
 }
 
 _KINDS: dict[str, Callable[[Table, int], Any]] = {
     "": Table.scalar,
     "byte": lambda options, field: options.scalar(field, "byte"),
     "bool": lambda options, field: bool(options.scalar(field, "bool")),
+    "true": lambda options, field: bool(options.scalar(field, "bool", default=True)),
     "float": lambda options, field: options.scalar(field, "float"),
     "factor": lambda options, field: options.scalar(field, default=1),
     "ints": lambda options, field: options.vector(field).tolist(),
@@ -158,7 +176,7 @@ def builtin(code: int, options: Table | None) -> tuple[str, dict[str, Any]]:
     op, layout = BUILTINS.get(code) or (_UNSUPPORTED.get(code, f"builtin number {code}"), "")
     fields = [(number, *entry.partition(":")[::2]) for number, entry in enumerate(layout.split()) if entry != "-"]
     attributes = {name: _KINDS[kind](options, number) for number, name, kind in fields} if options else {}
-    for name in ("shuffled", "offset"):  # No rule takes these, so they are refused if they are set.
+    for name in ("shuffled", "offset", "diagonal"):  # No rule takes these, so they are refused if they are set.
         if not attributes.get(name):
             attributes.pop(name, None)
     return op, attributes

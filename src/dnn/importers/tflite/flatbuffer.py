@@ -21,9 +21,9 @@ _SCALARS = {
     "float": number_types.Float32Flags,
 }
 _TYPES = {0: "<f4", 1: "<f2", 2: "<i4", 3: "u1", 4: "<i8", 6: "?", 7: "<i2", 9: "i1", 10: "<f8", 15: "<u4", 16: "<u2"}
+_TYPES[8] = "<c8"  # Only between a Fourier transform and what makes real numbers of it.
 _UNSUPPORTED_TYPES = {
     5: "STRING",
-    8: "COMPLEX64",
     12: "UINT64",
     13: "RESOURCE",
     14: "VARIANT",
@@ -85,6 +85,7 @@ class Tensor:
     array: Array | None = None
     grid: Grid | None = None
     has_rank: bool = True
+    is_variable: bool = False
 
 
 def element_type(number: int) -> np.dtype[Any]:
@@ -116,7 +117,8 @@ def read_tensor(tensor: Table, buffers: list[Table]) -> Tensor:
         signature = tensor.vector(7).tolist() or shape
         expect(len(signature) == len(shape), f"the tensor '{name}' has two shapes of different ranks")
         shape = tuple(-1 if stated < 0 else size for stated, size in zip(signature, shape))
-        return Tensor(name, shape, dtype, grid=grid, has_rank=bool(shape or tensor.scalar(8, "bool")))
+        has_rank, is_variable = bool(shape or tensor.scalar(8, "bool")), bool(tensor.scalar(5, "bool"))
+        return Tensor(name, shape, dtype, grid=grid, has_rank=has_rank, is_variable=is_variable)
     if sparsity := tensor.table(6):
         array = _densify(stored.view(dtype), shape, sparsity)
     else:

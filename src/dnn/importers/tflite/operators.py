@@ -8,11 +8,16 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.importers.tensorflow import arithmetic, rules, shapes, windows
+from dnn.importers.tensorflow.quantization import round_to_grid
+from dnn.importers.tflite.flatbuffer import Grid
 from dnn.importers.translation import Emitter, Rules, Value
 from dnn.importers.translation.emitter import INTEGER, integers
 
 RULES = Rules(rules.RULES)
 rule = RULES.rule
+
+ACTIVATIONS = {1: "Relu", 2: "RELU_N1_TO_1", 3: "Relu6", 4: "Tanh"}
+"""The rules for the functions that an operator's options can name."""
 
 RULES.update(
     # Quantised tensors hold real values throughout, and each is rounded where it is made.
@@ -24,6 +29,14 @@ RULES.update(
     RELU_0_TO_1=("ReLU6", arithmetic.clip(0, 1)),
     EMBEDDING_LOOKUP=("Gather", lambda e, indices, table: shapes.gather(e, table, indices)),
 )
+
+
+def on_grid(e: Emitter, x: Value, grid: Grid | None) -> Value:
+    """The nearest values that a tensor can hold, if it is quantised."""
+    if grid is None:
+        return x
+    codes = np.iinfo(grid.dtype)
+    return round_to_grid(e, x, grid.step, codes.min - grid.zero, codes.max - grid.zero)
 
 
 def _convolution(depthwise: bool) -> Callable[..., Value]:
@@ -72,6 +85,30 @@ def convolution_transposed(
     return windows.deconvolve(e, e.moved(x), weights, bias, e.pick(shape, [1, 2]), [stride_h, stride_w], padding)
 
 
+def _along_volume(window: dict[str, int], what: str) -> list[int]:
+    return [window[f"{what}_{axis}"] for axis in "dhw"]
+
+
+@rule("Convolution", "CONV_3D")
+def convolution_3d(
+    e: Emitter, x: Value, weights: Value, bias: Value | None = None, *, padding: str, **window: int
+) -> Value:
+    """Weights are (depth, height, width, in, out)."""
+    weights = e.node("Transpose", e.plain(weights), perm=[4, 3, 0, 1, 2])
+    steps = {"strides": _along_volume(window, "stride"), "dilations": _along_volume(window, "dilation")}
+    return windows.convolve(e, e.moved(x, 5), weights, bias, **steps, **windows.padded(padding))
+
+
+@rule("Deconvolution", "CONV_3D_TRANSPOSE")
+def convolution_3d_transposed(
+    e: Emitter, shape: Value, weights: Value, x: Value, bias: Value | None = None, *, padding: str, **window: int
+) -> Value:
+    """Weights are (depth, height, width, out, in)."""
+    expect(_along_volume(window, "dilation") == [1] * 3, "dilations are not supported in a transposed convolution")
+    weights, size = e.node("Transpose", e.plain(weights), perm=[4, 3, 0, 1, 2]), e.pick(shape, [1, 2, 3])
+    return windows.deconvolve(e, e.moved(x, 5), weights, bias, size, _along_volume(window, "stride"), padding)
+
+
 @rule("Deconvolution", "Convolution2DTransposeBias")
 def mediapipe_transposed(
     e: Emitter, x: Value, weights: Value, bias: Value, *, shape: Sequence[int], **window: Any
@@ -87,6 +124,11 @@ RULES.update(
     MAX_POOL_2D=("Pooling", lambda e, x, **window: e.node("MaxPool", e.moved(x), **_pool_window(**window))),
     AVERAGE_POOL_2D=("Pooling", lambda e, x, **window: e.node("AveragePool", e.moved(x), **_pool_window(**window))),
 )
+
+
+@rule("Pooling", "L2_POOL_2D")
+def root_mean_square_pool(e: Emitter, x: Value, **window: Any) -> Value:
+    return e.node("Sqrt", e.node("AveragePool", e.moved(e.node("Mul", x, x)), **_pool_window(**window)))
 
 
 @rule("Pooling", "MaxPoolingWithArgmax2D")
@@ -154,6 +196,18 @@ def l2_normalization(e: Emitter, x: Value) -> Value:
 @rule("Gelu", "GELU")
 def gelu(e: Emitter, x: Value, *, approximate: bool = False) -> Value:
     return e.node("Gelu", x, approximate="tanh" if approximate else "none")
+
+
+@rule("NaryEltwise", "ATAN2")
+def angle(e: Emitter, y: Value, x: Value) -> Value:
+    """A reciprocal tells the sign even of a zero, which decides between pi and -pi."""
+
+    def is_negative(value: Value) -> Value:
+        return e.elementwise("Less", e.elementwise("Add", value, e.node("Reciprocal", value)), 0)
+
+    slope = e.elementwise("Where", e.elementwise("Equal", y, 0), y, e.elementwise("Div", y, x))
+    half_turn = e.elementwise("Where", is_negative(y), Value.of(-np.pi), Value.of(np.pi))
+    return e.elementwise("Add", e.node("Atan", slope), e.elementwise("Where", is_negative(x), half_turn, Value.of(0.0)))
 
 
 @rule("DetectionOutput", "TFLite_Detection_PostProcess")

@@ -5,6 +5,6 @@ Rules work on `Value`s, which know their layout and fold constants, so that a ru
 """
 
 from dnn.importers.translation.emitter import Emitter, Operand, Value
-from dnn.importers.translation.translator import Rules, Step, Translator
+from dnn.importers.translation.translator import EitherLayout, Rules, Step, Translator
 
-__all__ = ["Emitter", "Operand", "Rules", "Step", "Translator", "Value"]
+__all__ = ["EitherLayout", "Emitter", "Operand", "Rules", "Step", "Translator", "Value"]

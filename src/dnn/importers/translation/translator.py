@@ -28,6 +28,10 @@ class Step:
     dtype: np.dtype[Any] | None = None
 
 
+class EitherLayout(Input):
+    """An input that is declared with its channels second, and that users may also give as the file has it."""
+
+
 class Rules(dict[str, tuple[str, Callable[..., Any]]]):
     """For each of a format's operators, OpenCV's layer type and a function that is written as our operators are.
 
