@@ -20,7 +20,17 @@ from dnn.blob import (
     imagesFromBlob,
 )
 from dnn.errors import error
-from dnn.models import ClassificationModel, DetectionModel, KeypointsModel, Model, SegmentationModel
+from dnn.models import (
+    ClassificationModel,
+    DetectionModel,
+    KeypointsModel,
+    Model,
+    SegmentationModel,
+    TextDetectionModel,
+    TextDetectionModel_DB,
+    TextDetectionModel_EAST,
+    TextRecognitionModel,
+)
 from dnn.net.custom import registerLayer, unregisterLayer
 from dnn.net.devices import (
     DNN_BACKEND_CANN,
@@ -121,6 +131,10 @@ __all__ = [
     "SegmentationModel",
     "SoftNMSMethod_SOFTNMS_GAUSSIAN",
     "SoftNMSMethod_SOFTNMS_LINEAR",
+    "TextDetectionModel",
+    "TextDetectionModel_DB",
+    "TextDetectionModel_EAST",
+    "TextRecognitionModel",
     "blobFromImage",
     "blobFromImageWithParams",
     "blobFromImages",

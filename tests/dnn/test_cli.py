@@ -1,7 +1,9 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
+from onnx.helper import make_node
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -9,13 +11,16 @@ from dnn.cli import app
 from dnn.cli.picture import read_picture
 from tests.dnn.importers.tensorflow_writer import GraphDef
 from tests.dnn.importers.test_tensorflow import detector
-from tests.dnn.test_models import sized_detector
+from tests.dnn.onnx_models import make_model, one_node
+from tests.dnn.test_models import sized_detector, yolo
 from tests.tiff_writer import grey_tiff
+
+BLOB = np.arange(18, dtype=np.float32).reshape(1, 3, 2, 3)
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """A net whose three classes score the mean of each channel, a detector, and a red picture."""
+    """A net whose three classes score the mean of each channel, a detector, a red picture, and a net of two inputs."""
     monkeypatch.chdir(tmp_path)
     g = GraphDef()
     mixed = g.conv(g.input(-1, 4, 6, 3), np.eye(3).reshape(1, 1, 3, 3), name="[bold]mix\x1b[2J")
@@ -23,6 +28,10 @@ def folder(tmp_path, monkeypatch):
     for name, content in zip(["means.pb", "ssd.pb", "ssd.pbtxt"], [g.binary(), *detector()]):
         (tmp_path / name).write_bytes(content)
     Image.new("RGB", (60, 40), (200, 50, 10)).save("red.png")
+    inputs = {"gain": np.float32([2]), "x": BLOB}
+    onnx.save(make_model([make_node("Mul", ["x", "gain"], ["y"], "y")], inputs), "gain.onnx")
+    for name, array in inputs.items():
+        np.save(name, array)
     return tmp_path
 
 
@@ -115,6 +124,66 @@ def test_run_fills_in_im_info_and_scales_the_boxes_to_the_picture(folder):
     assert rows("run sized.caffemodel red.png")[1] == ["class", "1", "0.900", "5", "6", "55", "16"]
 
 
+@pytest.mark.parametrize("version", [5, 8])
+def test_run_knows_an_export_of_yolo_and_how_it_takes_pictures(version, folder):
+    yolo(folder, version)
+    table = rows("run yolo.onnx red.png")
+    assert table[-1] == ["Drew", "4", "boxes", "in", "red-boxes.png"]
+    assert ["class", "2", f"{200 / 255 * (0.875 if version == 5 else 1):.3f}", "41", "17", "7", "5"] in table
+    assert rows("run yolo.onnx red.png --bgr")[-1][1] == "3"
+
+
+@pytest.mark.parametrize("options", ["", "--rgb --mean 10,20,30 --scale 1/255,1/128,2", "--gray --scale 1/255"])
+def test_run_saves_a_picture_on_the_scale_of_its_input(options):
+    onnx.save(one_node("Resize", BLOB, None, np.float32([1, 1, 2, 2])), "twice.onnx")
+    assert "Saved a picture of 120x80 in big.png" in invoke(f"run twice.onnx red.png -o big.png {options}").stdout
+    assert Image.open("big.png").getcolors() == [(120 * 80, 90 if "gray" in options else (200, 50, 10))]
+
+
+def test_run_stretches_a_map_from_black_to_white():
+    onnx.save(one_node("ReduceMean", BLOB, [1]), "depth.onnx")
+    Image.fromarray(np.uint8([[10, 20], [40, 60]])).save("steps.png")
+    invoke("run depth.onnx steps.png -o depth.png")
+    assert np.array(Image.open("depth.png")).tolist() == [[0, 51], [153, 255]]
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (one_node("Pad", BLOB, [0, 0, 0, 0, 0, 2, 0, 0]), ""),
+        (one_node("ArgMax", BLOB, axis=1, keepdims=0), ""),
+        (one_node("Relu", BLOB), "--draw segmentation"),
+    ],
+    ids=["scores", "classes", "three scores"],
+)
+def test_run_draws_a_segmentation_over_the_picture(model, options):
+    onnx.save(model, "parts.onnx")
+    picture = Image.open("red.png")
+    picture.paste((0, 0, 200), (0, 0, 15, 40))
+    picture.save("flag.png")
+    table = rows(f"run parts.onnx flag.png --size 12x8 -o parts.png {options}")
+    assert table[-3:-1] == [["class", "2", "75.0%"], ["class", "0", "25.0%"]]
+    drawn = Image.open("parts.png")
+    assert sorted(count for count, _ in drawn.getcolors()) == [15 * 40, 45 * 40]
+    assert drawn.getpixel((0, 0)) == (127, 38, 138)  # Half of the blue, and half of the first class's red.
+    assert "of 40x40" in invoke(f"run parts.onnx flag.png --size 8x8 --crop -o parts.png {options}").stdout
+
+
+def test_run_takes_inputs_by_name_with_or_without_a_picture():
+    assert rows("run gain.onnx --input x=x.npy --input gain=gain.npy")[1] == ["y", "1x3x2x3", "0", "34"]
+    assert rows("run gain.onnx red.png -i gain.npy")[1] == ["y", "1x3x40x60", "20", "400"]
+    invoke("run gain.onnx -i x=x.npy -i gain=gain.npy -o x.png")
+    assert Image.open("x.png").getpixel((0, 0)) == (0, 90, 180)
+
+
+def test_bench_takes_some_inputs_from_files_and_the_shapes_of_the_rest():
+    """Random values would be no shape for Reshape."""
+    onnx.save(make_model([make_node("Reshape", ["x", "to"], ["y"])], {"to": np.int64([0]), "x": BLOB}), "shape.onnx")
+    np.save("to", [2, 9])
+    assert "Median of 1 runs" in invoke("bench shape.onnx -i to=to.npy --shape 1x3x2x3 --runs 1").stdout
+    invoke("bench shape.onnx -i to=to.npy --shape 1x3x2x4 --runs 1", status=1)
+
+
 def test_bench_times_layers_whose_shares_add_up():
     output = invoke("bench means.pb --runs 3").stdout
     assert sum(map(float, re.findall(r"([\d.]+)%", output))) == pytest.approx(100, abs=0.2)
@@ -139,6 +208,15 @@ def test_a_terminal_shows_progress_while_compiling():
         ("run means.pb red.png --scale 1/0", "--scale takes one number or three"),
         ("run means.pb red.png --labels red.png", "UTF-8"),
         ("run ssd.pb red.png --size 24x20 -o boxes.xyz", "boxes.xyz: cannot write the picture"),
+        ("run means.pb red.png -o x.png", "nothing to draw in x.png: no output (1x3) is boxes, a segmentation or"),
+        ("run means.pb red.png --draw picture", "--draw needs --output"),
+        ("run gain.onnx -i x=x.npy", "no value for 'gain'"),
+        ("run gain.onnx red.png", "one of 'gain', 'x': give the others with --input"),
+        ("run gain.onnx red.png -i x=x.npy -i gain=gain.npy", "none is left for the picture"),
+        ("run gain.onnx -i x=x.npy -i x=x.npy", "gives 'x' twice"),
+        ("bench gain.onnx -i z=x.npy", "no input 'z'; the net has 'gain', 'x'"),
+        ("bench gain.onnx -i x=gone.npy", "gone.npy: No such file"),
+        ("bench gain.onnx -i x=red.png", "red.png: this is not a .npy file"),
     ],
 )
 def test_an_error_is_one_line(line, message):

@@ -6,14 +6,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
 from PIL import Image
 
 import dnn
+from dnn.models.yolo import yolo_rows
 from tests.dnn import opencv4
 from tests.dnn.importers.generated import caffemodel, noise, shared
 from tests.dnn.importers.tensorflow_writer import GraphDef
 from tests.dnn.importers.test_tensorflow import detector
+from tests.dnn.onnx_models import make_model
 
 FRAME = np.random.default_rng(0).integers(0, 256, (45, 70, 3), np.uint8)
 PARAMS = ("setInputParams", 1 / 128, (24, 20), (120, 110, 100), True)
@@ -97,6 +101,63 @@ def test_detect_with_yolo(overlap, across):
     frame = np.array(Image.open(shared("images/dog.jpg")))
     calls = ("setInputParams", 1 / 255, (160, 160)), ("setNmsAcrossClasses", across), ("detect", frame, 0.25, overlap)
     assert_same_detections(*both("DetectionModel", files, *calls))
+
+
+def yolo(folder, version, classes=3, unit=1):
+    """On a blob of 64x64 it finds five boxes. The last is the surer the more there is in the first channel."""
+    cells = sum((64 // stride) ** 2 for stride in (8, 16, 32))
+    rows, by_colour = np.zeros((2, cells * (3 if version == 5 else 1), 4 + classes), np.float32)
+    rows[:, :4] = 32, 32, 8, 8
+    rows[[3, 9, 10, 15, 20], :7] = [
+        [16, 16, 16, 8, 0.1, 0.875, 0],
+        [17, 16, 16, 8, 0, 0.75, 0],  # overlaps the first
+        [16, 17, 16, 8, 0.625, 0, 0],  # does too, but is of another class
+        [4, 60, 16, 16, 0, 0, 0.5625],  # crosses two edges
+        [48, 32, 8, 8, 0, 0, 0],
+    ]
+    rows[:, :4] /= unit
+    by_colour[20, 6] = 1
+    if version == 5:
+        rows[:, 4:] /= 0.875
+        rows, by_colour = np.insert(rows, 4, 0.875, axis=1), np.insert(by_colour, 4, 0, axis=1)
+    else:
+        rows, by_colour = rows.T, by_colour.T
+    nodes = [
+        helper.make_node("Slice", ["x", "starts", "ends"], ["corner"]),
+        helper.make_node("Reshape", ["corner", "flat"], ["pixel"]),
+        helper.make_node("Min", ["pixel", "one"], ["level"]),
+        helper.make_node("Mul", ["by_colour", "level"], ["extra"]),
+        helper.make_node("Add", ["rows", "extra"], ["y"]),
+    ]
+    constants = {"starts": [0] * 4, "ends": [1] * 4, "flat": [1], "one": np.float32([1])}
+    model = make_model(nodes, {}, constants=constants | {"rows": rows[None], "by_colour": by_colour[None]})
+    model.graph.input.append(helper.make_tensor_value_info("x", 1, [1, 3, 64, 64]))
+    onnx.save(model, folder / "yolo.onnx")
+    return folder / "yolo.onnx"
+
+
+@pytest.mark.parametrize("version", [5, 8])
+@pytest.mark.parametrize(("classes", "unit"), [(3, 1), (3, 64), (300, 1)], ids=["pixels", "fractions", "many classes"])
+def test_detect_with_an_export_of_yolo(version, classes, unit, tmp_path):
+    model = dnn.DetectionModel(yolo(tmp_path, version, classes=classes, unit=unit))
+    model.setPreferableBackend(dnn.DNN_BACKEND_REFERENCE)
+    frame = np.zeros((128, 256, 3), np.uint8)
+    boxes = np.int32([[32, 26, 64, 16], [32, 24, 64, 16], [0, 104, 48, 24]])
+    expected = np.int32([0, 1, 2]), np.float32([0.625, 0.875, 0.5625]), boxes
+    assert_same_detections(model.detect(frame, 0.5, 0.4), expected)
+    assert len(model.detect(frame)[0]) == 4
+    assert model.setNmsAcrossClasses(True).detect(frame, 0.5, 0.4)[0].tolist() == [1, 2]
+    assert model.setInputCrop(True).detect(frame, 0.8)[2].tolist() == [[80, 24, 32, 16]]
+    assert model.detect(frame, 0.9) == ((), (), ())
+
+
+@pytest.mark.parametrize(
+    "table",
+    [np.full((40, 97), 1 / 97), noise(197, 192), np.tile([10, 10, 50, 50, 0.9, 17], (300, 1)), np.ones((84, 4))],
+    ids=["probabilities", "features", "a column of classes", "no scores"],
+)
+def test_other_tables_are_not_taken_for_yolos(table):
+    assert yolo_rows([table[None]], (64, 64)) is None
 
 
 def test_the_size_starts_as_declared_and_setters_chain(tmp_path):

@@ -1,18 +1,18 @@
-"""The `halidepy-dnn` command: describe a network, run it on a picture, and time, tune or show its layers."""
+"""The `halidepy-dnn` command: describe a network, run it, and time, tune or show its layers."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
-from PIL import Image
+from PIL import ImageOps
 from rich.filesize import decimal
 
 from dnn import tuning
 from dnn.cli.arguments import (
     ConfigFile,
+    InputFiles,
     InputShapes,
     ModelFile,
     Scheduler,
@@ -21,13 +21,18 @@ from dnn.cli.arguments import (
     per_channel,
     read_labels,
     read_net,
+    set_inputs_from_files,
     set_random_inputs,
 )
-from dnn.cli.output import bar, draw_boxes, errors_as_one_line, print_table, progress_of, say, spelled
+from dnn.cli.drawing import Drawing
+from dnn.cli.output import bar, errors_as_one_line, print_table, progress_of, say, spelled
 from dnn.cli.picture import read_picture
+from dnn.cli.results import Report
 from dnn.errors import expect
 from dnn.graph import Array
-from dnn.models import DETECTION_LAYERS, DetectionModel, Model, callers_inputs, last_layer_type, takes_image_info
+from dnn.models.base import callers_inputs, takes_image_info
+from dnn.models.detection import DETECTION_LAYERS, DetectionModel, last_layer_type
+from dnn.models.yolo import yolo_rows
 from dnn.net.net import Net
 from dnn.scheduler_file import format_kernels
 
@@ -69,74 +74,80 @@ def info(model: ModelFile, config: ConfigFile = None, shape: InputShapes = None)
 @app.command()
 def run(
     model: ModelFile,
-    image: Annotated[Path, typer.Argument(help="The picture.", show_default=False)],
+    image: Annotated[Path | None, typer.Argument(help="The picture, unless --input gives every input.")] = None,
     config: ConfigFile = None,
     size: Annotated[str | None, typer.Option(help="WIDTHxHEIGHT to resize to. By default, as declared.")] = None,
-    scale: Annotated[str | None, typer.Option(help="Factor, as in 1/255 (Darknet's default; otherwise 1).")] = None,
+    scale: Annotated[str | None, typer.Option(help="Factor, as in 1/255 (YOLO's default; otherwise 1).")] = None,
     mean: Annotated[str, typer.Option(help="Subtracted before scaling: one number, or one for each channel.")] = "0",
-    rgb: Annotated[bool | None, typer.Option("--rgb/--bgr", help="Channel order: BGR, but RGB for Darknet.")] = None,
+    rgb: Annotated[bool | None, typer.Option("--rgb/--bgr", help="Channel order: BGR, but RGB for YOLO.")] = None,
     gray: Annotated[bool, typer.Option("--gray", help="Give one channel, as a model that declares one gets.")] = False,
     crop: Annotated[bool, typer.Option("--crop", help="Keep the aspect ratio, and crop the centre.")] = False,
     labels: Annotated[Path | None, typer.Option(help="A text file with a class name on each line.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to list.")] = 5,
     threshold: Annotated[float, typer.Option(min=0, help="The least confidence of a box.")] = 0.5,
     nms: Annotated[float, typer.Option(min=0, max=1, help="The most that YOLO's boxes may overlap.")] = 0.4,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Where to draw; IMAGE-boxes.png here.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Where to draw boxes (IMAGE-boxes.png here), a segmentation or a picture."),
+    ] = None,
+    inputs: InputFiles = None,
+    draw: Annotated[Drawing | None, typer.Option(help="What the output is. By default, its channels tell.")] = None,
 ) -> None:
-    """Run a picture through the network, and list the top classes or draw the boxes found."""
+    """Run the network on a picture or on arrays, and list or draw what it gives."""
     with errors_as_one_line():
+        expect(output or not draw, "--draw needs --output, to say where")
         net = read_net(model, config)
-        names, picture = read_labels(labels) if labels else [], read_picture(image)
-        inputs = callers_inputs(net)
-        expect(len(inputs) == 1, f"`run` needs a network with one input, not {len(inputs)}")
-        declared = inputs[0].shape or (None,) * 4
-        expect(len(declared) == 4, f"`run` needs a network that takes a picture, not the shape {spelled(declared)}")
-        frame = np.asarray(picture.convert("L")) if gray or declared[1] == 1 else np.asarray(picture)[:, :, ::-1]
-
-        runner = DetectionModel(net) if last_layer_type(net) in DETECTION_LAYERS else Model(net)
-        darknet = model.suffix.lower() in (".cfg", ".weights")
-        runner.setInputScale(per_channel(scale or ("1/255" if darknet else "1"), "--scale"))
-        runner.setInputMean(per_channel(mean, "--mean")).setInputCrop(crop)
-        runner.setInputSwapRB(darknet if rgb is None else rgb)
-        if size or not all(isinstance(side, int) for side in declared[2:]):
-            runner.setInputSize(parse_sizes(size) if size else picture.size)
-
-        def label(number: int) -> str:
-            return names[number] if 0 <= number < len(names) else f"class {number}"
-
-        if isinstance(runner, DetectionModel):
-            expect(not crop, "--crop would misplace the boxes, which refer to the whole picture")
+        report = Report(read_labels(labels) if labels else [], top, output, draw)
+        known, names = set_inputs_from_files(net, inputs), net.getUnconnectedOutLayersNames()
+        unset = [given for given in (callers_inputs(net) if image else net.getInputs()) if given.name not in known]
+        listed = ", ".join(f"'{given.name}'" for given in unset)
+        if image is None:
+            expect(not unset, f"there is no value for {listed}: give a picture, or --input NAME=FILE.npy")
             with progress_of(net):
-                found = [(int(n), label(n), score, box) for n, score, box in zip(*runner.detect(frame, threshold, nms))]
-            if takes_image_info(net):  # Such a net's boxes are in the pixels of the resized picture.
-                zoom = np.tile(np.divide(picture.size, np.array(runner._param.size)), 2)
-                found = [(n, name, score, np.rint(box * zoom).astype(int)) for n, name, score, box in found]
-            _show_boxes(found, picture, output or Path(f"{image.stem}-boxes.png"))
-        else:
+                results = net.forward(list(names))
+            report.outputs(names, results)
+            report.draw(results)
+            return
+
+        picture = read_picture(image)
+        expect(unset, "--input gives every input, so none is left for the picture")
+        expect(len(unset) == 1, f"the picture is for one of {listed}: give the others with --input NAME=FILE.npy")
+        declared = unset[0].shape or (None,) * 4
+        expect(len(declared) == 4, f"`run` needs a network that takes a picture, not the shape {spelled(declared)}")
+        seen = picture.convert("L") if gray or declared[1] == 1 else picture
+        frame = np.asarray(seen) if seen.mode == "L" else np.asarray(seen)[:, :, ::-1]
+        width_and_height = [side for side in declared[:1:-1] if isinstance(side, int)]
+
+        runner = DetectionModel(net)  # Until it is asked to detect, it is any Model.
+        runner._picture_input = unset[0].name
+        runner.setInputSize(
+            parse_sizes(size) if size else width_and_height if len(width_and_height) == 2 else seen.size
+        )
+        runner.setInputMean(per_channel(mean, "--mean")).setInputCrop(crop)
+
+        def set_scale_and_order(is_yolo: bool) -> None:
+            runner.setInputScale(per_channel(scale or ("1/255" if is_yolo else "1"), "--scale"))
+            runner.setInputSwapRB(is_yolo if rgb is None else rgb)
+
+        set_scale_and_order(model.suffix.lower() in (".cfg", ".weights"))
+        blob_size = np.array(runner._param.size)
+        if last_layer_type(net) not in DETECTION_LAYERS:
             with progress_of(net):
                 results = runner.predict(frame)
-            _show_outputs(net, results, label, top)
+            if draw or yolo_rows(results, runner._param.size) is None:
+                report.outputs(names, results)
+                width, height = np.rint(blob_size * min(seen.size / blob_size)).astype(int).clip(1).tolist()
+                report.draw(results, ImageOps.fit(seen, (width, height)) if crop else seen, runner._param)
+                return
+            set_scale_and_order(is_yolo=True)  # Only its output has shown what it is.
 
-
-def _show_boxes(found: list[tuple[int, str, float, Array]], picture: Image.Image, output: Path) -> None:
-    rows = [(name, f"{score:.3f}", *map(str, box)) for _, name, score, box in found]
-    print_table(["Class"], ["Confidence", "X", "Y", "Width", "Height"], rows)
-    draw_boxes(picture, found, output)
-    say(f"Drew {len(found)} {'box' if len(found) == 1 else 'boxes'} in {output}")
-
-
-def _show_outputs(net: Net, results: tuple[Array, ...], label: Callable[[int], str], top: int) -> None:
-    """The best classes of a single vector, and otherwise each output's shape and range."""
-    if len(results) == 1 and results[0].size in results[0].shape:
-        scores = results[0].ravel().astype(float)
-        best = np.argsort(-scores, kind="stable")[:top]
-        print_table(["Class"], ["Score"], [(label(number), f"{scores[number]:.4f}") for number in best])
-    else:
-        rows = [
-            (name, spelled(result.shape), *(f"{f(result):.4g}" if result.size else "" for f in (np.min, np.max)))
-            for name, result in zip(net.getUnconnectedOutLayersNames(), results)
-        ]
-        print_table(["Output", "Shape"], ["Least", "Greatest"], rows)
+        expect(not crop, "--crop would misplace the boxes, which refer to the whole picture")
+        expect(not draw, f"this network gives boxes, not a {draw}")
+        with progress_of(net):
+            classes, scores, boxes = map(np.asarray, runner.detect(frame, threshold, nms))
+        if takes_image_info(net):  # Such a net's boxes are in the pixels of the resized picture.
+            boxes = np.rint(boxes.reshape(-1, 4) * np.tile(picture.size / blob_size, 2)).astype(int)
+        report.boxes(classes, scores, boxes, picture, Path(f"{image.stem}-boxes.png"))
 
 
 @app.command()
@@ -146,11 +157,12 @@ def bench(
     shape: InputShapes = None,
     runs: Annotated[int, typer.Option(min=1, help="How many timed runs to take the median of.")] = 20,
     scheduler: Scheduler = None,
+    inputs: InputFiles = None,
 ) -> None:
-    """Time each layer on random input. A layer that is fused into another counts towards that one."""
+    """Time each layer, on random input unless some is given. A layer fused into another counts towards that one."""
     with errors_as_one_line():
         net = read_net(model, config, scheduler)
-        shapes = set_random_inputs(net, shape)
+        shapes = set_random_inputs(net, shape, set_inputs_from_files(net, inputs))
         with progress_of(net):
             first, _ = _timed_forward(net)
         totals, profiles = zip(*(_timed_forward(net) for _ in range(runs)))

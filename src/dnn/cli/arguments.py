@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Annotated
 
 import numpy as np
@@ -11,8 +12,9 @@ import typer
 
 from dnn import limits
 from dnn.cli.output import say, spelled
-from dnn.errors import error, expect
-from dnn.net.inputs import usual_shape
+from dnn.errors import error, expect, located
+from dnn.graph import Array
+from dnn.net.inputs import find_input, usual_shape
 from dnn.net.net import Net
 from dnn.net.reading import readNet
 
@@ -24,6 +26,10 @@ ConfigFile = Annotated[
 InputShapes = Annotated[
     list[str] | None,
     typer.Option("--shape", "-s", help="An input's shape, as in 1x3x224x224; once for each. By default, as declared."),
+]
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", help="An input's values, as in mask=mask.npy; once for each."),
 ]
 Scheduler = Annotated[Path | None, typer.Option(help="A scheduler file, such as one that `tune` wrote.")]
 
@@ -52,24 +58,49 @@ def read_labels(path: Path) -> list[str]:
         raise error("the labels must be text in UTF-8", str(path)) from None
 
 
-def set_random_inputs(net: Net, texts: Sequence[str] | None) -> list[tuple[int, ...]]:
-    shapes, generator = input_shapes(net, texts), np.random.default_rng(0)
+def set_inputs_from_files(net: Net, texts: Sequence[str] | None) -> dict[str, Array]:
+    """Each text is NAME=FILE. A file alone is for the first input."""
+    arrays: dict[str, Array] = {}
+    for text in texts or ():
+        name, file = text.split("=", 1) if "=" in text else ("", text)
+        name = find_input(net._graph, name).name
+        expect(name not in arrays, f"--input gives '{name}' twice")
+        with located(file):
+            arrays[name] = _read_array(file)
+            net.setInput(arrays[name], name)
+    return arrays
+
+
+def _read_array(file: str) -> Array:
+    try:
+        # Mapped, so that a damaged header cannot ask for more memory than the file has data.
+        return np.array(np.lib.format.open_memmap(file, "r"))
+    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as problem:
+        raise error(f"this is not a .npy file of numbers ({problem})") from None
+
+
+def set_random_inputs(net: Net, texts: Sequence[str] | None, known: Mapping[str, Array] = {}) -> list[tuple[int, ...]]:
+    """All but the `known` ones, which are set already. It gives every input's shape."""
+    shapes, generator = input_shapes(net, texts, known), np.random.default_rng(0)
     for given, sizes in zip(net.getInputs(), shapes):
-        values = generator.random(sizes, np.float32) if given.dtype.kind == "f" else np.ones(sizes, given.dtype)
-        net.setInput(values, given.name)
+        if given.name not in known:
+            values = generator.random(sizes, np.float32) if given.dtype.kind == "f" else np.ones(sizes, given.dtype)
+            net.setInput(values, given.name)
     return shapes
 
 
-def input_shapes(net: Net, texts: Sequence[str] | None) -> list[tuple[int, ...]]:
-    """Those given, then those declared. An open batch size is taken to be 1."""
-    shapes, inputs = [parse_sizes(text) for text in texts or ()], net.getInputs()
-    expect(len(shapes) <= len(inputs), f"{len(shapes)} shapes were given, but the network has {len(inputs)} inputs")
+def input_shapes(net: Net, texts: Sequence[str] | None, known: Mapping[str, Array] = {}) -> list[tuple[int, ...]]:
+    """For the inputs that are not `known`: those given, then those declared. An open batch size is taken to be 1."""
+    shapes = [parse_sizes(text) for text in texts or ()]
+    inputs = [given for given in net.getInputs() if given.name not in known]
+    counted = f"{len(inputs)} inputs" + " that --input does not give" * bool(known)
+    expect(len(shapes) <= len(inputs), f"{len(shapes)} shapes were given, but the network has {counted}")
     for given in inputs[len(shapes) :]:
         if (shape := usual_shape(given)) is None:
             declared = "no shape" if given.shape is None else f"the open shape {spelled(given.shape)}"
             raise error(f"the input '{given.name}' has {declared}: give one with --shape")
         shapes.append(shape)
-    return shapes
+    return [known[given.name].shape if given.name in known else shapes.pop(0) for given in net.getInputs()]
 
 
 def parse_sizes(text: str) -> tuple[int, ...]:

@@ -1,39 +1,21 @@
-"""What the command shows: lines, tables, progress, errors, and boxes on a picture."""
+"""What the command shows: lines, tables, progress and errors."""
 
-import colorsys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import typer
-from PIL import Image, ImageDraw
+from PIL import Image
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from dnn.errors import error
-from dnn.graph import Array
 from dnn.net.net import Net
 
 
 def spelled(shape: Iterable[int | str | None]) -> str:
     return "x".join(str(size) if isinstance(size, int) else "?" for size in shape) or "scalar"
-
-
-def draw_boxes(picture: Image.Image, found: Iterable[tuple[int, str, float, Array]], path: Path) -> None:
-    canvas, line = ImageDraw.Draw(picture), max(2, max(picture.size) // 300)
-    for number, name, score, (x, y, width, height) in found:
-        # Steps of the golden ratio give neighbouring classes distant hues.
-        colour = tuple(int(255 * part) for part in colorsys.hsv_to_rgb(number * 0.618 % 1, 0.7, 1))
-        caption, corner = f"{name} {score:.2f}", (x + line, y + line)
-        canvas.rectangle((x, y, x + width - 1, y + height - 1), outline=colour, width=line)
-        canvas.rectangle(canvas.textbbox(corner, caption, font_size=7 * line), fill=colour)
-        canvas.text(corner, caption, fill="black", font_size=7 * line)
-    try:
-        picture.save(path)
-    except ValueError as problem:
-        raise error(f"cannot write the picture: {problem}", str(path)) from problem
 
 
 def _printable(text: str) -> Text:
