@@ -67,6 +67,7 @@ nav:
       - GPUs: gpu.md
   - Networks:
       - Coming from OpenCV: dnn.md
+      - The Model classes: dnn-models.md
       - Examples: dnn-examples.md
       - Model formats: dnn-formats.md
       - Layers: dnn-layers.md

@@ -116,13 +116,12 @@ def run(
         expect(len(declared) == 4, f"`run` needs a network that takes a picture, not the shape {spelled(declared)}")
         seen = picture.convert("L") if gray or declared[1] == 1 else picture
         frame = np.asarray(seen) if seen.mode == "L" else np.asarray(seen)[:, :, ::-1]
-        width_and_height = [side for side in declared[:1:-1] if isinstance(side, int)]
+        sides = [side for side in (declared[3], declared[2]) if isinstance(side, int)]
+        usual_size = sides if len(sides) == 2 else picture.size
 
         runner = DetectionModel(net)  # Until it is asked to detect, it is any Model.
         runner._picture_input = unset[0].name
-        runner.setInputSize(
-            parse_sizes(size) if size else width_and_height if len(width_and_height) == 2 else seen.size
-        )
+        runner.setInputSize(parse_sizes(size) if size else usual_size)
         runner.setInputMean(per_channel(mean, "--mean")).setInputCrop(crop)
 
         def set_scale_and_order(is_yolo: bool) -> None:
