@@ -32,7 +32,7 @@ lint: $(VENV)/installed-lint $(VENV)/installed-dask
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
 
-bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/ocr-models
+bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/ocr-models $(VENV)/vad-model
 	$(BIN)/python benchmarks/race_pipelines.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/race_networks.py
@@ -60,6 +60,11 @@ $(BIN)/pip:
 # Only this wheel's model files are used. Its dependencies include a second OpenCV, and its code needs an old Python.
 $(VENV)/ocr-models: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --ignore-requires-python rapidocr-onnxruntime==1.4.4
+	touch $@
+
+# Likewise. This one's dependencies include PyTorch.
+$(VENV)/vad-model: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps silero-vad==6.3
 	touch $@
 
 $(VENV)/installed: pyproject.toml | $(BIN)/pip

@@ -43,6 +43,12 @@ def ocr_models():
     return Path(package.origin).with_name("models") if package else None
 
 
+def vad_model():
+    """The file of Silero VAD in silero-vad, if that is installed. Its code is never imported."""
+    package = importlib.util.find_spec("silero_vad")
+    return Path(package.origin).with_name("data") / "silero_vad.onnx" if package else None
+
+
 def load_with_onnxruntime(model, threads=0):
     """A loader for the examples. With 0 threads, ONNX Runtime chooses how many."""
     import onnxruntime

@@ -19,17 +19,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jobs import draw_page, load_with_onnxruntime, make_sentences, ocr_models, speak
+from jobs import draw_page, load_with_onnxruntime, make_sentences, ocr_models, speak, vad_model
 from measure import agree, alternate, describe_machine, markdown_table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import embed_sentences
-import read_text
+import find_speech
+import speak as piper
 import transcribe
 from engine import load_with_dnn, model_file
+from sound import SAMPLE_RATE, read_wav
 
 THREADS = os.cpu_count()
 SENTENCES_IN_A_LOT = 50
+STREAM_SECONDS = 30
 PAGE_SIZES = [(640, 480), (800, 600), (720, 960), (1000, 700), (850, 1100), (900, 380), (680, 820)]
 
 # Each engine's loader, and the modules that it imports, for whose time it is not charged.
@@ -39,10 +42,18 @@ ENGINES = {
 }
 
 
-class Reading:
+class Job:
+    tolerance = 1e-4
+    """How far the engines' floats may differ, as a fraction of the largest."""
+
+
+class Reading(Job):
     items = "pages"
 
     def __init__(self):
+        import read_text  # It imports dnn, whose memory the peer should not bear in the other jobs.
+
+        self.reader = read_text.TextReader
         self.models = [read_text.find_model(ocr_models(), kind) for kind in ("det", "rec")]
 
     @staticmethod
@@ -54,11 +65,11 @@ class Reading:
         return draw_page(make_sentences(height // (2 * font_size) - 1, 1, seed=number), (width, height), font_size)
 
     def start(self, load):
-        reader = read_text.TextReader(*self.models, load)
+        reader = self.reader(*self.models, load)
         return lambda page: [line.text for line in reader.read(page)]
 
 
-class Embedding:
+class Embedding(Job):
     items = f"lots of {SENTENCES_IN_A_LOT} sentences"
 
     def __init__(self):
@@ -75,7 +86,7 @@ class Embedding:
         return embed_sentences.SentenceEmbedder(self.folder, load).embed
 
 
-class Transcribing:
+class Transcribing(Job):
     items = "clips"
 
     def __init__(self):
@@ -83,17 +94,61 @@ class Transcribing:
 
     @staticmethod
     def lacks():
-        return None if shutil.which("espeak-ng") else "the program espeak-ng"
+        return lacks_espeak()
 
     def make_item(self, number, scratch):
         return speak(" ".join(make_sentences(1 + number % 3, 2, seed=number)), Path(scratch, f"{number}.wav"))
 
     def start(self, load):
         transcriber = transcribe.Transcriber(self.folder, load)
-        return lambda path: transcriber.transcribe(transcribe.read_wav(path))
+        return lambda path: transcriber.transcribe(read_wav(path))
 
 
-JOBS = {"read_text": Reading, "embed_sentences": Embedding, "transcribe": Transcribing}
+class FindingSpeech(Job):
+    items = f"streams of {STREAM_SECONDS} s"
+    tolerance = 1e-3  # The state carries each chunk's rounding into the next.
+
+    @staticmethod
+    def lacks():
+        return lacks_espeak() if vad_model() else "pip install --no-deps silero-vad"
+
+    def make_item(self, number, scratch):
+        clips = (read_wav(speak(each, Path(scratch, "clip.wav"))) for each in make_sentences(5, 2, seed=number))
+        with_pauses = np.concatenate([np.pad(clip, (SAMPLE_RATE, 0)) for clip in clips])
+        return find_speech.in_chunks(np.resize(with_pauses, STREAM_SECONDS * SAMPLE_RATE))
+
+    def start(self, load):
+        finder = find_speech.SpeechFinder(vad_model(), load)
+        return lambda chunks: list(finder.follow(chunks))
+
+
+class Speaking(Job):
+    items = "sentences"
+    tolerance = 1e-3  # Rounding alone moves single samples by a few parts in 10,000.
+
+    def __init__(self):
+        self.folder = download(piper.MODEL, piper.Speaker, f"{piper.VOICE}.onnx")
+
+    @staticmethod
+    def lacks():
+        return lacks_espeak()
+
+    def make_item(self, number, scratch):
+        """Phonemes, so that espeak-ng's time is left out."""
+        return " ".join(piper.to_phonemes(*make_sentences(1, 3, seed=number), "en"))
+
+    def start(self, load):
+        speaker = piper.Speaker(self.folder, load)
+        return lambda phonemes: speaker.pronounce(phonemes, noise=0)  # The engines' random numbers differ.
+
+
+JOBS = {
+    "read_text": Reading,
+    "embed_sentences": Embedding,
+    "transcribe": Transcribing,
+    "find_speech": FindingSpeech,
+    "speak": Speaking,
+}
 
 
 class Measurement(NamedTuple):
@@ -103,10 +158,14 @@ class Measurement(NamedTuple):
     results: list[np.ndarray]
 
 
-def download(model, example):
+def lacks_espeak():
+    return None if shutil.which("espeak-ng") else "the program espeak-ng"
+
+
+def download(model, example, one_file="tokenizer.json"):
     """The folder of the files that an example needs. Given a name, it would ask the hub for news while being timed."""
     example(model, load=lambda path: None)
-    return str(model_file(model, "tokenizer.json").parent)
+    return str(model_file(model, one_file).parents[one_file.count("/")])
 
 
 def measure_engine(engine, job, items):
@@ -137,7 +196,7 @@ def race(job, count, rounds):
     figures = [f"{1e3 * our_time:.0f}", f"{1e3 * their_time:.0f}", f"{their_time / our_time:.2f}"]
     figures.append("{:.2f} and {:.2f}".format(*medians("first_result")))
     figures.append("{:.0f} and {:.0f}".format(*medians("peak_megabytes")))
-    return figures, all(map(agree, ours[0].results, theirs[0].results))
+    return figures, all(agree(*pair, job.tolerance) for pair in zip(ours[0].results, theirs[0].results))
 
 
 def main():

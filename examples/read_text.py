@@ -2,10 +2,11 @@
 
 One network marks where text is, and another reads each line. Neither sees a fixed size: the first gets the page at
 about its own, and the second gets each line at its own width. The text must be upright.
+
+dnn's text Models do these steps too, but at one size, and only on a Net. This shares their code.
 """
 
 import argparse
-from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ import numpy as np
 import onnx
 from engine import Array, Loader, load_with_dnn
 from PIL import Image, ImageOps
+
+from dnn.models.ctc import decode_greedily
+from dnn.models.patches import bounds, find_patches
 
 DETECTOR_STRIDE = 32  # The detector halves the page five times, and adds up maps of each size.
 LONGEST_SIDE = 1600
@@ -22,7 +26,6 @@ THINNEST_BOX = 3
 GROWTH = 2.2  # With less, the letters come out so large that the recogniser misses spaces.
 LINE_HEIGHT = 48  # at which the recogniser was trained
 NARROWEST_LINE = 16
-CTC_BLANK = 0
 
 
 class Box(NamedTuple):
@@ -57,7 +60,7 @@ class TextReader:
         probability = maps[0, 0]
 
         boxes = []
-        for left, top, right, bottom in connected_boxes(probability > TEXT_THRESHOLD):
+        for left, top, right, bottom in map(bounds, find_patches(probability > TEXT_THRESHOLD)):
             across, down = right - left, bottom - top
             if min(across, down) < THINNEST_BOX or probability[top:bottom, left:right].mean() < BOX_THRESHOLD:
                 continue
@@ -71,7 +74,7 @@ class TextReader:
     def recognise(self, line: Image.Image) -> str:
         width = max(NARROWEST_LINE, round(line.width * LINE_HEIGHT / line.height))
         (probabilities,) = self.recogniser({"x": as_blob(line, width, LINE_HEIGHT)}, None).values()
-        return "".join(self.alphabet[label] for label in decode_ctc(probabilities[0])).strip()
+        return "".join(self.alphabet[label] for label in decode_greedily(probabilities[0])).strip()
 
 
 def read_alphabet(recogniser: Path) -> list[str]:
@@ -96,33 +99,6 @@ def as_blob(picture: Image.Image, width: int, height: int) -> Array:
     return planes[np.newaxis] / 127.5 - 1
 
 
-def connected_boxes(mask: Array) -> list[Box]:
-    """The box round each patch of true pixels. It joins runs along the rows, which are far fewer than the pixels."""
-    rows, columns = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
-    edges = zip(rows[::2].tolist(), columns[::2].tolist(), columns[1::2].tolist())
-    runs = [Box(left, row, right, row + 1) for row, left, right in edges]
-    parents = list(range(len(runs)))
-
-    def root(number: int) -> int:
-        while parents[number] != number:
-            parents[number] = parents[parents[number]]
-            number = parents[number]
-        return number
-
-    runs_of_row: dict[int, list[int]] = defaultdict(list)
-    for number, run in enumerate(runs):
-        runs_of_row[run.top].append(number)
-        for above in runs_of_row[run.top - 1]:
-            if runs[above].left <= run.right and run.left <= runs[above].right:
-                parents[root(above)] = root(number)
-
-    patches: dict[int, list[Box]] = defaultdict(list)
-    for number, run in enumerate(runs):
-        patches[root(number)].append(run)
-    sides_of_patches = (zip(*patch) for patch in patches.values())
-    return [Box(min(lefts), min(tops), max(rights), max(bottoms)) for lefts, tops, rights, bottoms in sides_of_patches]
-
-
 def in_reading_order(boxes: list[Box]) -> list[Box]:
     """Boxes side by side seldom have the same top, so one joins a row if it starts above the middle of its first."""
     rows: list[list[Box]] = []
@@ -132,13 +108,6 @@ def in_reading_order(boxes: list[Box]) -> list[Box]:
         else:
             rows.append([box])
     return [box for row in rows for box in sorted(row, key=lambda box: box.left)]
-
-
-def decode_ctc(probabilities: Array) -> list[int]:
-    """A character spans several steps, so repeats count once. A blank between them is what makes a double letter."""
-    labels = probabilities.argmax(axis=1)
-    is_new = np.diff(labels, prepend=CTC_BLANK) != 0
-    return labels[is_new & (labels != CTC_BLANK)].tolist()
 
 
 def find_model(folder: Path, kind: str) -> Path:

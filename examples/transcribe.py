@@ -6,16 +6,15 @@ that grows by one each time, so no two of its steps have the same shapes.
 
 import argparse
 import json
-import wave
 from pathlib import Path
 
 import numpy as np
 from engine import Array, Loader, load_with_dnn, model_file
 from numpy.lib.stride_tricks import sliding_window_view
+from sound import SAMPLE_RATE, read_wav
 from tokenizers import Tokenizer
 
 MODEL = "Xenova/whisper-tiny"
-SAMPLE_RATE = 16_000
 CLIP_SAMPLES = 30 * SAMPLE_RATE
 FRAME_SAMPLES = 400
 HOP_SAMPLES = 160
@@ -77,27 +76,6 @@ class Transcriber:
         if is_first:
             allowed[self.config["begin_suppress_tokens"]] = -np.inf
         return int(allowed.argmax())
-
-
-def read_wav(path: Path) -> Array:
-    """One channel at 16 kHz, from -1 to 1."""
-    try:
-        with wave.open(str(path)) as file:
-            if file.getsampwidth() != 2:
-                raise ValueError(f"{path} has {8 * file.getsampwidth()} bits in a sample, and must have 16")
-            frames = np.frombuffer(file.readframes(file.getnframes()), np.int16).reshape(-1, file.getnchannels())
-            rate = file.getframerate()
-    except (wave.Error, EOFError) as problem:
-        raise ValueError(f"{path} is not an uncompressed WAV file") from problem
-    return resample(frames.mean(axis=1) / 2**15, rate).astype(np.float32)
-
-
-def resample(samples: Array, rate: int) -> Array:
-    """To 16 kHz. Cutting the spectrum short also removes the high tones that would alias."""
-    count = round(len(samples) * SAMPLE_RATE / rate)
-    if count in (0, len(samples)):
-        return samples[:count]
-    return np.fft.irfft(np.fft.rfft(samples, norm="forward"), count, norm="forward")
 
 
 def mel_filters(count: int) -> Array:

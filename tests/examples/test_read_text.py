@@ -2,12 +2,10 @@
 
 import sys
 
-import numpy as np
 import pytest
 import read_text
 from PIL import Image
-from read_text import Box, TextReader, connected_boxes, decode_ctc, find_model, in_reading_order, on_white
-from skimage.measure import label, regionprops
+from read_text import Box, TextReader, find_model, in_reading_order, on_white
 
 from benchmarks.jobs import draw_page, load_with_onnxruntime, ocr_models
 
@@ -49,21 +47,9 @@ def test_the_command_prints_each_line(models, tmp_path, monkeypatch, capsys):
     assert [line.strip() for line in capsys.readouterr().out.splitlines()[1:]] == PAGES[2][0]
 
 
-@pytest.mark.parametrize("density", [0, 0.1, 0.4, 1])
-def test_connected_boxes_are_those_of_scikit_image(density):
-    mask = np.random.default_rng(0).random((37, 53)) < density
-    corners = (region.bbox for region in regionprops(label(mask)))
-    expected = [Box(left, top, right, bottom) for top, left, bottom, right in corners]
-    assert sorted(connected_boxes(mask)) == sorted(expected)
-
-
 def test_boxes_side_by_side_are_read_from_the_left():
     left, right, below = Box(0, 12, 50, 32), Box(60, 10, 90, 30), Box(0, 28, 90, 48)
     assert in_reading_order([below, right, left]) == [left, right, below]
-
-
-def test_only_a_blank_makes_a_double_letter():
-    assert decode_ctc(np.eye(3)[[1, 1, 0, 1, 2, 2, 0, 0]]) == [1, 1, 2]
 
 
 def test_transparent_pixels_are_white():

@@ -8,7 +8,8 @@ import wave
 import numpy as np
 import pytest
 import transcribe
-from transcribe import SAMPLE_RATE, Transcriber, log_mel_spectrogram, mel_filters, read_wav
+from sound import SAMPLE_RATE, read_wav
+from transcribe import Transcriber, log_mel_spectrogram, mel_filters
 
 from benchmarks.jobs import load_with_onnxruntime, speak
 
