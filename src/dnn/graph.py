@@ -44,7 +44,7 @@ class Node:
     """One operator applied to tensors. An optional input or output that is left out has the name "".
 
     Attributes are plain Python: numbers, str, lists of those, NumPy arrays, NumPy dtypes (where ONNX has a type
-    code, as in Cast's `to`), and Graphs (the bodies of If, Loop and Scan).
+    code, as in Cast's `to`), Graphs (the bodies of If, Loop and Scan), and a seeded RandomKey's NumPy Generator.
     """
 
     op: str

@@ -81,11 +81,21 @@ def _dft(builder: GraphBuilder, node: Node, opset: int) -> None:
 
 def _dropout(builder: GraphBuilder, node: Node, opset: int) -> None:
     node.attributes.pop("ratio", None)  # Before opset 12 there was no training mode for it to affect.
+    if any(node.inputs[2:]) and np.any(builder.graph.constants.get(node.inputs[2], True)):
+        node.op = "DropoutTraining"
+        _random(builder, node, opset)
 
 
 def _grid_sample(builder: GraphBuilder, node: Node, opset: int) -> None:
     if node.attributes.get("mode") in ("bilinear", "bicubic"):
         node.attributes["mode"] = node.attributes["mode"].removeprefix("bi")
+
+
+def _random(builder: GraphBuilder, node: Node, opset: int) -> None:
+    """A seed may be any float, so its bits are what start the stream."""
+    seed = node.attributes.pop("seed", None)
+    stream = None if seed is None else np.random.default_rng(np.float64(seed).view(np.uint64))
+    node.inputs.insert(0, builder.node("RandomKey", stream=stream))
 
 
 def _resize(builder: GraphBuilder, node: Node, opset: int) -> None:
@@ -117,4 +127,6 @@ _REWRITES: dict[str, Callable[[GraphBuilder, Node, int], None]] = {
     "RoiAlign": _roi_align,
     "Scatter": _scatter,
     "Upsample": _resize,
+    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), _random),
+    **dict.fromkeys(("Bernoulli", "Multinomial"), _random),
 }

@@ -18,6 +18,7 @@ from dnn.layers import (  # noqa: F401
     opencv_shapes,
     pooling,
     quantization,
+    random,
     rcnn,
     reductions,
     resize,

@@ -61,7 +61,7 @@ def dropout(
     x: Tensor, ratio: Tensor | None = None, training_mode: Tensor | None = None, *, seed: int = 0
 ) -> list[Tensor]:
     """At inference nothing is dropped, so the ratio and the seed have no effect."""
-    expect(training_mode is None or not any(training_mode.ints()), "Dropout in training mode is not supported")
+    expect(training_mode is None or not any(training_mode.ints()), "in training mode, Dropout is DropoutTraining")
     return [identity(x), compute(x.shape, bool, lambda _: True, "mask")]
 
 

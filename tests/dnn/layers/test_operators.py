@@ -107,7 +107,6 @@ def test_agrees_with_onnx_runtime(model, x, backend):
         ("Expand", [[10**5, 10**5, 1, 1, 1, 1]], {}, "too large"),
         ("Resize", [None, floats(1, 1, 1e6, 1e6)], {}, "too large"),
         ("AveragePool", [], {**DILATED, "ceil_mode": 1, "count_include_pad": 1}, "ambiguous"),
-        ("Dropout", [np.float32(0.5), True], {}, "training mode"),
     ],
 )
 def test_a_node_that_cannot_work_is_refused_by_name(op, constants, attributes, cause):
@@ -134,6 +133,7 @@ def test_only_layers_that_sort_branch_or_size_their_output_by_data_are_host_code
         *("Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"),
         *("If", "Loop", "Scan"),
         *("DetectionOutput", "RegionPool", "SuppressRegions"),
+        "RandomKey",  # Differs from one forward to the next, as no Func can.
         "AbsentWeights",  # Only refuses to run.
         "Custom",  # The user's own NumPy code.
     }
