@@ -89,7 +89,8 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 _COMBINERS: dict[str, Binary] = {
-    "none": lambda _, new: new,
+    # The interpreter reports a bad index only through the values that it spoils, so the old one must be looked at.
+    "none": lambda old, new: hl.select(old == 0, new, new),
     "add": add,
     "mul": mul,
     "max": maximum,
