@@ -59,6 +59,7 @@ class Layer:
 
     `blobs` names the constants that getParam and setParam reach, in OpenCV's order. `outputs` names the tensors
     that `forward(name)` gives. `params` keeps the file's own settings, for a custom layer that replaces this one.
+    `input_places` has the place in the file's own list of each tensor that the nodes read, in order of first use.
     """
 
     name: str
@@ -67,13 +68,23 @@ class Layer:
     blobs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)
+    input_places: tuple[int, ...] = ()
 
     @property
     def inputs(self) -> list[str]:
-        """The tensors read from outside the layer, constants included, in order of first use."""
+        """The tensors read from outside the layer, constants included: in the file's order, or that of first use."""
         own = {name for node in self.nodes for name in node.outputs}
         read = [name for node in self.nodes for name in node.inputs] + self.outputs
-        return list(dict.fromkeys(name for name in read if name and name not in own))
+        names = list(dict.fromkeys(name for name in read if name and name not in own))
+        is_recorded = len(self.input_places) == len(names)  # It is not once other nodes have taken the layer over.
+        return [name for _, name in sorted(zip(self.input_places, names))] if is_recorded else names
+
+    def order_inputs(self, listed: Sequence[str]) -> None:
+        """Have `inputs` follow this list. Places are kept rather than names, since tensors can be renamed."""
+        self.input_places = ()
+        if self.inputs != [name for name in listed if name]:
+            places = {name: place for place, name in enumerate(dict.fromkeys([*listed, *self.inputs]))}
+            self.input_places = tuple(places[name] for name in self.inputs)
 
 
 @dataclass

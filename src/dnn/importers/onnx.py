@@ -1,4 +1,4 @@
-"""ONNX models, from opset 7 to the newest. Layers take the names and types that OpenCV gives them."""
+"""ONNX models, from opset 1 to the newest. Layers take the names and types that OpenCV gives them."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from dnn.importers.onnx_file import OnnxFile
 from dnn.importers.onnx_functions import all_graphs, expand_functions, opsets_of, schema_of, subgraphs
 from dnn.importers.onnx_fused import add_spelt_out
 from dnn.importers.onnx_opsets import add_upgraded
+from dnn.importers.onnx_sequences import Sequences
 from dnn.importers.onnx_tensors import TensorReader, dtype_of
 
-OLDEST_OPSET = 7
+OLDEST_OPSET = 1
 
 # Where OpenCV's type for a layer is not the operator's name.
 _OPENCV_TYPES = {
@@ -84,6 +85,8 @@ class _Importer:
         self.opsets = opsets
 
     def model_graph(self, proto: onnx.GraphProto) -> Graph:
+        for value in (*proto.input, *proto.output):
+            expect(not _is_sequence(value), f"'{value.name}' is a sequence; a net takes and gives only tensors")
         builder = self._build(proto, {}, 0)
         for name in dict.fromkeys(output.name for output in proto.output):
             with builder.layer(name, "Identity") as layer:
@@ -108,14 +111,29 @@ class _Importer:
                 builder.input(declared.name, declared.shape, declared.dtype)
 
         layer_names = GraphBuilder(reserved=[output.name for output in proto.output])
-        for node in proto.node:
+        sequences, pending = Sequences(builder), proto.node[::-1]
+        while pending:
+            node = pending.pop()
+            if (turns := sequences.unrolled(node)) is not None:
+                used.update(_names_read(onnx.GraphProto(node=turns)))
+                pending += turns[::-1]
+                limits.check_node_count(len(builder.graph.constants))  # Each turn adds some, and loops may nest.
+                continue
             expect(node.output, f"the {node.op_type} node '{node.name}' has no outputs")
             name = f"onnx_node!{node.name}" if node.name else f"onnx_node_output_0!{node.output[0]}"
             with located(layer=name):
-                self._add_node(builder, layer_names.fresh_name(name), node, used, depth)
+                self._add_node(sequences, layer_names.fresh_name(name), node, used, depth)
+        for output in proto.output:
+            if output.name in sequences.names:
+                expect(depth, f"'{output.name}' is a sequence; a net takes and gives only tensors")
+                name = layer_names.fresh_name(f"onnx_sequence!{output.name}")
+                with builder.layer(name, "SequenceConstruct") as layer:
+                    sequences.build(output.name)
+                    layer.outputs = [output.name]
         return builder
 
-    def _add_node(self, builder: GraphBuilder, name: str, proto: onnx.NodeProto, used: set[str], depth: int) -> None:
+    def _add_node(self, sequences: Sequences, name: str, proto: onnx.NodeProto, used: set[str], depth: int) -> None:
+        builder = sequences.builder
         constants = builder.graph.constants
         schema = schema_of(proto, self.opsets)
         standard = schema is not None and not schema.domain
@@ -129,7 +147,7 @@ class _Importer:
             weights = [node.inputs[n] for n in _BLOB_ORDER.get(op, range(len(node.inputs))) if n < len(node.inputs)]
             layer.blobs = [name for name in weights if name in constants and constants[name].dtype.kind == "f"]
             layer.outputs = [name for name in node.outputs if name and (name in used or op != "Dropout")]
-            if not add_spelt_out(builder, layer, node, used):
+            if not (sequences.dissolve(layer, node) or add_spelt_out(builder, layer, node, used)):
                 add_upgraded(builder, node, self.opsets.get("", 0), used)
 
     def _attributes(self, proto: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
@@ -175,9 +193,19 @@ class _Importer:
             node.attributes["captured"] = len(captured)
 
 
+def _contents(value: onnx.ValueInfoProto) -> onnx.TypeProto:
+    """An optional that has a value is just that value."""
+    return value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+
+
+def _is_sequence(value: onnx.ValueInfoProto) -> bool:
+    return _contents(value).HasField("sequence_type")
+
+
 def _declared(value: onnx.ValueInfoProto) -> Input:
-    """An optional tensor is taken to be present."""
-    type_ = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    if _is_sequence(value):
+        return Input(value.name, (None,), np.dtype(np.uint8))  # See layers/sequences.py.
+    type_ = _contents(value)
     kind = type_.WhichOneof("value")
     expect(kind in (None, "tensor_type"), f"'{value.name}' has {kind}; only tensors are supported")
     tensor = type_.tensor_type

@@ -128,13 +128,13 @@ class _Round:
         names.update((formal, actual) for formal, actual in zip(function.output, call.output) if actual)
         attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
         body = GraphProto(node=function.node)
-        _bind(body, lambda name: names.get(name, prefix + name), attributes)
+        bind(body, lambda name: names.get(name, prefix + name), attributes)
         for position, node in enumerate(body.node):
             node.name = f"{prefix}{node.op_type}_{position}"
         return list(body.node)
 
 
-def _bind(body: GraphProto, rename: Callable[[str], str], attributes: Mapping[str, AttributeProto]) -> None:
+def bind(body: GraphProto, rename: Callable[[str], str], attributes: Mapping[str, AttributeProto]) -> None:
     """Rename the body's tensors, and give its references to the function's attributes their values."""
     for graph in list(all_graphs(body)):
         for value in (*graph.input, *graph.output, *graph.value_info):

@@ -6,11 +6,14 @@ is, and so is reported as unsupported unless a custom layer supplies it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
+import inspect
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
+from dnn.errors import expect
 from dnn.graph import GraphBuilder, Layer, Node
 from dnn.importers import onnx_attention
+from dnn.importers.onnx_legacy import EXPERIMENTAL
 from dnn.importers.onnx_recurrent import ACTIVATIONS
 
 # Each activation's parameters, in the order in which a fused node lists them. Clip's become inputs.
@@ -108,36 +111,99 @@ def _embed_norm(
     return [b.node("LayerNormalization", total, gain, offset, epsilon=epsilon), lengths, total]
 
 
-def _image_scaler(b: GraphBuilder, x: str, *, scale: float = 1.0, bias: Sequence[float] = (0.0,)) -> list[str]:
-    offsets = b.node("CastLike", b.constant([[[each]] for each in bias]), x)
-    return [b.node("Add", onnx_attention.scaled(b, x, scale), offsets)]
+def _channels_first(b: GraphBuilder, x: str) -> str:
+    return b.node("Transpose", x, perm=[0, 3, 1, 2])
 
 
-def _affine(b: GraphBuilder, x: str, *, alpha: float = 1.0, beta: float = 0.0) -> list[str]:
-    return [b.node("Add", onnx_attention.scaled(b, x, alpha), b.node("CastLike", b.constant(beta), x))]
+def _channels_last(b: GraphBuilder, x: str) -> str:
+    return b.node("Transpose", x, perm=[0, 2, 3, 1])
+
+
+def _nhwc_conv(b: GraphBuilder, x: str, weights: str, bias: str = "", **attributes: Any) -> list[str]:
+    return [_channels_last(b, b.node("Conv", _channels_first(b, x), _channels_first(b, weights), bias, **attributes))]
+
+
+def _group_norm(
+    b: GraphBuilder,
+    x: str,
+    gain: str,
+    offset: str,
+    *,
+    groups: int,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+) -> list[str]:
+    x = _channels_first(b, x) if channels_last else x
+    y = b.node("GroupNormalization", x, gain, offset, num_groups=groups, epsilon=epsilon)
+    y = b.node("Swish", y) if activation else y
+    return [_channels_last(b, y) if channels_last else y]
+
+
+def _skip_group_norm(
+    b: GraphBuilder, x: str, gain: str, offset: str, skip: str, bias: str = "", **settings: Any
+) -> list[str]:
+    """The skip is an image, or has one value for each image and channel."""
+    if not settings.get("channels_last", 1):
+        raise NotImplementedError("channels first")
+    pixels = b.node("Concat", b.constant([0, -1]), b.node("Shape", gain), axis=0)
+    total = _sum(b, b.node("Reshape", x, pixels), b.node("Reshape", skip, pixels), bias)
+    total = b.node("Reshape", total, b.node("Shape", x))
+    return [*_group_norm(b, total, gain, offset, **settings), total]
+
+
+def _bias_split_gelu(b: GraphBuilder, x: str, bias: str) -> list[str]:
+    value, gate = b.node_with_outputs("Split", [_sum(b, x, bias)], 2, {"axis": -1})
+    return [b.node("Mul", value, b.node("Gelu", gate))]
+
+
+def _fast_gelu(b: GraphBuilder, x: str, bias: str = "") -> list[str]:
+    return [b.node("Gelu", _sum(b, x, bias), approximate="tanh")]
 
 
 _SPELT_OUT: dict[str, Callable[..., list[str]]] = {
     "com.microsoft.Attention": onnx_attention.attention,
+    "com.microsoft.BiasAdd": lambda b, x, bias, skip: [_sum(b, x, bias, skip)],
     "com.microsoft.BiasGelu": lambda b, x, bias: [b.node("Gelu", _sum(b, x, bias))],
+    "com.microsoft.BiasSplitGelu": _bias_split_gelu,
     "com.microsoft.EmbedLayerNormalization": _embed_norm,
-    "com.microsoft.FastGelu": lambda b, x, bias="": [b.node("Gelu", _sum(b, x, bias), approximate="tanh")],
+    "com.microsoft.FastGelu": _fast_gelu,
     "com.microsoft.FusedConv": _fused_conv,
     "com.microsoft.FusedGemm": _fused_gemm,
     "com.microsoft.FusedMatMul": _fused_matmul,
     "com.microsoft.Gelu": lambda b, x: [b.node("Gelu", x)],
+    "com.microsoft.GemmFastGelu": lambda b, x, weights, bias="": _fast_gelu(b, b.node("MatMul", x, weights), bias),
+    "com.microsoft.GroupNorm": _group_norm,
+    "com.microsoft.GroupQueryAttention": onnx_attention.group_query_attention,
     "com.microsoft.MultiHeadAttention": onnx_attention.multi_head_attention,
+    "com.microsoft.NhwcConv": _nhwc_conv,
     "com.microsoft.QuickGelu": lambda b, x, *, alpha=1.702: [b.node("Swish", x, alpha=alpha)],
+    "com.microsoft.RotaryEmbedding": onnx_attention.rotary_embedding,
+    "com.microsoft.SkipGroupNorm": _skip_group_norm,
     "com.microsoft.SkipLayerNormalization": _skip_norm,
     "com.microsoft.SkipSimplifiedLayerNormalization": _skip_rms_norm,
-    # These were never in the standard, or have left it, but files put them in its domain.
-    "ai.onnx.Affine": _affine,
-    "ai.onnx.ImageScaler": _image_scaler,
+    "com.microsoft.TransposeMatMul": _fused_matmul,
+    "com.microsoft.Trilu": lambda b, x, k="", *, upper=1: [b.node("Trilu", x, k, upper=upper)],
+    # These were never in the standard, or not yet, but files put them in its domain.
     "ai.onnx.LayerNormalization": lambda b, x, gain, offset="", *, axis=-1, epsilon=1e-5, stash_type=1: [
         b.node("LayerNormalization", x, gain, offset, axis=axis, epsilon=epsilon)
     ],
     "ai.onnx.SimplifiedLayerNormalization": _rms_norm,
+    **{f"ai.onnx.{op}": spell for op, spell in EXPERIMENTAL.items()},
 }
+
+
+def _check_types(spell: Callable[..., list[str]], attributes: Mapping[str, Any]) -> None:
+    """The onnx package has no schemas for these operators, so their functions' signatures serve instead."""
+    for name, parameter in inspect.signature(spell).parameters.items():
+        is_annotated = parameter.annotation is not parameter.empty
+        wanted = parameter.annotation if is_annotated else type(parameter.default).__name__
+        if name in attributes and parameter.kind is parameter.KEYWORD_ONLY:
+            value = attributes[name]
+            is_list = isinstance(value, list)
+            found = {f"Sequence[{type(each).__name__}]" for each in value} if is_list else {type(value).__name__}
+            fits = found <= {wanted, wanted.replace("float", "int")} and is_list == wanted.startswith("Sequence")
+            expect(fits, f"the attribute '{name}' must be {wanted}, not {value!r}")
 
 
 def add_spelt_out(builder: GraphBuilder, layer: Layer, node: Node, used: Set[str]) -> bool:
@@ -147,8 +213,7 @@ def add_spelt_out(builder: GraphBuilder, layer: Layer, node: Node, used: Set[str
     inputs = list(node.inputs)
     while inputs and not inputs[-1]:
         inputs.pop()
-    # A custom layer is given its inputs in the order in which its nodes first read them. Nothing reads this one.
-    builder.node("Concat", *filter(None, inputs), axis=0)
+    _check_types(_SPELT_OUT[node.op], node.attributes)
     try:
         results = _SPELT_OUT[node.op](builder, *inputs, **node.attributes)
     except (TypeError, NotImplementedError):
@@ -162,4 +227,5 @@ def add_spelt_out(builder: GraphBuilder, layer: Layer, node: Node, used: Set[str
             [names.get(each, each) for each in side] for side in (added.inputs, added.outputs)
         )
     layer.outputs = list(names.values())
+    layer.order_inputs(inputs)
     return True

@@ -8,13 +8,16 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.graph import GraphBuilder, Node
+from dnn.importers.onnx_legacy import upgrade_to_opset_7
 from dnn.importers.onnx_recurrent import RECURRENT, add_recurrent
 from dnn.layers.reductions import REDUCTIONS
+from dnn.layers.sequences import ABSENT
 
 # Attributes that later became inputs: the opset that moved them, and their names in the inputs' order.
 _MOVED_TO_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
     "Clip": (11, ("min", "max")),
     "Pad": (11, ("pads", "value")),
+    "Reshape": (5, ("shape",)),
     "Slice": (10, ("starts", "ends", "axes")),
     "Split": (13, ("split",)),
     "Squeeze": (13, ("axes",)),
@@ -27,6 +30,8 @@ _MOVED_TO_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
 
 def add_upgraded(builder: GraphBuilder, node: Node, opset: int, used: Set[str]) -> None:
     """Add the node to the open layer. `used` names the tensors that something reads."""
+    if opset < 7 and "." not in node.op:
+        upgrade_to_opset_7(builder, node, opset)
     moved_in, names = _MOVED_TO_INPUTS.get(node.op, (0, ()))
     if opset < moved_in:
         values = [node.attributes.pop(name, None) for name in names]
@@ -36,6 +41,12 @@ def add_upgraded(builder: GraphBuilder, node: Node, opset: int, used: Set[str]) 
         return
     if node.op in RECURRENT:
         add_recurrent(builder, node)
+        return
+    if node.op == "BatchNormalization" and not node.attributes.pop("spatial", 1):
+        _add_norm_of_each_feature(builder, node)
+        return
+    if node.op == "Scan" and opset < 9:
+        _add_batched_scan(builder, node)
         return
     if node.op == "Dropout" and not any(node.inputs[2:]) and not used & set(node.outputs[1:]):
         node = Node("Identity", node.inputs[:1], node.outputs[:1])
@@ -59,9 +70,34 @@ def _add_flattened(builder: GraphBuilder, node: Node) -> None:
     builder.node("Reshape", rows, builder.node("Shape", *node.inputs), output=node.outputs[0], allowzero=1)
 
 
+def _add_norm_of_each_feature(builder: GraphBuilder, node: Node) -> None:
+    """Without `spatial`, each pixel has statistics of its own. MXNet's exporter says so, yet gives a channel's."""
+    expect(len(node.inputs) == 5 and not any(node.outputs[1:]), "with spatial=0, it takes five inputs and gives one")
+    x, *parameters = node.inputs
+    flat = [builder.node("Reshape", each, builder.constant([-1])) for each in parameters]
+    shape = builder.node(
+        "Concat", builder.constant([0]), builder.node("Shape", flat[0]), builder.constant([-1]), axis=0
+    )
+    node.attributes.pop("momentum", None)
+    y = builder.node(node.op, builder.node("Reshape", x, shape), *flat, **node.attributes)
+    builder.node("Reshape", y, builder.node("Shape", x), output=node.outputs[0])
+
+
+def _add_batched_scan(builder: GraphBuilder, node: Node) -> None:
+    """At opset 8 every input and output has a batch axis first. That is a Scan over the batch, around today's Scan."""
+    expect(not any(node.inputs[:1]), "a Scan of opset 8 with sequence lengths is not supported")
+    captured = node.attributes.get("captured", 0)
+    node.attributes["scan_input_directions"] = node.attributes.pop("directions", [])
+    inner = GraphBuilder(builder.graph.source)
+    inputs = [inner.input(f"input{n}") for n in range(len(node.inputs) - 1)]
+    with inner.layer(node.outputs[0], "Scan"):
+        outputs = inner.node_with_outputs("Scan", inputs, len(node.outputs), node.attributes)
+    inner.graph.output_types = node.attributes["body"].output_types if "body" in node.attributes else []
+    attributes = {"body": inner.finish(outputs), "num_scan_inputs": len(inputs) - captured, "captured": captured}
+    builder.node_with_outputs("Scan", node.inputs[1:], node.outputs, attributes)
+
+
 def _batch_norm(builder: GraphBuilder, node: Node, opset: int) -> None:
-    if node.attributes.get("spatial") == 1:
-        del node.attributes["spatial"]
     if node.attributes.pop("training_mode", 0):
         node.op = "BatchNormalizationTraining"
     else:
@@ -89,6 +125,17 @@ def _dropout(builder: GraphBuilder, node: Node, opset: int) -> None:
 def _grid_sample(builder: GraphBuilder, node: Node, opset: int) -> None:
     if node.attributes.get("mode") in ("bilinear", "bicubic"):
         node.attributes["mode"] = node.attributes["mode"].removeprefix("bi")
+
+
+def _max_roi_pool(builder: GraphBuilder, node: Node, opset: int) -> None:
+    bins, scale = node.attributes.get("pooled_shape", ()), node.attributes.get("spatial_scale", 1.0)
+    expect(len(bins) == 2 and min(bins) > 0, f"pooled_shape must be two positive sizes, not {bins}")
+    node.op, node.attributes = "RegionPool", {"bins": bins, "scale": scale, "position_sensitive": False}
+
+
+def _optional(builder: GraphBuilder, node: Node, opset: int) -> None:
+    node.op, node.attributes = "Identity", {}
+    node.inputs = node.inputs if any(node.inputs) else [builder.constant(ABSENT)]
 
 
 def _random(builder: GraphBuilder, node: Node, opset: int) -> None:
@@ -122,6 +169,8 @@ _REWRITES: dict[str, Callable[[GraphBuilder, Node, int], None]] = {
     "DFT": _dft,
     "Dropout": _dropout,
     "GridSample": _grid_sample,
+    "MaxRoiPool": _max_roi_pool,
+    "Optional": _optional,
     "QuantizeLinear": _cast,
     "Resize": _resize,
     "RoiAlign": _roi_align,

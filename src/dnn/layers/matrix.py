@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products, and determinants."""
 
 from __future__ import annotations
 
@@ -7,19 +7,25 @@ import re
 from collections import Counter
 from operator import mul
 
+import halidepy as hl
 from dnn.errors import expect
 from dnn.layers.indexing import (
     broadcast_index,
     broadcast_shape,
+    clamped,
     common_dtype,
     converted,
     expect_broadcast,
+    expect_floats,
     expect_image,
     expect_rank,
     transposed,
 )
+from dnn.layers.reductions import REDUCTIONS, position_of_best
 from dnn.layers.registry import operator
 from dnn.layers.tensor import Index, Tensor, Value, compute, literal, total
+
+LARGEST_DETERMINANT = 32  # Each row is a stage to compile.
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -76,6 +82,43 @@ def gemm(
         )
 
     return compute(sums.shape, dtype, element, "gemm", cost=1)
+
+
+def _eliminated(x: Tensor, product: Tensor) -> tuple[Tensor, Tensor]:
+    """One step of Gaussian elimination: the matrices less a row and a column, and the product times the pivot."""
+    size, batch = x.shape[-1], x.shape[:-2]
+    magnitudes = compute((*batch, size), x.dtype, lambda i: hl.abs(x[(*i, 0)]), "magnitudes")
+    best = position_of_best(magnitudes, len(batch), REDUCTIONS["Max"])
+
+    def exchanged(outer: Index, row: Value, column: Value) -> Value:
+        """With the row that leads with the largest magnitude first."""
+        top = best[(*outer, 0)]
+        return x[(*outer, clamped(hl.select(row == 0, top, row == top, 0, row), size), column)]
+
+    def remainder(i: Index) -> Value:
+        outer, row, column = i[:-2], i[-2] + 1, i[-1] + 1
+        pivot = exchanged(outer, 0, 0)
+        factor = hl.select(pivot == 0, pivot, exchanged(outer, row, 0) / pivot)
+        return exchanged(outer, row, column) - factor * exchanged(outer, 0, column)
+
+    def multiplied(i: Index) -> Value:
+        return exchanged(i, 0, 0) * hl.select(best[(*i, 0)] == 0, product[i], -product[i])
+
+    return (
+        compute((*batch, size - 1, size - 1), x.dtype, remainder, "remainder", stored=True, cost=3),
+        compute(batch, x.dtype, multiplied, "pivots", stored=True, cost=1),
+    )
+
+
+@operator("Det")
+def determinant(x: Tensor) -> Tensor:
+    expect_floats(x)
+    expect(x.rank >= 2 and x.shape[-1] == x.shape[-2], f"{x.shape} is not the shape of square matrices")
+    expect(x.shape[-1] <= LARGEST_DETERMINANT, f"matrices of over {LARGEST_DETERMINANT} rows are not supported")
+    rest, product = converted(x, x.working), compute(x.shape[:-2], x.working, lambda _: 1)
+    for _ in range(int(x.shape[-1])):
+        rest, product = _eliminated(rest, product)
+    return converted(product, x.dtype)
 
 
 def _labels(subscripts: str, ellipsis_rank: int) -> list[str]:

@@ -10,13 +10,12 @@ import numpy as np
 import halidepy as hl
 from dnn.errors import expect
 from dnn.graph import Array
-from dnn.layers.indexing import axes_of, common_dtype, expect_rank, expect_scalar, reshaped, scalar
+from dnn.layers.indexing import axes_of, axis_of, common_dtype, expect_rank, expect_scalar, reshaped, scalar
 from dnn.layers.registry import Kind, operator
 from dnn.layers.tensor import Index, Tensor, Value, cast, compute, constant, literal
 from dnn.sizes import ceil_div, current, derived, is_fixed, maximum, same
 
 
-@operator("OptionalGetElement", Kind.RESHAPE)
 @operator("Identity", Kind.RESHAPE)
 def identity(x: Tensor) -> Tensor:
     return reshaped(x, x.shape)
@@ -34,6 +33,14 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
         expect(sizes.count(-1) == 1 and others > 0 and x.size % others == 0, refusal)
         sizes = [x.size // others if size == -1 else size for size in sizes]
     return reshaped(x, sizes)
+
+
+@operator("TrailingAxes")
+def trailing_axes(x: Tensor, operand: Tensor, *, axis: int) -> Tensor:
+    """The axes that Unsqueeze must add to the operand for its first to broadcast against this axis of `x`."""
+    count = x.rank - axis_of(axis, x.rank) - operand.rank
+    expect(count >= 0, f"{operand.shape} does not fit into {x.shape} from the axis {axis}")
+    return constant(range(-count, 0), np.int64)
 
 
 @operator("Flatten", Kind.RESHAPE)
@@ -63,11 +70,6 @@ def dropout(
     """At inference nothing is dropped, so the ratio and the seed have no effect."""
     expect(training_mode is None or not any(training_mode.ints()), "in training mode, Dropout is DropoutTraining")
     return [identity(x), compute(x.shape, bool, lambda _: True, "mask")]
-
-
-@operator("OptionalHasElement")
-def is_present(x: Tensor | None = None) -> Tensor:
-    return constant(x is not None)
 
 
 @operator("Shape")

@@ -1,6 +1,9 @@
-"""Fourier transforms, as sums against a table of roots of unity. A last axis of size 2 holds real and imaginary."""
+"""Fourier transforms along an axis, and what goes with them. A last axis of size 2 holds real and imaginary."""
 
 from __future__ import annotations
+
+import math
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +11,7 @@ import halidepy as hl
 from dnn import limits
 from dnn.errors import expect
 from dnn.graph import Array
+from dnn.layers.fourier import fourier_transform
 from dnn.layers.indexing import (
     axis_of,
     clamped,
@@ -17,10 +21,13 @@ from dnn.layers.indexing import (
     expect_rank,
     expect_scalar,
     expect_shape,
+    flat_index,
+    inserted,
     replaced,
+    split_index,
 )
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, compute, tabulated, total
+from dnn.layers.tensor import Index, Tensor, Value, compute, literal, tabulated
 from dnn.sizes import minimum
 
 
@@ -30,32 +37,29 @@ def _count(x: Tensor) -> int:
     return count
 
 
-def _rotations(length: int, inverse: int) -> Array:
-    """`[turn, to, from]` multiplies a complex number by a root of unity."""
-    angles = (2 if inverse else -2) * np.pi * np.arange(length) / length
-    cosine, sine = np.cos(angles), np.sin(angles)
-    rotations: Array = np.array([[cosine, -sine], [sine, cosine]]).transpose(2, 0, 1)
-    return rotations / (length if inverse else 1)
-
-
 def _transform(x: Tensor, axis: int, length: int, inverse: int, onesided: int) -> Tensor:
     expect_floats(x)
     expect(x.shape[-1] in (1, 2), f"the last axis of {x.shape} must have size 1 or 2")
     expect(length > 0, "the transform's length must be positive")
-    rotation = tabulated(_rotations, (length, inverse), (length, 2, 2), x.working)
-    to_real = inverse and onesided
-    count = length // 2 + 1 if onesided and not inverse else length
+    to_real, others = inverse and onesided, replaced(x.shape[:-1], axis)
+    given = minimum(x.shape[axis], length // 2 + 1 if to_real else length)
 
-    def term(i: Index, r: Index) -> Value:
-        sample, part = r
-        turn = clamped(hl.i64(i[axis]) * sample % length, length)
-        value = x[(*replaced(i[:-1], axis, sample), part)] * rotation[turn, i[-1], part]
+    def sample(i: Index) -> Value:
+        """The inverse is the conjugate of the conjugate's transform, over the length."""
+        part, time, column = i
+        value = x[(*inserted(split_index(column, others), axis, clamped(time, given)), part)]
         # The half of the spectrum that is left out mirrors the half that is given.
-        return hl.select((sample == 0) | (2 * sample == length), value, 2 * value) if to_real else value
+        value = hl.select((time == 0) | (2 * time == length), value, 2 * value) if to_real else value
+        return hl.select(time < given, value * (1 - 2 * part) if inverse else value, 0)
 
-    shape = (*replaced(x.shape[:-1], axis, count), 1 if to_real else 2)
-    extents = minimum(x.shape[axis], length // 2 + 1 if to_real else length), x.shape[-1]
-    return total(shape, x.working, extents, term, "transform", cost=2)
+    spectra = fourier_transform(compute((x.shape[-1], length, math.prod(others)), x.working, sample, "signals"))
+
+    def element(i: Index) -> Value:
+        value = spectra[i[-1], i[axis], flat_index(replaced(i[:-1], axis), others)]
+        return value * (1 - 2 * i[-1]) / literal(length, x.working) if inverse else value
+
+    count = length // 2 + 1 if onesided and not inverse else length
+    return compute((*replaced(x.shape[:-1], axis, count), 1 if to_real else 2), x.working, element, "transform")
 
 
 @operator("DFT")
@@ -92,3 +96,32 @@ def short_time_dft(
 
     frames = compute((batch, (samples - length) // step + 1, length, parts), x.working, element, "frames")
     return converted(_transform(frames, 2, length, 0, onesided), x.dtype)
+
+
+def _mel_weights(bands: int, length: int, rate: int, lowest: float, highest: float) -> Array:
+    """A triangle for each band. Their corners are evenly spaced in mels, and rounded down to whole bins."""
+    low, high = 2595 * np.log10(1 + np.array([lowest, highest]) / 700)
+    hertz = 700 * (10 ** ((low + np.arange(bands + 2) * (high - low) / (bands + 2)) / 2595) - 1)
+    corners, bins = (length + 1) * hertz // rate, np.arange(length // 2 + 1)[:, None]
+    left, top, right = corners[:-2], corners[1:-1], corners[2:]
+    slopes = np.where(
+        bins < top, (bins - left) / np.maximum(top - left, 1), (right - bins) / np.maximum(right - top, 1)
+    )
+    return np.where(bins == top, 1, slopes.clip(0))
+
+
+@operator("MelWeightMatrix")
+def mel_weight_matrix(
+    bands: Tensor,
+    length: Tensor,
+    rate: Tensor,
+    lowest: Tensor,
+    highest: Tensor,
+    *,
+    output_datatype: np.dtype[Any] | None = None,
+) -> Tensor:
+    expect_scalar(lowest, highest)
+    counts, edges = [*map(_count, (bands, length, rate))], [*lowest.numbers(), *highest.numbers()]
+    expect(counts[2] > 0 and 0 <= edges[0] <= edges[1], f"no bands lie between {edges} Hz at a rate of {counts[2]}")
+    shape = limits.check_shape((counts[1] // 2 + 1, counts[0]))
+    return tabulated(_mel_weights, (*counts, *edges), shape, output_datatype or np.float32)

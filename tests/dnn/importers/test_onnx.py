@@ -257,20 +257,22 @@ def test_a_damaged_name_is_refused():
 
 
 def test_all_unsupported_operators_are_listed_at_once():
-    nodes = [node("Det", "x", "a"), node("Mystery", "a", "b", domain="com.example"), node("Det", "b")]
-    refusal(make_model(nodes, {"x": X}), r"unsupported operators: Det \(.* and 1 more\), com\.example\.Mystery")
+    nodes = [node("Riddle", "x", "a"), node("Mystery", "a", "b", domain="com.example"), node("Riddle", "b")]
+    refusal(
+        make_model(nodes, {"x": X}), r"unsupported operators: ai\.onnx\.Riddle \(.* and 1 more\), com\.example\.Mystery"
+    )
 
 
 def test_an_attribute_is_refused_unless_it_is_implemented():
     refusal(one_node("Relu", X, slope=1.0), "Relu has no attribute 'slope'")
     refusal(one_node("Softmax", X, axis="last"), "'axis' must be INT")
-    refusal(one_node("BatchNormalization", X, *[normal(3)] * 4, opset=7, spatial=0), "the attribute 'spatial'")
+    refusal(one_node("TfIdfVectorizer", X, pool_strings=["a"]), "the attribute 'pool_strings'")
     refusal(one_node("Cast", X, to=TensorProto.BFLOAT16), "bfloat16")
 
 
-@pytest.mark.parametrize("opset", [6, 1000])
+@pytest.mark.parametrize("opset", [0, 1000])
 def test_an_opset_out_of_range_is_refused(opset):
-    refusal(one_node("Relu", X, opset=opset), f"opset {opset} is not between 7 and")
+    refusal(one_node("Relu", X, opset=opset), f"opset {opset} is not between 1 and")
 
 
 def test_a_cycle_and_a_loose_end_are_refused():

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import dnn
-from tests.dnn.onnx_models import BACKENDS, assert_same, load, make_model, normal, run, run_onnxruntime
+from tests.dnn.onnx_models import BACKENDS, assert_same, forward, load, make_model, normal, run, run_onnxruntime
 
 IMAGE, ROWS, GAIN = normal(2, 4, 5, 6), normal(2, 5, 8), normal(8)
 CONV = [IMAGE, normal(3, 4, 3, 3), normal(3)]
@@ -14,6 +14,17 @@ PARTS = [normal(2, 5, 8, seed=seed) for seed in range(3)]
 SEEN = np.int32([[1, 1, 1, 0, 0], [1, 0, 1, 1, 1]])
 TABLES = [normal(rows, 8) for rows in (9, 7, 2)]
 TOKENS = np.int32([[1, 8, 3, 0, 0], [2, 2, 5, 7, 4]])
+TURNS = [function(normal(12, 8)) for function in (np.cos, np.sin)]
+GROUPED = {"num_heads": 4, "kv_num_heads": 2}
+
+
+def grouped(length, room, last_keys, total):
+    """The inputs of GroupQueryAttention, with heads of 16 elements and a cache of this much room."""
+    parts = [normal(len(last_keys), length, heads * 16, seed=seed) for seed, heads in enumerate((4, 2, 2))]
+    return [*parts, *normal(2, len(last_keys), 2, room, 16), np.int32(last_keys), np.int32([total])]
+
+
+PACKED = [normal(1, 3, 128), None, None, *grouped(3, 2, [4], 5)[3:]]
 
 # The operator, its inputs, its attributes, and which of its outputs to compare.
 CASES = [
@@ -45,6 +56,20 @@ CASES = [
         "MultiHeadAttention",
         [*PARTS, None, None, None, *normal(2, 2, 2, 3, 4)],
         {"num_heads": 2, "unidirectional": 1},
+        "yzw",
+    ),
+    ("TransposeMatMul", [ROWS, ROWS], {"transB": 1}, "y"),
+    ("Trilu", [ROWS, np.int64([1])], {"upper": 0}, "y"),
+    ("RotaryEmbedding", [normal(2, 5, 32), TOKENS.astype(np.int64), *TURNS], {}, "y"),
+    ("RotaryEmbedding", [normal(2, 3, 5, 16), np.int64([4]), *TURNS], {"interleaved": 1}, "y"),
+    ("RotaryEmbedding", [normal(2, 5, 60), np.int64([4]), *TURNS], {"num_heads": 3, "rotary_embedding_dim": 16}, "y"),
+    ("GroupQueryAttention", grouped(5, 0, [4, 4], 5), {**GROUPED, "local_window_size": 2}, "yzw"),
+    ("GroupQueryAttention", [*grouped(1, 6, [6, 3], 7), *TURNS], {**GROUPED, "do_rotary": 1, "scale": 0.2}, "yzw"),
+    ("GroupQueryAttention", grouped(3, 9, [4], 5), {**GROUPED, "softcap": 2.0, "smooth_softmax": 1}, "yzw"),
+    (
+        "GroupQueryAttention",
+        [*PACKED, *TURNS, np.int64([[7, 1, 3]]), normal(1, 4, 3, 5), normal(4)],
+        {**GROUPED, "do_rotary": 1, "rotary_interleaved": 1},
         "yzw",
     ),
 ]
@@ -92,11 +117,75 @@ def test_forms_from_outside_the_standard(op, arrays, attributes, expected):
     "case",
     [
         ("Attention", PROJECTED, {"num_heads": 2, "do_rotary": 1}, "y"),
-        ("MultiHeadAttention", [normal(2, 5, 2, 3, 4)], {"num_heads": 2}, "y"),
+        ("RotaryEmbedding", [ROWS, np.int64([0]), *TURNS], {"is_packed_batching": 1}, "y"),
         ("SkipLayerNormalization", [*PARTS[:2], GAIN], {}, "yz"),
     ],
-    ids=["an attribute", "packed inputs", "an output"],
+    ids=["an attribute", "a value", "an output"],
 )
 def test_a_form_that_is_not_implemented_is_refused(case):
     with pytest.raises(dnn.error, match=f"unsupported operators: com.microsoft.{case[0]}"):
         load(model_of(*case)[0])
+
+
+def test_an_attribute_of_the_wrong_type_is_named():
+    with pytest.raises(dnn.error, match="the attribute 'num_heads' must be int, not 'two'"):
+        load(model_of("RotaryEmbedding", [ROWS, np.int64([0]), *TURNS], {"num_heads": "two"}, "y")[0])
+
+
+def by_onnx_runtime(op, *arrays, domain="", **attributes):
+    return run_onnxruntime(*model_of(op, arrays, attributes, "y", domain))[0]
+
+
+def test_operators_that_onnx_runtime_has_only_on_gpus_agree_with_their_parts():
+    def check(op, arrays, expected, **attributes):
+        assert_same(run(*model_of(op, arrays, attributes, "yz"[: len(expected)])), expected)
+
+    last, gains, skip = IMAGE.transpose(0, 2, 3, 1), [GAIN[:4], GAIN[4:]], normal(2, 4)
+    normed = by_onnx_runtime("GroupNormalization", IMAGE, *gains, num_groups=2)
+    check("GroupNorm", [IMAGE, *gains], [normed / (1 + np.exp(-normed))], groups=2, activation=1, channels_last=0)
+    before, after = last - skip[:, None, None] - GAIN[:4], normed.transpose(0, 2, 3, 1)
+    check("SkipGroupNorm", [before, *gains, skip, GAIN[:4]], [after, last], groups=2, activation=0)
+    convolved = by_onnx_runtime("Conv", *CONV, strides=[2, 1]).transpose(0, 2, 3, 1)
+    check("NhwcConv", [last, CONV[1].transpose(0, 2, 3, 1), CONV[2]], [convolved], strides=[2, 1])
+    check("BiasAdd", [ROWS, GAIN, PARTS[1]], [ROWS + GAIN + PARTS[1]])
+    value, gate = np.split(ROWS + GAIN, 2, -1)
+    check("BiasSplitGelu", [ROWS, GAIN], [value * by_onnx_runtime("Gelu", gate)])
+    check("GemmFastGelu", PROJECTED, [by_onnx_runtime("Gelu", ROWS @ PROJECTED[1] + PROJECTED[2], approximate="tanh")])
+    attended = by_onnx_runtime("MultiHeadAttention", *PARTS, domain="com.microsoft", num_heads=2)
+    packed = np.stack([part.reshape(2, 5, 2, 4) for part in PARTS], 3)
+    check("MultiHeadAttention", [packed], [attended], num_heads=2)
+    check("MultiHeadAttention", [PARTS[0], packed[:, :, :, 1:]], [attended], num_heads=2)
+
+
+@BACKENDS
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        (("RotaryEmbedding", [normal(1, 5, 16), np.int64([8]), *TURNS], {}), "position 12 is outside a table of 12"),
+        (("GroupQueryAttention", grouped(1, 2, [5], 6), GROUPED), "the cache has no 5 rows"),
+    ],
+    ids=["table", "cache"],
+)
+def test_a_position_out_of_range_is_refused(case, cause, backend):
+    with pytest.raises(dnn.error, match=cause):
+        run(*model_of(*case, "y"), backend)
+
+
+def test_a_custom_layer_gets_a_fused_nodes_inputs_in_the_files_order():
+    class Second:
+        def __init__(self, params, blobs): ...
+        def getMemoryShapes(self, inputs):
+            return [inputs[1]]
+
+        def forward(self, inputs):
+            return [inputs[1]]
+
+    inputs = {"x": ROWS, "skip": PARTS[1], "gain": GAIN, "offset": -GAIN, "bias": 2 * GAIN}
+    model = make_model([helper.make_node("SkipLayerNormalization", inputs, ["y"], domain="com.microsoft")], inputs)
+    dnn.registerLayer("SkipLayerNormalization", Second)
+    try:
+        net = load(model)
+        net.setInputsNames(list("abcde"))
+        assert_same(forward(net, dict(zip("abcde", inputs.values()))), [PARTS[1]])
+    finally:
+        dnn.unregisterLayer("SkipLayerNormalization")

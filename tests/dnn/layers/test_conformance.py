@@ -15,30 +15,18 @@ LEFT_OUT = ("expanded", "bernoulli", "training_dropout")
 _NAMES_BY_REASON = {
     "unsupported.*Adagrad": "adagrad adagrad_multiple",
     "unsupported.*Adam": "adam adam_multiple",
-    "unsupported.*ArrayFeatureExtractor": "ai_onnx_ml_array_feature_extractor",
-    "unsupported.*Binarizer": "ai_onnx_ml_binarizer",
     "unsupported.*TreeEnsemble": "ai_onnx_ml_tree_ensemble_single_tree ai_onnx_ml_tree_ensemble_set_membership",
     "ambiguous for a dilated window": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "unsupported.*DequantizePacked": (
         "dequantizepacked_q4_0 dequantizepacked_q5_1 dequantizepacked_iq4_nl_float16 dequantizepacked_mxfp4 "
         "dequantizepacked_empty"
     ),
-    "unsupported.*Det": "det_2d det_nd",
     "unsupported.*ImageDecoder": (
         "image_decoder_decode_jpeg_rgb image_decoder_decode_jpeg_grayscale image_decoder_decode_jpeg_bgr "
         "image_decoder_decode_jpeg2k_rgb image_decoder_decode_bmp_rgb image_decoder_decode_png_rgb "
         "image_decoder_decode_tiff_rgb image_decoder_decode_webp_rgb image_decoder_decode_pnm_rgb"
     ),
-    "unsupported.*MelWeightMatrix": "melweightmatrix",
     "unsupported.*Momentum": "momentum nesterov_momentum momentum_multiple",
-    "opset 1 is not between": "not_2d not_3d not_4d",
-    "an input is left out": "scan_sum",  # Scan at opset 8, whose first input is optional
-    "unsupported.*TfIdfVectorizer": (
-        "tfidfvectorizer_tf_only_bigrams_skip0 tfidfvectorizer_tf_batch_onlybigrams_skip0 "
-        "tfidfvectorizer_tf_onlybigrams_levelempty tfidfvectorizer_tf_onlybigrams_skip5 "
-        "tfidfvectorizer_tf_batch_onlybigrams_skip5 tfidfvectorizer_tf_uniandbigrams_skip5 "
-        "tfidfvectorizer_tf_batch_uniandbigrams_skip5"
-    ),
 }
 REFUSED = {f"test_{name}": reason for reason, names in _NAMES_BY_REASON.items() for name in names.split()}
 """Every other case must run. Each reason is a pattern for the message."""

@@ -128,11 +128,36 @@ def test_an_index_outside_the_table_raises_and_leaves_the_net_usable(op, backend
     assert_same(forward(net, good), run_onnxruntime(model, good))
 
 
+@BACKENDS
+def test_a_scatters_bad_index_is_not_hidden_by_a_later_update(backend):
+    x = normal(1)
+    with pytest.raises(dnn.error, match="the index 1 is outside an axis of size 1"):
+        run(one_node("ScatterElements", x, [1, 0], normal(2)), {"x": x}, backend)
+
+
+@BACKENDS
+def test_determinants_pivot_and_may_be_zero(backend):
+    x = normal(3, 3, 3)
+    x[0, 0, 0] = x[1, :, 1] = 0
+    assert_same(run(one_node("Det", x), {"x": x}, backend), [np.linalg.det(x)])
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+def test_ngrams_are_weighted_as_by_onnx_runtime(mode):
+    x = np.int64([[1, 2, 1, 1, 2, 3], [3, 1, 3, 2, 2, 1]])
+    pool = {"pool_int64s": [1, 3, 1, 2, 3, 2, 1, 1, 2], "ngram_counts": [0, 2, 6], "ngram_indexes": [2, 0, 1, 4, 3]}
+    lengths = {"min_gram_length": 1, "max_gram_length": 3, "max_skip_count": 2}
+    model = one_node("TfIdfVectorizer", x, mode=mode, weights=[0.5, 2.0, 3.0, 5.0, 7.0], **pool, **lengths)
+    assert_same(run(model, {"x": x}), run_onnxruntime(model, {"x": x}))
+
+
 def test_only_layers_that_sort_branch_or_size_their_output_by_data_are_host_code():
     assert {name for name, operator in OPERATORS.items() if operator.kind is Kind.HOST} == {
         *("Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"),
         *("If", "Loop", "Scan"),
         *("DetectionOutput", "RegionPool", "SuppressRegions"),
+        *("SequenceAt", "SequenceConstruct", "SequenceErase", "SequenceInsert", "SequenceLength"),
+        *("ConcatFromSequence", "SplitToSequence"),
         "RandomKey",  # Differs from one forward to the next, as no Func can.
         "AbsentWeights",  # Only refuses to run.
         "Custom",  # The user's own NumPy code.
@@ -141,4 +166,4 @@ def test_only_layers_that_sort_branch_or_size_their_output_by_data_are_host_code
 
 def test_the_manual_lists_every_operator():
     manual = (Path(__file__).parents[3] / "docs" / "dnn-layers.md").read_text()
-    assert set(OPERATORS) <= set(re.findall(r"\w+", manual))
+    assert {name.removeprefix("ai.onnx.ml.") for name in OPERATORS} <= set(re.findall(r"\w+", manual))
