@@ -24,6 +24,7 @@ from dnn.layers.indexing import (
     flat_index,
     inserted,
     replaced,
+    reshaped,
     split_index,
 )
 from dnn.layers.registry import operator
@@ -83,7 +84,8 @@ def short_time_dft(
     *,
     onesided: int = 1,
 ) -> Tensor:
-    expect_rank(x, 3)
+    expect_rank(x, 2, 3)
+    x = x if x.rank == 3 else reshaped(x, (*x.shape, 1))  # PyTorch's exporter gives a real signal no last axis.
     batch, samples, parts = x.shape
     step = _count(frame_step)
     length = _count(frame_length) if frame_length is not None else samples if window is None else window.size

@@ -54,6 +54,12 @@ def test_frames_of_speech(backend):
         assert_same(forward(net, inputs), run_onnxruntime(model, inputs))
 
 
+def test_a_real_signal_may_lack_its_last_axis():
+    x = normal(2, 50)
+    model = one_node("STFT", x, 5, None, 20)
+    assert_same(run(model, {"x": x}), run_onnxruntime(model, {"x": x}))
+
+
 @pytest.mark.parametrize(("length", "factor"), [(400, 25), (1024, 25), (65536, 25), (1009, 100), (65537, 200)])
 def test_the_work_is_n_log_n(length, factor):
     x = np.zeros((1, length, 2), np.float32)
