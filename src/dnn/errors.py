@@ -1,8 +1,5 @@
 """The one exception that dnn raises for bad input."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class error(Exception):
     """Bad input, as `cv2.error`. It reads "file: layer 'name': cause", leaving out the parts that are unknown."""
@@ -23,15 +20,21 @@ class error(Exception):
         return ": ".join(part for part in (self.file, layer, self.cause) if part)
 
 
-@contextmanager
-def located(file: str | None = None, layer: str | None = None) -> Iterator[None]:
-    """Name the file and the layer in any `error` raised inside, so that the code there need only state the cause."""
-    try:
-        yield
-    except error as problem:
-        problem.file = problem.file or file
-        problem.layer = problem.layer or layer
-        raise
+class located:
+    """Name the file and the layer in any `error` raised inside, so that the code there need only state the cause.
+
+    Every forward enters it, and a class costs a third of what a generator does.
+    """
+
+    def __init__(self, file: str | None = None, layer: str | None = None) -> None:
+        self.file, self.layer = file, layer
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, problem: BaseException | None, __: object) -> None:
+        if isinstance(problem, error):
+            problem.file, problem.layer = problem.file or self.file, problem.layer or self.layer
 
 
 def expect(condition: object, cause: str) -> None:

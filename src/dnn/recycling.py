@@ -55,3 +55,13 @@ class Recycler:
         result: Array = np.ndarray(array.shape, array.dtype, self.take(purpose, array.nbytes))
         result[...] = array
         return result
+
+
+def continued(array: Array, nbytes: int) -> Array | None:
+    """So many bytes from the array's first, if it lies in some memory that goes on so far, as a Recycler's does."""
+    memory = array.base
+    if not (isinstance(memory, np.ndarray) and memory.dtype == np.uint8 and memory.strides == (1,)):
+        return None
+    start = array.ctypes.data - memory.ctypes.data
+    fits = array.flags.c_contiguous and array.flags.aligned and start + nbytes <= len(memory)
+    return memory[start : start + nbytes] if fits else None

@@ -73,6 +73,12 @@ def clamped(position: hl.Expr | hl.Var | hl.RVar, size: hl.Expr | int) -> hl.Exp
     return hl.max(hl.min(position, size - 1), 0)
 
 
+def zero_outside(value: hl.Expr | hl.FuncRef, position: hl.Expr, size: int) -> hl.Expr:
+    """With a mask, since a `select` on a condition that all lanes share becomes a branch."""
+    mask = hl.select((position >= 0) & (position < size), -1, 0)
+    return hl.reinterpret(hl.Float(32), hl.reinterpret(hl.Int(32), value) & mask)
+
+
 def plane_and_row_of_taps(planes: Axis | None, rows: Axis, tap_y: hl.RVar, *tap_z: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
     """Where a tap is along `n` of what `padded` gives, and in weights whose planes of taps lie end to end."""
     if planes is None:

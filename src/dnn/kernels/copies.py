@@ -56,6 +56,7 @@ class Transposition(NamedTuple):
 
 def add(calls: Calls, source: Stored, target: Stored, loops: Sequence[Loop]) -> None:
     """Each loop has the source's stride, and then the target's."""
+    loops = elementwise.with_short_rows_known(loops)
     lanes, dense = calls.machine.lanes, [loop for loop in loops[:-1] if same(loop.strides[0], 1)]
     if dense and same(loops[-1].strides[1], 1) and not any(same(loops[-1].strides[0], stride) for stride in (0, 1)):
         sides = dense[0].extent, loops[-1].extent

@@ -32,6 +32,8 @@ from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, TASKS, Mac
 from dnn.kernels.site import Site, Target, merged
 from dnn.layers.window import Window
 from dnn.optimize.layout import in_blocks, out_of_blocks
+from dnn.optimize.memory import Slot
+from dnn.optimize.views import View
 from dnn.sizes import ceil_div, maximum, same, typical
 
 UNROLLED_CHANNELS = 4
@@ -110,15 +112,21 @@ class Channels(NamedTuple):
     """A run is so many turns of its loop, each of which takes `unrolled` channels."""
     runs: int
     lanes: int
+    total_turns: int | None = None
+    """Given if the runs are whole blocks, of which the last stops short."""
 
     @classmethod
-    def of(cls, count: int, lanes: int, tile: Tile) -> Channels:
+    def of(cls, count: int, lanes: int, tile: Tile, is_grouped: bool = False) -> Channels:
         """A small tile leaves no slack for its loop's own instructions, so it is given several channels in a turn."""
         run, most = math.gcd(count, lanes), max(UNROLLED_PRODUCTS // (tile.vectors * tile.pixels), 1)
         if count <= UNROLLED_CHANNELS:
             return cls(run, 1, count // run, lanes)
         unrolled = math.gcd(run, 1 << (min(most, UNROLLED_CHANNELS).bit_length() - 1))
         turns = run // unrolled
+        if run < lanes // 2 and not is_grouped:
+            return cls(
+                unrolled, lanes // unrolled, at_run_time(ceil_div(count, lanes)), lanes, at_run_time(count // unrolled)
+            )
         return cls(unrolled, turns if run == lanes else at_run_time(turns), at_run_time(count // run), lanes)
 
     @property
@@ -130,6 +138,11 @@ class Channels(NamedTuple):
         """The lane and the block of a channel. The clamps here and in `run` only show that a run ends in its block."""
         first = run * self.run
         return hl.min(first % self.lanes, self.lanes - self.run) + step, first // self.lanes
+
+    def stop_at_last(self, domain: hl.RDom) -> None:
+        """The domain's first two variables are the step in a run, and the run."""
+        if self.total_turns is not None:
+            domain.where(domain.x // self.unrolled + domain.y * self.turns < self.total_turns)
 
     def unroll(self, update: hl.Stage, step: hl.RVar, run: hl.RVar) -> None:
         if isinstance(self.runs, int):
@@ -157,7 +170,7 @@ class Sums(NamedTuple):
             conv.rows.compiling_in(*fixed),
             conv.columns.compiling_in("stride", *fixed),
             conv.planes and conv.planes.compiling_in(),
-            Channels.of(conv.inputs // conv.groups, source_lanes, tile),
+            Channels.of(conv.inputs // conv.groups, source_lanes, tile, conv.groups > 1),
             at_run_time(conv.outputs // conv.groups // lanes) if conv.groups > 1 else None,
             tile,
             conv.skips_padding,
@@ -174,6 +187,7 @@ class Sums(NamedTuple):
         extents = [channels.run, channels.runs, *(axis.kernel for axis in (columns, rows, self.planes) if axis)]
         r = hl.RDom([(0, extent) for extent in extents], "r")
         step, run, tap_x, tap_y, *tap_z = (r[axis] for axis in range(len(extents)))
+        channels.stop_at_last(r)
         plane, row_of_taps = plane_and_row_of_taps(self.planes, rows, tap_y, *tap_z)
         group = hl.i32(0) if self.blocks_in_group is None else block // self.blocks_in_group
         input_lane, input_block = channels.place(group * channels.runs + run, step)
@@ -308,11 +322,12 @@ def add(site: Site) -> None:
     conv, (scale, chain) = Convolution.at(site).with_whole_blocks(site.machine.lanes), site.folded()
     name, (batch, channels, *plane) = site.step.node.inputs[0], site.input_shape
     # A few plain channels, such as a picture's three, are read where they are.
-    stays_plain = channels < site.machine.lanes and not (site.layouts.is_blocked(name) or site.is_on_volumes)
+    stays_plain = channels < site.machine.lanes and not site.layouts.is_blocked(name)
     image = site.layouts.plain(name) if stays_plain else site.image().stored
     target = site.target(chain, blocked=True)
     # A pointwise convolution does not care where rows end, nor images, and tiles fit one long row better.
     joins = (1, 0, 0, 1 + len(plane), 1), (1, 1, 0, len(plane), 1)
+    joined = None
     for runs in joins[stays_plain:] if conv.is_pointwise else ():
         if joined := merged(target, runs):
             _, batch, _, pixels, _ = joined.output.shape
@@ -320,7 +335,11 @@ def add(site: Site) -> None:
             image = image if stays_plain else image.reshape((image.shape[0], *joined.output.shape[1:]))
             break
     source = Strided.dense(image)
-    if stays_plain:
+    if stays_plain and site.is_on_volumes and not joined:  # The planes of all the volumes must lie end to end.
+        by_channel = Slot.new((channels, batch, *plane), image.dtype)
+        site.layouts.copy(View.of(image).transposed((1, 0, 2, 3, 4)), View.of(by_channel))
+        source = Strided.dense(by_channel.reshape((channels, batch * plane[0], *plane[1:], 1)))
+    elif stays_plain:
         planar = image.reshape((batch, channels, conv.rows.size, conv.columns.size, 1))
         source = Strided.dense(planar).transposed(1, 0, 2, 3, 4)
     add_call(site, conv, source, packed_weights(site, scale), target)
@@ -340,6 +359,7 @@ def add_call(site: Site, conv: Convolution, image: Strided, weights: Strided, ta
     rows, blocks = conv.batch * conv.rows.outputs * conv.groups, conv.blocks_in_group(machine.lanes)
     tile = site.tile((family, image.shape[-1]), blocks, conv.columns.outputs, conv.terms, rows, whole=is_grouped)
     sums = Sums.of(conv, tile, image.shape[-1], machine.lanes)
-    image = image.never_empty() if conv.is_padded else image.overhanging(-2, tile.pixels * conv.columns.stride)
+    spare = -conv.columns.outputs % tile.pixels * conv.columns.stride
+    image = image.never_empty() if conv.is_padded else image.overhanging(-2, spare)
     algorithm = Direct(sums, Task.of(conv, tile, machine), conv.is_padded, machine.lanes)
     site.add_on_blocks(algorithm, [image, weights], target, math.prod(target.output.shape[:-1]) * conv.terms)

@@ -15,7 +15,7 @@ from dnn.kernels.machine import TASKS
 from dnn.layers.tensor import Shape, cast, variables
 from dnn.optimize.fusion import Chain
 from dnn.optimize.views import Loop, Stored, View, loops_over
-from dnn.sizes import ceil_div, is_fixed, is_within, same, typical
+from dnn.sizes import assumed, ceil_div, is_fixed, is_within, same, typical
 
 WORK = 4
 """What loading and storing a vector counts as, beside arithmetic."""
@@ -108,6 +108,15 @@ def with_even_count(loops: Sequence[Loop], arrays: int, least: int = 2) -> list[
     """With loops of one turn added outside, so that several ranks share a kernel."""
     once = Loop(1, (0 if loops else 1,) * arrays)
     return [*[once] * max(least - len(loops), len(loops) % 2), *loops]
+
+
+def with_short_rows_known(loops: Sequence[Loop]) -> Sequence[Loop]:
+    """A large array whose rows are tiny, as a picture's three colours are, needs code that is made for their length."""
+    if typical(math.prod(loop.extent for loop in loops)) < TASKS * FEWEST_IN_A_TASK:
+        return loops
+    known = [Loop(loop.extent, tuple(assumed(stride, SHUFFLED) for stride in loop.strides)) for loop in loops[-2:]]
+    loops = [*loops[:-2], *known[:-1], known[-1]._replace(extent=assumed(known[-1].extent, SHUFFLED))]
+    return with_short_rows_known(loops[:-1]) if same(loops[-1].extent, 1) else loops
 
 
 def _are_rows_interleaved(loops: Sequence[Loop]) -> bool:

@@ -38,12 +38,13 @@ def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> 
         shape = replaced(shape, 1, ceil_div(shape[1], machine.lanes) * machine.lanes)
     if stage.domain is None:
         _compute_whole(func, shape, along)
-        # Other updates scatter or scan, and must keep their order. So must what initialises them, if it overlaps.
         if machine.is_gpu:
             gpu.schedule_pure(func, shape)
             gpu.schedule_updates(func, shape)
-        elif not func.has_update_definition():
+        else:
             schedule_pure(func, shape, stage.flops, machine.lanes, machine, along)
+            for update in map(func.update, range(func.num_update_definitions())):
+                _schedule_slices(update, shape, machine)
         return
 
     # The reduction moves inside the loops of a Func that stores its results, and is then one vector in size.
@@ -60,6 +61,19 @@ def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> 
         func.compute_at(results, axes[-1])
     else:
         func.compute_root()
+
+
+def _schedule_slices(update: hl.Stage, shape: Shape, machine: Machine) -> None:
+    """A scan or a scatter keeps its order, but its independent slices go side by side, in vectors and in threads."""
+    names, axes = update.dump_argument_list().split(), variables(len(shape))
+    free = [(axis, size) for axis, size in zip(axes, shape) if axis.name() in names and not same(size, 1)][::-1]
+    if free and free[0][0] is axes[-1]:
+        (vector, extent), lane = free[0], hl.Var("lane")
+        width = ACCUMULATORS * machine.lanes if is_open(extent) else min(ACCUMULATORS * machine.lanes, typical(extent))
+        update.split(vector, vector, lane, width, hl.TailStrategy.GuardWithIf).vectorize(lane)
+        free[0] = vector, ceil_div(extent, width)
+    if free and not same(parallel_share(math.prod(shape), machine), 0):
+        _parallelize(update, free)
 
 
 def _compute_whole(func: hl.Func, shape: Shape, innermost: int | None) -> None:
@@ -97,7 +111,7 @@ def schedule_pure(
     return vector, loops[0][0]
 
 
-def _parallelize(func: hl.Func, loops: Sequence[tuple[hl.Var, int]]) -> None:
+def _parallelize(func: hl.Func | hl.Stage, loops: Sequence[tuple[hl.Var, int]]) -> None:
     """Make about `TASKS` tasks of the outermost loops, cutting the innermost of those that it takes."""
     outer: list[hl.Var] = []
     tasks = 1

@@ -19,7 +19,9 @@ from dnn.layers import TensorType
 from dnn.layers.indexing import Reshaping, replaced
 from dnn.layers.tensor import Value, cast, variables
 from dnn.optimize.fusion import Chain, meaning_of
+from dnn.optimize.layout import reshaped
 from dnn.optimize.memory import Slot
+from dnn.optimize.merging import with_trailing_axes_merged
 from dnn.optimize.views import Stored
 from dnn.sizes import is_fixed, key_of, maximum
 from dnn.trace import Step
@@ -75,6 +77,14 @@ def add_definition(
     operands: Sequence[Stored],
 ) -> None:
     """Inputs and outputs are keyed by their positions."""
+    if (
+        not (operands or calls.machine.is_gpu)
+        and 0 in inputs
+        and (merged := with_trailing_axes_merged(step)) is not step
+    ):
+        assert merged.inputs[0] and merged.outputs
+        inputs = {**inputs, 0: reshaped(inputs[0], merged.inputs[0].shape)}
+        step, outputs = merged, {0: outputs[0].reshape(merged.outputs[0].shape)}
     if is_reshaped := isinstance(step.geometry, Reshaping) and not operands:
         outputs = {0: outputs[0].reshape(step.geometry.source.shape)}
     listed = list(outputs.items())

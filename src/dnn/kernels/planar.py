@@ -110,6 +110,8 @@ def _tile(conv: Convolution, machine: Machine) -> tuple[Tile, float]:
 
 def cycles(site: Site) -> float:
     conv, machine = Convolution.at(site), site.machine
+    if typical(conv.columns.outputs) < 2 * machine.lanes:  # It could save too little to repay compiling it.
+        return math.inf
     copying = typical(math.prod(site.input_shape) + math.prod(site.output_shape)) / machine.lanes * COPY_CYCLES
     rows = typical(conv.batch * conv.rows.outputs) * conv.groups
     return rows * conv.terms * _tile(conv, machine)[1] * UNALIGNED + copying

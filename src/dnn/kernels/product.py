@@ -27,9 +27,7 @@ from dnn.kernels.transposition import lane, transposed, vector
 from dnn.layers.tensor import Shape
 from dnn.optimize.folding import ONE, ZERO, Affine, fold_into_weights
 from dnn.optimize.layout import in_blocks, out_of_blocks
-from dnn.optimize.memory import Slot
 from dnn.optimize.usual_chain import as_usual
-from dnn.optimize.views import View
 from dnn.sizes import ceil_div, is_open, is_within, maximum, minimum, same, typical
 
 FEW_ROWS = 2
@@ -168,7 +166,7 @@ def _tiles(site: Site, family: Hashable, shape: Shape, terms: int) -> Iterator[t
         yield site.tile(family, blocks, rows if typical(rows) > FEW_ROWS else MANY_ROWS, terms, images * heads), tall
 
 
-def _add(site: Site, left: Strided, right: Strided, target: Target, is_packed: bool) -> None:
+def add_calls(site: Site, left: Strided, right: Strided, target: Target, is_packed: bool) -> None:
     machine, output, terms = site.machine, Strided.dense(target.output, 0), left.shape[-1]
     images, heads, rows, columns = output.shape
     blocks = ceil_div(columns, machine.lanes)
@@ -189,14 +187,9 @@ def _add(site: Site, left: Strided, right: Strided, target: Target, is_packed: b
         site.calls.add(algorithm, inputs, output, work, target.chain, target.operands, when=when)
 
 
-def _has_matrices(site: Site) -> bool:
-    ranks = [len(given.shape) for given in site.step.inputs[:2] if given]
-    return min(ranks) >= 2 and not site.step.node.attributes.get("transA")
-
-
 def can_be_packed(site: Site) -> bool:
-    right = site.step.inputs[1]
-    return _has_matrices(site) and site.has_constant_weights and right is not None and len(right.shape) == 2
+    right, is_transposed = site.step.inputs[1], site.step.node.attributes.get("transA")
+    return site.has_constant_weights and right is not None and len(right.shape) == 2 and not is_transposed
 
 
 def add_packed(site: Site) -> None:
@@ -223,30 +216,6 @@ def add_packed(site: Site) -> None:
 
     weights = site.packed(("product", lanes, is_transposed), scale, 0 if is_transposed else 1, pack, unpack)
     matrix = Strided.dense(site.layouts.plain(left).reshape((1, 1, math.prod(outer), site.input_shape[-1])), 0)
-    site.add_on_rows(chain, (0, 0, len(outer), 1), lambda target: _add(site, matrix, weights, target, is_packed=True))
-
-
-def is_batched(site: Site) -> bool:
-    return (
-        _has_matrices(site) and len(site.group[0].node.inputs) == 2 and site.step.node.attributes.get("alpha", 1) == 1
+    site.add_on_rows(
+        chain, (0, 0, len(outer), 1), lambda target: add_calls(site, matrix, weights, target, is_packed=True)
     )
-
-
-def add_batched(site: Site) -> None:
-    outer = site.output_shape[:-2]
-    runs = max(len(outer) - 1, 0), min(len(outer), 1), 1, 1
-    left, right = (_as_matrices(site, position, outer) for position in (0, 1))
-    site.add_on_rows(site.chain(), runs, lambda target: _add(site, left, right, target, is_packed=False))
-
-
-def _as_matrices(site: Site, position: int, outer: Shape) -> Strided:
-    """An operand with two outer axes. It is read where it is, if its rows or its columns are dense."""
-    view = site.layouts.view(name := site.step.node.inputs[position])
-    full, shape = (*outer, *view.shape[-2:]), (math.prod(outer[:-1]), math.prod(outer[-1:]), *view.shape[-2:])
-    found = Strided.of(view.broadcast(full).reshaped(shape))
-    if not (found and (same(found.strides[-1], 1) or (position and same(found.strides[-2], 1)))):
-        found = Strided.of(View.of(site.layouts.plain(name)).broadcast(full).reshaped(shape))
-    if found is None:  # It is repeated along only some of the axes that are made one.
-        site.layouts.copy(view.broadcast(full), View.of(repeated := Slot.new(full, view.stored.dtype)))
-        found = Strided.dense(repeated.reshape(shape), 0)
-    return found.transposed(0, 1, 3, 2) if position and site.step.node.attributes.get("transB") else found

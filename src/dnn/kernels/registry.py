@@ -7,7 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnn.kernels import channelwise, direct, instance_norm, narrow, planar, product, rows, transposed, windows, winograd
+from dnn.kernels import (
+    channelwise,
+    contraction,
+    direct,
+    instance_norm,
+    narrow,
+    planar,
+    product,
+    rows,
+    transposed,
+    windows,
+    winograd,
+)
 from dnn.kernels.fused import attention, expansion
 from dnn.kernels.site import Site
 
@@ -34,16 +46,16 @@ KERNELS = (
     Kernel("planar", ("Conv",), planar.applies, planar.add, planar.cycles),
     Kernel("convolution", ("Conv",), direct.applies, direct.add, direct.cycles),
     Kernel("winograd", ("Conv",), winograd.applies, winograd.add, winograd.cycles),
-    Kernel("transposed", ("ConvTranspose",), transposed.applies, transposed.add),
+    Kernel("transposed", ("ConvTranspose",), direct.applies, transposed.add),
     Kernel("pooling", ("MaxPool", "AveragePool"), windows.is_pooling, windows.add_pooling),
     Kernel("global pooling", ("GlobalAveragePool", "ReduceMean"), windows.is_global, windows.add_global),
     Kernel("packed product", ("Gemm", "MatMul"), product.can_be_packed, product.add_packed),
-    Kernel("product", ("Gemm", "MatMul"), product.is_batched, product.add_batched),
-    Kernel("softmax", ("Softmax",), rows.is_along_rows, rows.add_softmax),
-    Kernel("standardized", ("LayerNormalization",), rows.is_along_rows, rows.add_standardized),
-    Kernel("average", ("ReduceMean",), rows.is_row_mean, rows.add_average),
+    Kernel("product", ("Gemm", "MatMul", "Einsum"), contraction.applies, contraction.add),
     Kernel("instance norm", ("InstanceNormalization",), instance_norm.applies, instance_norm.add),
+    Kernel("softmax", rows.SOFTMAXES, rows.is_along_rows, rows.add_softmax),
+    Kernel("standardized", rows.NORMALIZATIONS, rows.is_along_rows, rows.add_standardized),
     Kernel("channelwise", channelwise.OPERATORS, channelwise.applies, channelwise.add),
+    Kernel("reduced", tuple(rows.REDUCING), rows.reduces_rows, rows.add_reduced),
 )
 
 

@@ -153,13 +153,17 @@ class Site:
 
         self.add_merged(target, _as_images(target.output.shape), add)
 
-    def add_on_rows(self, chain: Chain, runs: Sequence[int], add: Callable[[Target], None]) -> None:
+    def add_on_rows(
+        self, chain: Chain, runs: Sequence[int], add: Callable[[Target], None], has_epilogue: bool = True
+    ) -> None:
         """Call `add` with a plain target, in which runs of so many axes have each been made one."""
-        self.add_merged(self.target(chain, blocked=False), runs, add)
+        self.add_merged(self.target(chain, blocked=False), runs, add, has_epilogue)
 
-    def add_merged(self, whole: Target, runs: Sequence[int], add: Callable[[Target], None]) -> None:
-        """The same in either layout."""
-        if target := merged(whole, runs):
+    def add_merged(
+        self, whole: Target, runs: Sequence[int], add: Callable[[Target], None], has_epilogue: bool = True
+    ) -> None:
+        """The same in either layout. If the kernel has no epilogue, the chain is a pass of its own."""
+        if (has_epilogue or not whole.chain.operations) and (target := merged(whole, runs)):
             return add(target)
         # An operand, such as an attention mask, spans only some of the axes that the kernel treats as one.
         raw, chain = Slot.new(whole.output.shape, whole.output.dtype), whole.chain

@@ -7,6 +7,7 @@ afterwards. No product is spent on the zeros that the plain definition puts betw
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from dnn.kernels.elementwise import WORK
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import run_as_tasks
 from dnn.kernels.site import Site, Target
-from dnn.kernels.windows import window_at
+from dnn.layers.window import Window
 from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import blocked_shape, in_blocks
 from dnn.optimize.memory import Slot
@@ -32,21 +33,49 @@ from dnn.sizes import ceil_div, is_within
 
 def phase_of(axis: Axis) -> Axis:
     """The window of one phase, along an axis on which tap k of input i lands on `i*stride + k*dilation - before`."""
+    if axis.stride == 1:
+        return axis._replace(before=axis.span(1) - 1 - axis.before)
     taps = ceil_div(axis.span(1), axis.stride)
     first, last = ((end + axis.before) // axis.stride for end in (0, axis.outputs - 1))
     return Axis(axis.size, last - first + 1, taps, before=taps - 1 - first)
 
 
+class Phases(NamedTuple):
+    """Along one axis."""
+
+    stride: int
+    first: int
+
+    def place(self, position: hl.Expr | hl.Var) -> tuple[hl.Expr, hl.Expr]:
+        """An output's phase, and its position in that."""
+        return (position + self.first) % self.stride, (position + self.first) // self.stride
+
+
+class Volumes(NamedTuple):
+    phases: Phases
+    planes: int
+    planes_in_phase: int
+
+
 class Interleaving(NamedTuple):
-    row_stride: int
-    column_stride: int
-    first_row_phase: int
-    first_column_phase: int
+    down: Phases
+    across: Phases
+    through: Volumes | None
+
+    def source(self, channel: hl.Var) -> tuple[hl.Expr, ...]:
+        """The column, the row, the image and the channel that has an output, given its channel or its block."""
+        image, phase = hl.Expr(n), hl.Expr(channel)
+        if self.through:
+            through, planes, planes_in_phase = self.through
+            own, plane = through.place(n % planes)
+            image, phase = n // planes * planes_in_phase + plane, phase * through.stride + own
+        (row_phase, row), (column_phase, column) = self.down.place(y), self.across.place(x)
+        return column, row, image, (phase * self.down.stride + row_phase) * self.across.stride + column_phase
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
-        row, column, output = y + self.first_row_phase, x + self.first_column_phase, hl.Func("transposed")
-        phase = (block * self.row_stride + row % self.row_stride) * self.column_stride + column % self.column_stride
-        output[HERE] = epilogue(inputs[0][lane, column // self.column_stride, row // self.row_stride, n, phase], HERE)
+        output, (column, row, image, phase) = hl.Func("transposed"), self.source(block)
+        image = hl.min(image, inputs[0].dim(3).extent() - 1) if self.through else image  # Only for bounds inference.
+        output[HERE] = epilogue(inputs[0][lane, column, row, image, phase], HERE)
         run_as_tasks(output.vectorize(lane), [y, n, block])
         return output
 
@@ -58,52 +87,59 @@ class PlainInterleaving(NamedTuple):
     lanes: int
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
-        (down, across, first_row, first_column), output, channel = self.phases, hl.Func("transposed"), hl.Var("channel")
-        row, column, at = y + first_row, x + first_column, (x, y, channel, n)
-        phase = (channel * down + row % down) * across + column % across
-        output[at] = epilogue(inputs[0][phase % self.lanes, column // across, row // down, n, phase // self.lanes], at)
+        output, channel = hl.Func("transposed"), hl.Var("channel")
+        (column, row, image, phase), at = self.phases.source(channel), (x, y, channel, n)
+        output[at] = epilogue(inputs[0][phase % self.lanes, column, row, image, phase // self.lanes], at)
         output.vectorize(x, self.lanes, hl.TailStrategy.GuardWithIf).reorder(x, channel, y, n)
         run_as_tasks(output, [y, n])
         return output
 
 
-def pack(weights: Array, down: Axis, across: Axis, lanes: int) -> Array:
-    """From (input, output, H, W) to OIHW. The new output channels are (block, row phase, column phase, lane)."""
-    taps_down, taps_across = (ceil_div(axis.span(1), axis.stride) for axis in (down, across))
-    spread = np.zeros((*weights.shape[:2], taps_down * down.stride, taps_across * across.stride), np.float32)
-    spread[..., : down.span(1) : down.dilation, : across.span(1) : across.dilation] = weights
-    phased = in_blocks(spread.swapaxes(0, 1), lanes).reshape(
-        -1, len(weights), taps_down, down.stride, taps_across, across.stride, lanes
-    )
-    flipped = phased[:, :, ::-1, :, ::-1].transpose(0, 3, 5, 6, 1, 2, 4)
-    return flipped.reshape(-1, *flipped.shape[4:])
+def pack(weights: Array, axes: Sequence[Axis], groups: int, merged: int, lanes: int) -> Array:
+    """From (input, output, *taps) to OIHW, with the planes of taps end to end, and with so many groups merged.
 
-
-def applies(site: Site) -> bool:
-    return direct.applies(site) and not site.is_on_volumes and window_at(site).groups == 1
+    The new output channels are (block, plane phase, row phase, column phase, lane).
+    """
+    inputs, outputs = len(weights) // groups, weights.shape[1]
+    parts = weights.reshape(groups // merged, merged, inputs, outputs, *(axis.kernel for axis in axes))
+    sizes = [(phase_of(axis).kernel, axis.stride) for axis in axes]
+    spread = np.zeros((len(parts), merged, outputs, merged, inputs, *map(math.prod, sizes)), np.float32)
+    taps = [slice(None) if axis.stride == 1 else slice(0, axis.span(1), axis.dilation) for axis in axes]
+    for part in range(merged):
+        spread[:, part, :, part, :, *taps] = parts[:, part].swapaxes(1, 2)
+    blocks = in_blocks(spread.reshape(groups * outputs, merged * inputs, *itertools.chain(*sizes)), lanes)
+    flipped = np.flip(blocks, (2, 4, 6)).transpose(0, 3, 5, 7, 8, 1, 2, 4, 6)
+    return flipped.reshape(-1, merged * inputs, sizes[0][0] * sizes[1][0], sizes[2][0])
 
 
 def add(site: Site) -> None:
-    (_, down, across), lanes, (scale, chain) = axes_of(window_at(site)), site.machine.lanes, site.folded(False)
-    (batch, inputs, *_), rows, columns = site.input_shape, phase_of(down), phase_of(across)
-    outputs = site.output_shape[1]
-    block_size = 1 if outputs <= lanes // 4 else lanes
-    channels = ceil_div(outputs, block_size) * block_size * down.stride * across.stride
-    overhangs = [
-        amount
-        for axis in (rows, columns)
-        for amount in (axis.before, axis.span(axis.outputs) - axis.before - axis.size)
-    ]
-    is_padded = not all(is_within(amount, most=0) for amount in overhangs)
-    conv = direct.Convolution(batch, inputs, channels, 1, rows, columns, is_padded)
+    window, lanes, (scale, chain) = site.step.geometry, site.machine.lanes, site.folded(False)
+    assert isinstance(window, Window)
+    axes, (batch, inputs, *_), outputs = axes_of(window), site.input_shape, site.output_shape[1]
+    (planes, rows, columns), count = map(phase_of, axes), math.prod(window.strides)
+    block_size = 1 if outputs <= lanes // 4 and not site.is_on_volumes and count > 1 else lanes
+    ends = [(axis.before, axis.span(axis.outputs) - axis.before - axis.size) for axis in (rows, columns)]
+    is_padded = site.is_on_volumes or not all(is_within(amount, most=0) for amount in itertools.chain(*ends))
+    groups = direct.Convolution(batch, inputs, outputs, window.groups, rows, columns).with_whole_blocks(lanes).groups
+    channels = ceil_div(outputs, block_size) * block_size * count
+    volumes = planes if site.is_on_volumes else None
+    conv = direct.Convolution(batch * planes.outputs, inputs, channels, groups, rows, columns, is_padded, volumes)
 
-    form = "transposed", lanes, *((axis.stride, axis.dilation) for axis in (down, across))
-    weights = site.packed(form, scale, 1, lambda w: direct.pack(pack(w, down, across, block_size), conv, lanes))
-    phases = Slot.new(blocked_shape((batch, channels, rows.outputs, columns.outputs), lanes), np.dtype(np.float32))
+    def packed(weights: Array) -> Array:
+        factors = scale.reshape(window.groups, 1, -1, 1, 1).repeat(inputs // window.groups, 1).reshape(inputs, -1, 1, 1)
+        phased = pack(weights * factors, axes, window.groups, window.groups // groups, block_size)
+        return direct.pack(phased, conv, lanes)
+
+    form = "transposed", lanes, block_size, window.strides, window.dilations, window.groups, scale.tobytes()
+    weights = site.packed(form, np.ones(1), 1, packed)
+    if count == 1:
+        return direct.add_call(site, conv, site.image(), weights, site.target(chain, blocked=True))
+    phases = Slot.new(blocked_shape((conv.batch, channels, rows.outputs, columns.outputs), lanes), np.dtype(np.float32))
     direct.add_call(site, conv, site.image(), weights, Target(phases, Chain("phases"), []))
 
-    firsts = [at_run_time(axis.before % axis.stride, 0) for axis in (down, across)]
-    algorithm, sources = Interleaving(down.stride, across.stride, *firsts), [Strided.dense(phases)]
+    through, down, across = (Phases(axis.stride, at_run_time(axis.before % axis.stride, 0)) for axis in axes)
+    in_volumes = Volumes(through, at_run_time(axes[0].outputs), at_run_time(planes.outputs)) if volumes else None
+    algorithm, sources = Interleaving(down, across, in_volumes), [Strided.dense(phases)]
     if block_size > 1:
         target = site.target(chain, blocked=True)
         return site.add_on_blocks(algorithm, sources, target, math.prod(target.output.shape[:-1]) * WORK)

@@ -20,7 +20,10 @@ lane, vector = hl.vars("lane vector")
 
 
 def transposed(element: hl.Expr | hl.FuncRef, outer: Sequence[hl.Var], lanes: int, level: hl.LoopLevel) -> hl.Func:
-    """`element` is in terms of `lane`, `vector` and the outer Vars. So is the result, with those two swapped."""
+    """`element` is in terms of `lane`, `vector` and the outer Vars. So is the result, with those two swapped.
+
+    The first two outer Vars count squares across and down. One square is computed at this level.
+    """
     squares = [hl.Func("square")]
     squares[0][lane, vector, *outer] = element
     for side in (lanes >> shift for shift in range(1, lanes.bit_length())):
@@ -31,4 +34,5 @@ def transposed(element: hl.Expr | hl.FuncRef, outer: Sequence[hl.Var], lanes: in
         squares.append(after)
     for square in squares:
         unroll_tile(square.compute_at(level).bound(lane, 0, lanes).bound(vector, 0, lanes), lane, vector)
+        square.bound_extent(outer[0], 1).bound_extent(outer[1], 1)
     return squares[-1]

@@ -11,7 +11,7 @@ import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels import direct
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, with_edges_repeated, x, y
+from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, with_edges_repeated, x, y, zero_outside
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
@@ -29,15 +29,17 @@ UNROLLED_TAPS = 7
 STRIP_BYTES = 20 * 1024
 """The padded rows are read once for each row of taps, so they should stay in the first-level cache."""
 
-task = hl.Var("task")
+task, strip = hl.vars("task strip")
 Combining = Literal["weighted", "largest", "mean", "mean with padding"]
+Border = Literal["none", "copied", "repeated", "masked"]
+"""How the padding is read: from a padded copy of a strip, as the nearest edge, or as that edge under a mask."""
 
 
 class Cut(NamedTuple):
     """How much of the output one parallel task computes."""
 
     blocks: int
-    rows: int
+    strips: int
 
 
 class Windows(NamedTuple):
@@ -48,21 +50,37 @@ class Windows(NamedTuple):
     columns: Axis
     after_rows: int
     after_columns: int
-    is_padded: bool
+    border: Border
     pixels: int
     strip_rows: int
     cut: Cut
 
     def define(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
+        output, (y_task, block_task), guard = (
+            self.in_strips(inputs, epilogue),
+            hl.vars("y_task block_task"),
+            hl.TailStrategy.GuardWithIf,
+        )
+        output.split(block, block_task, block, self.cut.blocks, guard)
+        output.split(strip, y_task, strip, self.cut.strips, guard).reorder(strip, block, block_task, y_task, n)
+        # Convolutions deal out rows to the threads. Doing the same here, each thread reads mostly what it wrote itself.
+        run_as_tasks(output, [block_task, y_task, n])
+        return output.never_partition_all()
+
+    def in_strips(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
+        """All but the loops outside a strip."""
         (image, *weights), rows, columns = inputs, self.rows, self.columns
-        neutral = -math.inf if self.kind == "largest" else 0.0
-        staged, source = None, image
-        if self.is_padded and self.kind == "largest" and rows.dilation == columns.dilation == 1:
-            source = with_edges_repeated(image, rows, columns)  # A maximum may meet an element twice, so needs no copy.
-        elif self.is_padded:
-            staged = source = padded(image, rows, columns, neutral)
-        r = hl.RDom([(0, columns.kernel), (0, rows.kernel)], "r")
-        value = source[lane, columns.position(x, r.x), rows.position(y, r.y), n, block]
+        neutral, r = -math.inf if self.kind == "largest" else 0.0, hl.RDom([(0, columns.kernel), (0, rows.kernel)], "r")
+        column, row = columns.position(x, r.x), rows.position(y, r.y)
+        source = image
+        if self.border == "copied":
+            source = padded(image, rows, columns, neutral)
+        elif self.border != "none":
+            source = with_edges_repeated(image, rows, columns)
+        value: Value = source[lane, column, row, n, block]
+        if self.border == "masked":
+            r.where((row >= 0) & (row < rows.size))
+            value = zero_outside(value, column, columns.size)
         partial, output = hl.Func("partial"), hl.Func("windows")
         partial[HERE] = hl.f32(neutral)
         if self.kind == "largest":
@@ -71,17 +89,11 @@ class Windows(NamedTuple):
             partial[HERE] += value * weights[0][lane, r.x, r.y, block] if weights else value
         output[HERE] = epilogue(self._concluded(partial[HERE], source), HERE)
 
-        xi, strip, y_task, block_task = hl.vars("xi strip y_task block_task")
-        guard = hl.TailStrategy.GuardWithIf
-        output.split(x, x, xi, self.pixels, guard).split(block, block_task, block, self.cut.blocks, guard)
-        output.split(y, y_task, y, self.cut.rows, guard).split(y, strip, y, self.strip_rows, guard)
-        output.reorder(strip, block, block_task, y_task, n).vectorize(lane)
-        # Convolutions deal out rows to the threads. Doing the same here, each thread reads mostly what it wrote itself.
-        run_as_tasks(output, [block_task, y_task, n])
-        output.never_partition_all()
-
+        xi, guard = hl.Var("xi"), hl.TailStrategy.GuardWithIf
+        output.split(x, x, xi, self.pixels, guard).split(y, strip, y, self.strip_rows, guard).vectorize(lane)
         compute_in_tiles(partial, output, x, xi, [(x, self.pixels)], epilogue.is_costly)
         unroll_tile(partial.update().reorder(lane, r.x, x, r.y), lane, x)
+        partial.update().never_partition_all()
         if isinstance(columns.kernel, int):
             partial.update().unroll(r.x)
         else:
@@ -89,8 +101,9 @@ class Windows(NamedTuple):
         # So few taps repay no loop.
         if isinstance(columns.kernel, int) and rows.kernel * columns.kernel <= UNROLLED_TAPS:
             partial.update().unroll(r.y)
-        if staged is not None:
-            staged.compute_at(output, strip).vectorize(lane)
+        if self.border == "copied":
+            assert isinstance(source, hl.Func)
+            source.compute_at(output, strip).vectorize(lane)
         return output
 
     def _concluded(self, result: Value, source: hl.ImageParam | hl.Func) -> Value:
@@ -101,20 +114,26 @@ class Windows(NamedTuple):
         if self.kind == "largest":
             row, column = window.positions((y, x), first_tap_inside(window, (y, x)))
             return hl.Expr(unless_all_nan(result, source[lane, column, row, n, block]))
-        if not self.is_padded:
+        if self.border == "none":
             return result / hl.f32(math.prod(kernel))
         return result / hl.f32(taps_inside(window, (y, x), self.kind == "mean with padding"))
 
     @classmethod
     def of(
-        cls, kind: Combining, window: Window, planes: int, site: Site, family: Hashable, cut: Cut | None = None
+        cls,
+        kind: Combining,
+        window: Window,
+        planes: int,
+        site: Site,
+        family: Hashable,
+        cut: tuple[int, int] | None = None,
     ) -> Windows:
-        """`planes` counts the blocks of all the images."""
+        """`planes` counts the blocks of all the images. A `cut` gives a task's blocks and its rows."""
         (_, rows, columns), machine = axes_of(window), site.machine
         rows_that_fit = STRIP_BYTES // (columns.span(columns.outputs) * machine.vector_bytes * rows.stride)
         # A strip copies its neighbours' edge rows again, which a strip much lower than the window does not repay.
         most = minimum(maximum(rows_that_fit, 2 * rows.kernel), ceil_div(rows.outputs, ceil_div(FEW_TASKS, planes)))
-        strip_rows = even_piece(cut.rows if cut else rows.outputs, most)
+        strip_rows = even_piece(cut[1] if cut else rows.outputs, most)
 
         width, allowance = expected(columns.outputs)
         steps = typical(planes * rows.outputs * window.taps)
@@ -122,13 +141,17 @@ class Windows(NamedTuple):
         best = next(pixels for pixels in PIXELS if cycles[pixels] <= allowance * min(cycles.values()))
         pixels = site.calls.sharing.choose(family, best, cycles.__getitem__)
 
-        is_padded = cut is not None or window.is_padded(0) or window.is_padded(1)
+        border: Border = "copied" if cut is not None or window.is_padded(0) or window.is_padded(1) else "none"
+        if border == "copied" and kind == "largest" and rows.dilation == columns.dilation == 1:
+            border = "repeated"  # A maximum may meet an element twice.
+        elif border == "copied" and kind != "largest" and rows.dilation > 2:
+            border = "masked"  # A strip would be mostly its neighbours' rows.
         is_short = is_fixed(columns.kernel) and columns.kernel <= UNROLLED_TAPS
         fixed = ["stride", "dilation", *["kernel"] * is_short, *["before"] * (is_fixed(*window.before))]
         after = [at_run_time(each, 0) for each in window.after]
-        cut = Cut(cut.blocks, at_run_time(cut.rows)) if cut else Cut(1, at_run_time(strip_rows))
+        share = Cut(cut[0], at_run_time(ceil_div(cut[1], strip_rows))) if cut else Cut(1, 1)
         axes = rows.compiling_in(*fixed), columns.compiling_in(*fixed)
-        return cls(kind, *axes, after[0], after[1], is_padded, pixels, at_run_time(strip_rows), cut)
+        return cls(kind, *axes, after[0], after[1], border, pixels, at_run_time(strip_rows), share)
 
 
 def window_at(site: Site) -> Window:
@@ -146,7 +169,7 @@ def _add(site: Site, kind: Combining, window: Window, inputs: Sequence[Strided],
     image, *weights = inputs
     family = kind, key_of(window.kernel), window.strides, target.chain.meaning
     algorithm = Windows.of(kind, window, image.shape[0] * image.shape[1], site, family)
-    is_whole = algorithm.is_padded or algorithm.pixels == 1
+    is_whole = algorithm.border != "none" or algorithm.pixels == 1
     image = image.never_empty() if is_whole else image.overhanging(-2, algorithm.pixels * window.strides[1])
     site.add_on_blocks(algorithm, [image, *weights], target, math.prod(target.output.shape[:-1]) * window.taps)
 
@@ -172,7 +195,9 @@ def add_depthwise(site: Site) -> None:
 
 
 def is_pooling(site: Site) -> bool:
-    return site.reads_blocks and not site.is_on_volumes
+    """A plain image is worth putting in blocks, unless it would leave most of their lanes empty."""
+    fills_blocks = site.is_on_images and typical(site.input_shape[1]) >= site.machine.lanes // 2
+    return (site.reads_blocks or fills_blocks) and not site.is_on_volumes
 
 
 def add_pooling(site: Site) -> None:

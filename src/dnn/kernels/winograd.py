@@ -19,7 +19,7 @@ import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels import direct
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, x, y
+from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, x, y, zero_outside
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
@@ -119,13 +119,14 @@ class Winograd(NamedTuple):
 
         def pixel(column: hl.Expr) -> hl.Expr:
             value = image[lane, clamped(column, columns.size), clamped(row, rows.size), n, block]
-            return _zero_outside(value, column, columns.size)
+            return zero_outside(value, column, columns.size)
 
         points = evaluate([pixel(left - columns.before + k) for k in range(PATCH)])
-        half_in[lane, i, y, t, block] = _zero_outside(hl.mux(i, points), row, rows.size)
+        half_in[lane, i, y, t, block] = zero_outside(hl.mux(i, points), row, rows.size)
         patches[lane, t, block, i, j] = hl.mux(j, evaluate([half_in[lane, i, k, t, block] for k in range(PATCH)]))
 
         r = hl.RDom([(0, channels.run), (0, channels.runs)], "r")
+        channels.stop_at_last(r)
         input_lane, input_block = channels.place(hl.i32(r.y), r.x)
         sums[lane, t, block, i, j] = hl.f32(0)
         sums[lane, t, block, i, j] += (
@@ -173,12 +174,6 @@ class Winograd(NamedTuple):
         ).unroll(y)
         half_out.compute_at(output, place.z).bound(x, 0, TILE).vectorize(lane).unroll(x)
         return output
-
-
-def _zero_outside(value: hl.Expr, position: hl.Expr, size: int) -> hl.Expr:
-    """With a mask, since a `select` on a condition that all lanes share becomes a branch."""
-    mask = hl.select((position >= 0) & (position < size), -1, 0)
-    return hl.reinterpret(hl.Float(32), hl.reinterpret(hl.Int(32), value) & mask)
 
 
 def applies(site: Site) -> bool:

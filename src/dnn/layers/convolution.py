@@ -27,7 +27,9 @@ Ints = Sequence[int] | None
 
 
 def check_operands(x: Tensor, weights: Tensor, bias: Tensor | None, kernel_shape: Ints, group: int) -> None:
+    """Weights that are an input may change from call to call, but another shape of them is another network."""
     expect_image(x)
+    weights.shape = tuple(map(int, weights.shape))
     expect(x.rank == weights.rank, f"it takes {weights.rank} dimensions, but its input's shape is {x.shape}")
     common_dtype(x, weights, bias)
     expect(group > 0 and weights.shape[0] % group == 0, f"the weights {weights.shape} do not make {group} groups")

@@ -47,9 +47,32 @@ def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int =
 
     NaN counts as larger than any number. NumPy sorts it last, which is the wrong end when the keys are negated.
     """
-    keys = [x] if not largest else [-x, ~np.isnan(x)] if x.dtype.kind == "f" else [~x]
-    order = np.lexsort(keys, axis).take(np.arange(k.item()), axis)
+    rows = np.moveaxis(x, axis, -1)
+    places = _contenders(rows, k.item(), largest)
+    kept = np.take_along_axis(rows, places, -1)
+    keys = [kept] if not largest else [-kept, ~np.isnan(kept)] if x.dtype.kind == "f" else [~kept]
+    order = np.moveaxis(np.take_along_axis(places, np.lexsort(keys)[..., : k.item()], -1), -1, axis)
     return [np.take_along_axis(x, order, axis), order.astype(np.int64)]
+
+
+def _contenders(rows: Array, count: int, largest: int) -> Array:
+    """In order, positions of each row among which its best `count` are. Sorting whole rows takes far longer.
+
+    If a row is cut into `count` or more pieces, at least so many of its elements match the best of the piece that comes
+    `count`th. Nothing worse than that needs sorting.
+    """
+    length, pieces = rows.shape[-1], 16 * count
+    if not (rows.size and 0 < 4 * pieces <= length):
+        return np.broadcast_to(np.arange(length), rows.shape)
+    interleaved = rows[..., : length - length % pieces].reshape(*rows.shape[:-1], -1, pieces)
+    bests = np.sort(interleaved.max(-2) if largest else interleaved.min(-2))
+    is_worse = rows < bests[..., -count, None] if largest else rows > bests[..., count - 1, None]
+    row, column = np.divmod(np.flatnonzero(~is_worse), length)
+    rank = np.arange(len(row)) - np.searchsorted(row, row)
+    # A row with fewer contenders than another is filled up with one of its positions that is known to be worse.
+    places = is_worse.argmax(-1).reshape(-1, 1).repeat(rank.max() + 1, 1)
+    places[row, rank] = column
+    return places.reshape(*rows.shape[:-1], -1)
 
 
 @host_operator("NonMaxSuppression")

@@ -6,6 +6,7 @@ import functools
 import re
 from collections import Counter
 from operator import mul
+from typing import NamedTuple
 
 import halidepy as hl
 from dnn.errors import expect
@@ -127,6 +128,13 @@ def _labels(subscripts: str, ellipsis_rank: int) -> list[str]:
     return [*head, *(f".{n}" for n in reversed(range(ellipsis_rank if ellipsis else 0))), *tail]
 
 
+class Contraction(NamedTuple):
+    """The geometry of an Einsum: a label for each axis of each operand, and for each of the result's."""
+
+    operands: list[list[str]]
+    kept: list[str]
+
+
 @operator("Einsum")
 def einsum(first: Tensor, *rest: Tensor, equation: str) -> Tensor:
     operands = [first, *rest]
@@ -152,4 +160,7 @@ def einsum(first: Tensor, *rest: Tensor, equation: str) -> Tensor:
         return functools.reduce(mul, [x.broadcast([at[label] for label in own]) for own, x in zip(labels, operands)])
 
     shape, extents = [sizes[label] for label in kept], [sizes[label] for label in summed]
-    return converted(total(shape, first.working, extents, term, "einsum", cost=len(operands)), common_dtype(*operands))
+    sums = total(shape, first.working, extents, term, "einsum", cost=len(operands))
+    result = converted(sums, common_dtype(*operands))
+    result.geometry = Contraction(labels, kept)
+    return result

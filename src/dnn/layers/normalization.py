@@ -159,6 +159,7 @@ def group_norm(
     expect(num_groups > 0 and channels % num_groups == 0, f"{channels} channels do not make {num_groups} groups")
     grouped = reshaped(_widened(x, stash_type), replaced(x.shape, 1, num_groups, channels // num_groups))
     _, centred, variance = _moments(grouped, range(2, grouped.rank))
+    expect(scale.size in (num_groups, channels), f"{scale.size} scales do not suit {channels} channels")
     shape = (num_groups, 1 if scale.size == num_groups else channels // num_groups, *[1] * (x.rank - 2))
     y = _scaled(centred, _inverse_root(variance, epsilon), reshaped(scale, shape), reshaped(bias, shape), x.dtype)
     return reshaped(y, x.shape)

@@ -67,4 +67,6 @@ def _read(x: Tensor | None, shape: Shape | None, index: Index) -> Value | None:
 
 def like(number: float, other: Value) -> Value:
     """A constant of the same type as an Expr."""
-    return hl.cast(other.type(), hl.f64(float(number)) if is_fixed(number) else number)
+    return hl.cast(
+        other.type(), number if isinstance(number, hl.Expr) or not is_fixed(number) else hl.f64(float(number))
+    )

@@ -1,7 +1,7 @@
 """What `setInput` does to a blob, and what to say when it does not fit."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,8 @@ from dnn.importers.translation import EitherLayout
 
 def find_input(graph: Graph, name: str) -> Input:
     """No name means the first input."""
-    expect(isinstance(name, str), f"an input's name is a string, not of the type {type(name).__name__}")
+    if not isinstance(name, str):
+        raise error(f"an input's name is a string, not of the type {type(name).__name__}")
     for given in graph.inputs:
         if name in ("", given.name):
             return given
@@ -28,8 +29,8 @@ def numbers(values: ArrayLike | None, what: str) -> Array:
         array = np.asarray(values)
     except ValueError:
         raise error(f"{what} must be an array of numbers, but its parts differ in shape") from None
-    found = "None" if values is None else f"of {array.dtype}"
-    expect(array.dtype.kind in "biuf", f"{what} must be an array of numbers, not {found}")
+    if array.dtype.kind not in "biuf":
+        raise error(f"{what} must be an array of numbers, not {'None' if values is None else f'of {array.dtype}'}")
     return array
 
 
@@ -38,11 +39,13 @@ def named(graph: Graph, blobs: Mapping[str, ArrayLike]) -> dict[str, Array]:
     if not isinstance(blobs, Mapping):
         raise error(f"run takes a dictionary of arrays by their inputs' names, not a {type(blobs).__name__}")
     found = ((find_input(graph, name), blob) for name, blob in blobs.items())
-    return {given.name: prepare(blob, given, 1, None, copy=None) for given, blob in found}
+    return {given.name: prepare(blob, given, 1, 0, copy=None) for given, blob in found}
 
 
 def prepare(blob: ArrayLike, given: Input, scale: float, mean: ArrayLike | None, copy: bool | None = True) -> Array:
     """`(blob - mean) * scale`, in the type that the network declares. `copy` is NumPy's."""
+    if _is_ready(blob, given) and type(scale) in (int, float) and scale == 1 and type(mean) is int and mean == 0:
+        return blob.copy() if copy else blob
     source = numbers(blob, f"the input '{given.name}'")
     expect(np.ndim(scale) == 0 and not isinstance(scale, str), f"scalefactor is one number, not {scale!r}")
     limits.check_shape(source.shape, f"the input '{given.name}'")
@@ -56,6 +59,13 @@ def prepare(blob: ArrayLike, given: Input, scale: float, mean: ArrayLike | None,
     if given.dtype.kind != "f" and array.dtype != source.dtype and not np.array_equal(array, source):
         raise error(f"the input '{given.name}' takes {given.dtype}, which cannot hold these values")
     return array
+
+
+def _is_ready(blob: ArrayLike, given: Input) -> TypeGuard[Array]:
+    """Most blobs are, and the checks and conversions for the others take as long as a small network does."""
+    if type(blob) is not np.ndarray or blob.dtype != given.dtype or isinstance(given, EitherLayout):
+        return False
+    return blob.flags.c_contiguous and blob.ndim <= limits.MAX_RANK and 0 < blob.size <= limits.MAX_ELEMENTS
 
 
 def _is_channels_last(shape: tuple[int, ...], declared: DeclaredShape) -> bool:
@@ -80,16 +90,11 @@ def stand_in(given: Input) -> Array:
     return np.ones(shape, given.dtype)
 
 
-@contextmanager
-def blamed(graph: Graph, values: Mapping[str, Array]) -> Iterator[None]:
+def blame(problem: error, graph: Graph, values: Mapping[str, Array]) -> None:
     """An input may have any shape, and a wrong one shows only in some later layer. So that error names it too."""
-    try:
-        yield
-    except error as problem:
-        for given in graph.inputs:
-            if given.name in values and given.shape is not None:
-                problem.cause += _difference(given.name, given.shape, values[given.name].shape)
-        raise
+    for given in graph.inputs:
+        if given.name in values and given.shape is not None:
+            problem.cause += _difference(given.name, given.shape, values[given.name].shape)
 
 
 def _difference(name: str, declared: DeclaredShape, shape: tuple[int, ...]) -> str:

@@ -186,8 +186,11 @@ class Net:
         return int(ticks.sum()), ticks
 
     def _compute(self, wanted: Sequence[str], values: Mapping[str, Array]) -> list[Array]:
-        with feeding.blamed(self._graph, values):
+        try:
             return self._current_runner().run(wanted, values, self._progress)
+        except error as problem:
+            feeding.blame(problem, self._graph, values)
+            raise
 
     def _current_runner(self) -> Runner:
         """It needs no lock to run, so `run` does not wait for a `forward` on another thread."""

@@ -12,11 +12,12 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+import halidepy as hl
 from dnn.graph import Array
 from dnn.layers.activations import swish
 from dnn.optimize.fusion import Chain, Operand, Operation
@@ -81,8 +82,8 @@ def _is_swish(gate: Step, product: Step) -> bool:
 
 def _operation(step: Step, constants: Constants) -> Operation:
     operation = Operation.of(step)
-    if step.node.op == "Pow" and _is_float_square(step, constants):
-        return Operation(lambda value: value * value, operation.inputs[:1], operation.output, "square")
+    if step.node.op == "Pow" and (power := _SMALL_POWERS.get(_float_exponent(step, constants))):
+        return Operation(power[1], operation.inputs[:1], operation.output, power[0])
     if step.node.op != "BatchNormalization" or step.geometry.result != np.float32:  # type: ignore[attr-defined]
         return operation
     form = affine_form(step, step.node.inputs[0], constants)
@@ -92,12 +93,18 @@ def _operation(step: Step, constants: Constants) -> Operation:
     return Operation(lambda value, scale, shift: value * scale + shift, inputs, operation.output, "multiply-add")
 
 
-def _is_float_square(step: Step, constants: Constants) -> bool:
-    """Exporters write a variance as `Pow(x, 2)`, and a general power takes fifty times as long."""
+_SMALL_POWERS: dict[float | None, tuple[str, Callable[[hl.Expr], hl.Expr]]] = {
+    2: ("square", lambda value: value * value),
+    3: ("cube", lambda value: value * value * value),
+}
+"""Exporters write a variance and GPT's Gelu with these, and a general power takes fifty times as long."""
+
+
+def _float_exponent(step: Step, constants: Constants) -> float | None:
     exponent = constants.get(step.node.inputs[1])
-    is_two = exponent is not None and exponent.size == 1 and exponent.item() == 2
     assert step.inputs[0] and step.outputs
-    return is_two and same_shape(step.outputs[0].shape, step.inputs[0].shape) and step.outputs[0].dtype == np.float32
+    is_alike = same_shape(step.outputs[0].shape, step.inputs[0].shape) and step.outputs[0].dtype == np.float32
+    return exponent.item() if is_alike and exponent is not None and exponent.size == 1 else None
 
 
 def fold_into_weights(group: Sequence[Step], own: Affine, axis: int, constants: Constants) -> tuple[Array, Chain]:

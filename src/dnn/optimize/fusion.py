@@ -180,11 +180,11 @@ class Chain:
 
         return tuple((operation.meaning, *map(place, operation.inputs)) for operation in self.operations)
 
-    def after(self, formula: Callable[..., hl.Expr], operand: Operand) -> Chain:
+    def after(self, formula: Callable[..., hl.Expr], operand: Operand, meaning: Hashable = None) -> Chain:
         """The chain that first applies `formula(head, operand)`: a layer's own bias, say."""
         assert self.head is not None
         raw = Operand(f"{self.head}\0raw", ())
-        return Chain(raw.name, (Operation(formula, (raw, operand), self.head, formula), *self.operations))
+        return Chain(raw.name, (Operation(formula, (raw, operand), self.head, meaning or formula), *self.operations))
 
     def evaluate(self, head: hl.Expr | None, elements: Sequence[hl.Expr]) -> hl.Expr:
         """The last operation's value, given the head's and one element of each of `operands`."""

@@ -18,6 +18,7 @@ Every function here also takes plain ints, which is how the reference backend tr
 """
 
 from dnn.sizes.functions import (
+    assumed,
     ceil_div,
     current,
     derived,
@@ -44,6 +45,7 @@ __all__ = [
     "Size",
     "Table",
     "as_arguments",
+    "assumed",
     "ceil_div",
     "current",
     "derived",

@@ -1,4 +1,4 @@
-"""Arithmetic and questions that add no guard. To a type checker, as to a shape rule, a Size is an int."""
+"""Arithmetic and questions on Sizes, nearly all with no guard. To a type checker a Size is an int."""
 
 from __future__ import annotations
 
@@ -56,6 +56,12 @@ def is_open(size: int) -> bool:
     """Whether it is likely to change, as opposed to following from sizes that the model declares."""
     size = settled(size)
     return isinstance(size, Size) and active_scope.get().guesses[size.number].is_open
+
+
+def assumed(size: int, most: int) -> int:
+    """A number in its place, if the model declares it to be this small and it is. That does add a guard."""
+    value = typical(size)
+    return value if not is_open(size) and current(size) == value <= most and value <= size <= value else size
 
 
 def derived(function: Callable[..., Any], *args: Any, bounds: tuple[int, int] | None = None) -> Any:

@@ -23,6 +23,7 @@ from dnn.kernels.algorithm import Action, HostCall, LoopMark
 from dnn.kernels.call import Built, Call, Strided
 from dnn.optimize.memory import Slot
 from dnn.optimize.views import Stored
+from dnn.recycling import Recycler, continued
 from dnn.sizes import Replay, Size, Table, settled
 from dnn.trace import Bodies, Step, Trace, checked
 
@@ -147,7 +148,7 @@ class CompiledTrace:
         for memory, table, args in self._tables:
             with np.errstate(all="ignore"):
                 contents = np.asarray(table.function(*numbers[args])).astype(table.dtype, order="C")
-            tables[memory] = _at_least(contents, needs[memory])
+            tables[memory] = _at_least(contents, needs[memory], Recycler(), memory)
         return Sized(plan, numbers, needs, tables)
 
     def run(self, sized: Sized, arenas: Arenas, values: Mapping[str, Array], bodies: Bodies) -> dict[str, Array]:
@@ -158,7 +159,8 @@ class CompiledTrace:
             if source is None:
                 memories[memory] = arenas.results.take(memory, needs[memory])
             else:
-                memories[memory] = _at_least(values[source] if isinstance(source, str) else source, needs[memory])
+                array = values[source] if isinstance(source, str) else source
+                memories[memory] = _at_least(array, needs[memory], arenas.results, memory)
         for memory, table in sized.tables.items():
             memories[memory] = table
 
@@ -187,12 +189,14 @@ class CompiledTrace:
                 yield part.step.layer.name, sized.host_seconds.get(number, 0.0)
 
 
-def _at_least(array: Array, nbytes: int) -> Array:
+def _at_least(array: Array, nbytes: int, recycler: Recycler, memory: int) -> Array:
     """The array itself, or a longer copy for a kernel that reads past its end."""
     if array.nbytes >= nbytes and array.flags.c_contiguous and array.flags.aligned:
         return array
-    longer = np.zeros(max(nbytes, array.nbytes), np.uint8)
-    np.ndarray(array.shape, array.dtype, longer)[...] = array
+    if (longer := continued(array, nbytes)) is None:
+        longer = recycler.take(memory, max(nbytes, array.nbytes))
+        np.ndarray(array.shape, array.dtype, longer)[...] = array
+        longer[array.nbytes :] = 0
     return longer
 
 

@@ -16,7 +16,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -102,6 +102,13 @@ class Attention(NamedTuple):
         return across_lanes(partial, combine, lanes, level).bound_extent(row, tile.pixels)
 
 
+def _has_matrices(site: Site) -> bool:
+    return all(given and len(given.shape) >= 2 for given in site.step.inputs)
+
+
+_Followers: TypeAlias = tuple[Chain, list[Shape]]
+
+
 class _Parts(NamedTuple):
     """The groups of an attention. Those `between` its first product and its softmax reshape, or are elementwise."""
 
@@ -124,11 +131,11 @@ class _Parts(NamedTuple):
             site.following,
             site.step.node.attributes.get("axis", -1) in (-1, len(site.input_shape) - 1),
         )
-        if not (is_last_axis and second and second.step.node.op == "MatMul" and product.is_batched(second)):
+        if not (is_last_axis and second and second.step.node.op == "MatMul" and _has_matrices(second)):
             return None
         return cls(between, site, second) if same_shape(second.output_shape[:-2], site.input_shape[:-2]) else None
 
-    def chains(self, first: Site) -> Iterator[tuple[Chain, list[Shape]]]:
+    def chains(self, first: Site) -> Iterator[_Followers]:
         """Those on the scores, the weights and the output, with the shape that each operand broadcasts against."""
         for sites in [first, *self.between], [self.softmax], [self.second]:
             operations, shapes = list[Operation](), dict[Operand, Shape]()
@@ -144,13 +151,15 @@ class _Parts(NamedTuple):
             yield chain, [shapes[operand] for operand in chain.operands]
 
 
-def _arrays(first: Site, parts: _Parts, views: dict[str, View], output: View) -> list[Strided] | None:
+def _arrays(
+    first: Site, parts: _Parts, chains: Sequence[_Followers], views: dict[str, View], output: View
+) -> list[Strided] | None:
     """The queries, keys, values, operands and output, with the outer axes of the kernel. None if they do not fit."""
     outer, (*names, values) = output.shape[:-2], (*first.step.node.inputs, parts.second.step.node.inputs[1])
     wanted = [(views[name], (*first.output_shape[:-2], *views[name].shape[-2:])) for name in names]
     wanted.append((views[values], (*outer, *views[values].shape[-2:])))
     arrays: list[View | None] = [view.broadcast(shape) for view, shape in wanted]
-    for chain, shapes in parts.chains(first):
+    for chain, shapes in chains:
         for operand, shape in zip(chain.operands, shapes):
             view = views[operand.name].reshaped(operand.shape)
             arrays.append(view and view.broadcast(shape))
@@ -171,8 +180,8 @@ def _arrays(first: Site, parts: _Parts, views: dict[str, View], output: View) ->
     ]
 
 
-def _names(first: Site, parts: _Parts) -> list[str]:
-    operands = [operand.name for chain, _ in parts.chains(first) for operand in chain.operands]
+def _names(first: Site, parts: _Parts, chains: Sequence[_Followers]) -> list[str]:
+    operands = [operand.name for chain, _ in chains for operand in chain.operands]
     return [*first.step.node.inputs, parts.second.step.node.inputs[1], *operands]
 
 
@@ -184,13 +193,14 @@ def _new_output(shape: Shape, has_heads_inside: bool) -> View:
 
 
 def applies(site: Site) -> bool:
-    if not (product.is_batched(site) and (parts := _Parts.of(site))) or any(
+    if not (_has_matrices(site) and (parts := _Parts.of(site))) or any(
         each.choice.tile or any(given and given.is_empty for given in each.step.inputs) for each in (site, parts.second)
     ):
         return False
-    shapes = {name: site.layouts.shape_of(name) for name in _names(site, parts)}
+    chains = list(parts.chains(site))
+    shapes = {name: site.layouts.shape_of(name) for name in _names(site, parts, chains)}
     dense = {name: View.of(Slot.new(shape, np.dtype(np.float32))) for name, shape in shapes.items()}
-    return _arrays(site, parts, dense, _new_output(parts.second.output_shape, False)) is not None
+    return _arrays(site, parts, chains, dense, _new_output(parts.second.output_shape, False)) is not None
 
 
 def groups_after(site: Site) -> int:
@@ -220,18 +230,19 @@ def _tiles(site: Site, arrays: Sequence[Strided], rows: int) -> tuple[Tile, Tile
 def add(site: Site) -> None:
     parts, layouts, lanes = _Parts.of(site), site.layouts, site.machine.lanes
     assert parts
-    names, result = _names(site, parts), _new_output(parts.second.output_shape, True)
+    chains = list(parts.chains(site))
+    names, result = _names(site, parts, chains), _new_output(parts.second.output_shape, True)
     views = {name: layouts.view(name) for name in names}
     for name, view in views.items():
         if not any(dims[-1:] and same(dims[-1].stride, 1) for dims in view.axes[-1 - (name == names[1]) :]):
             views[name] = View.of(layouts.plain(name))
-    if (arrays := _arrays(site, parts, views, result)) is None:
+    if (arrays := _arrays(site, parts, chains, views, result)) is None:
         result = _new_output(result.shape, False)
-        arrays = _arrays(site, parts, {name: View.of(layouts.plain(name)) for name in names}, result)
+        arrays = _arrays(site, parts, chains, {name: View.of(layouts.plain(name)) for name in names}, result)
     assert arrays
     layouts.bind(parts.second.group[-1].node.outputs[0], result)
 
-    (queries, keys, values, *operands, output), (early, middle, late) = arrays, (each for each, _ in parts.chains(site))
+    (queries, keys, values, *operands, output), (early, middle, late) = arrays, (each for each, _ in chains)
     (*outer, rows, depth), length, width = queries.shape, keys.shape[-1], values.shape[-1]
     counts, scores = (len(early.operands), len(middle.operands)), keys._replace(shape=(*outer, rows, length))
     operands = [each.unstretched() for each in operands]

@@ -69,7 +69,7 @@ def add(site: Site) -> None:
     row_bytes = tile.vectors * conv.columns.outputs * machine.vector_bytes * window.strides[0]
     strips = ceil_div(FEW_TASKS, conv.batch * (blocks // tile.vectors))
     most_rows = minimum(machine.cache_bytes // CACHE_SHARE // row_bytes, ceil_div(rows, strips))
-    cut = windows.Cut(tile.vectors, even_piece(rows, maximum(most_rows, 2 * window.kernel[0])))
+    cut = tile.vectors, even_piece(rows, maximum(most_rows, 2 * window.kernel[0]))
 
     image, wide = site.image(), blocked_shape(site.output_shape, machine.lanes)
     operands = [site.layouts.operand(operand, site.output_shape, True) for operand in early.operands]
