@@ -65,6 +65,7 @@ def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> 
 
 def _schedule_slices(update: hl.Stage, shape: Shape, machine: Machine) -> None:
     """A scan or a scatter keeps its order, but its independent slices go side by side, in vectors and in threads."""
+    update.unscheduled()  # It may have no slices, and then is meant to stay as it is.
     names, axes = update.dump_argument_list().split(), variables(len(shape))
     free = [(axis, size) for axis, size in zip(axes, shape) if axis.name() in names and not same(size, 1)][::-1]
     if free and free[0][0] is axes[-1]:

@@ -17,7 +17,7 @@ TASKS = 16
 """How many tasks a parallel loop aims for. Machine code does not depend on the number of threads."""
 FEW_TASKS = 8
 """With fewer than this, a loop is cut further even where that costs memory traffic."""
-PARALLEL_WORK = 20_000
+PARALLEL_WORK = 8_000
 """The fewest vector operations that repay waking the other threads."""
 
 # A core's rates, for each cycle. They only rank one choice against another.
@@ -29,6 +29,8 @@ MEMORY_BYTES = 6
 MULTIPLY_ADD_LATENCY = 5
 LOOP_INSTRUCTIONS = 3
 
+TALLEST_TILE = 16
+"""More pixels than this take longer to compile, and run no faster."""
 SHARING = 1.04
 """A tile that other layers are likely to have too saves compiling another kernel, so it may be this much slower."""
 SHARING_IF_OPEN = 1.2
@@ -114,7 +116,7 @@ class Machine:
     def _tiles(self, blocks: int, pixels: int) -> Iterable[Tile]:
         """Those that leave a register for each vector of weights and one for the pixel being broadcast."""
         for vectors in range(1, min(blocks, self.registers // 4) + 1):
-            for count in range(1, min(pixels, (self.registers - 1) // vectors - 1) + 1):
+            for count in range(1, min(pixels, (self.registers - 1) // vectors - 1, TALLEST_TILE) + 1):
                 yield Tile(vectors, count)
 
 

@@ -20,7 +20,7 @@ from dnn.kernels import (
     windows,
     winograd,
 )
-from dnn.kernels.fused import attention, expansion
+from dnn.kernels.fused import attention, expansion, separable
 from dnn.kernels.site import Site
 
 
@@ -39,6 +39,7 @@ class Kernel(NamedTuple):
 
 
 KERNELS = (
+    Kernel("separable", ("Conv",), separable.applies, separable.add, following=separable.groups_after),
     Kernel("expansion", ("Conv",), expansion.applies, expansion.add, following=lambda _: 1),
     Kernel("attention", ("MatMul",), attention.applies, attention.add, following=attention.groups_after),
     Kernel("depthwise", ("Conv",), windows.is_depthwise, windows.add_depthwise),

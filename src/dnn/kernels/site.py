@@ -13,15 +13,16 @@ from dnn.graph import Array
 from dnn.kernels import elementwise
 from dnn.kernels.algorithm import Algorithm, Calls
 from dnn.kernels.call import Strided
+from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import Machine, Tile, expected
 from dnn.layers.tensor import Shape
 from dnn.optimize.folding import ONE, ZERO, Affine, chain_of, fold_into_weights
 from dnn.optimize.fusion import Chain
-from dnn.optimize.layout import Layouts, can_be_blocked, merge_axes
+from dnn.optimize.layout import Layouts, blocked_shape, can_be_blocked, merge_axes
 from dnn.optimize.memory import Slot
 from dnn.optimize.usual_chain import as_usual
 from dnn.optimize.views import Stored
-from dnn.sizes import typical
+from dnn.sizes import same, typical
 from dnn.trace import Constants, Step
 
 
@@ -146,6 +147,14 @@ class Site:
         name = self.group[-1].node.outputs[0]
         operands = [self.layouts.operand(each, self.layouts.types[name].shape, blocked) for each in chain.operands]
         return Target(self.layouts.create(name, blocked), chain, operands)
+
+    def inner_epilogue(self, chain: Chain, overhang: int) -> tuple[Epilogue, list[Strided]]:
+        """For a blocked image that a fused kernel never stores, and computes so many pixels past the end of a row."""
+        shape = blocked_shape(self.output_shape, self.machine.lanes)
+        operands = [self.layouts.operand(operand, self.output_shape, True) for operand in chain.operands]
+        image = Strided.dense(Slot.new(shape, np.dtype(np.float32)))
+        epilogue, arrays = Epilogue.of(chain, operands, image, tile_axes=2)
+        return epilogue, [each if same(each.shape[-2], 1) else each.overhanging(-2, overhang) for each in arrays]
 
     def add_on_blocks(self, algorithm: Algorithm, inputs: Sequence[Strided], target: Target, work: int) -> None:
         def add(images: Target) -> None:

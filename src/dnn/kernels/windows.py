@@ -144,8 +144,8 @@ class Windows(NamedTuple):
         border: Border = "copied" if cut is not None or window.is_padded(0) or window.is_padded(1) else "none"
         if border == "copied" and kind == "largest" and rows.dilation == columns.dilation == 1:
             border = "repeated"  # A maximum may meet an element twice.
-        elif border == "copied" and kind != "largest" and rows.dilation > 2:
-            border = "masked"  # A strip would be mostly its neighbours' rows.
+        elif border == "copied" and kind != "largest" and (rows.dilation > 2 or cut):
+            border = "masked"  # A copy would be mostly its neighbours' rows, or of what is in cache already.
         is_short = is_fixed(columns.kernel) and columns.kernel <= UNROLLED_TAPS
         fixed = ["stride", "dilation", *["kernel"] * is_short, *["before"] * (is_fixed(*window.before))]
         after = [at_run_time(each, 0) for each in window.after]

@@ -22,7 +22,7 @@ from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, x, y, zero_outside
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
-from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
+from dnn.kernels.loops import compute_in_tiles, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, Machine, Tile, even_piece
 from dnn.kernels.site import Site
 from dnn.optimize.layout import in_blocks
@@ -36,11 +36,10 @@ TRANSFORM_CYCLES = 250
 """What transforming one block of one tile takes, in either direction, with its trips through the cache."""
 ENOUGH_TILES = 12
 """A strip with this many tiles fills the registers."""
-SHARED_WEIGHTS = 1.25
-"""Transformed weights up to this many times the cache are reread by each core for strips of its own."""
+CACHED_WEIGHTS = 1.25
+"""Transformed weights of more than this many times the cache come from further off, so a strip is twice as long."""
 BIG_STRIP = 4
-"""Otherwise the cores work on one strip together, whose transforms may take this many times the cache. They may also
-take half as much as the weights, since rereading those for another strip costs more than leaving the cache."""
+"""With too few strips to share out, the cores work on one together, which may take this many times the cache."""
 
 G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
@@ -60,10 +59,12 @@ def interpolate(m: Sequence[Value]) -> list[hl.Expr]:
 
 
 def pack(weights: Array, lanes: int) -> Array:
-    """G @ g @ G.T for OIHW weights, as (point row, point column, block, input channel, lane)."""
-    taps = in_blocks(weights, lanes).transpose(2, 3, 0, 1, 4)
-    points = aligned_empty((PATCH, PATCH, *taps.shape[2:]), np.float32)
-    np.matmul(np.kron(G, G).astype(np.float32), taps.reshape(9, -1), out=points.reshape(POINTS, -1))
+    """G @ g @ G.T for OIHW weights, as (block, point row, point column, plane of taps, input channel, lane)."""
+    outputs, inputs = weights.shape[:2]
+    taps = in_blocks(weights.reshape(outputs, inputs, -1, 9).transpose(0, 3, 2, 1), lanes)
+    points = aligned_empty((len(taps), PATCH, PATCH, *taps.shape[2:]), np.float32)
+    matrices = points.reshape(len(taps), POINTS, -1)
+    np.matmul(np.kron(G, G).astype(np.float32), taps.reshape(len(taps), 9, -1), out=matrices)
     return points
 
 
@@ -85,13 +86,13 @@ class Strips(NamedTuple):
     def of(cls, conv: Convolution, machine: Machine, choose: Callable[[int, int], Tile]) -> Strips:
         """`choose` gives the register tile for so many blocks and tiles of the image."""
         across, down = ceil_div(conv.columns.outputs, TILE), ceil_div(conv.rows.outputs, TILE)
-        total, weight_bytes = conv.batch * down * across, POINTS * conv.inputs * conv.outputs * FLOAT_BYTES
+        total, weight_bytes = conv.batch * down * across, POINTS * conv.depth * conv.outputs * FLOAT_BYTES
         tile = choose(ceil_div(conv.outputs, machine.lanes), total)
-        is_many = typical(total) >= ENOUGH_TILES * FEW_TASKS // 2
-        if weight_bytes <= SHARED_WEIGHTS * machine.cache_bytes and is_many:
-            return cls(across, down, total, ceil_div(ENOUGH_TILES, tile.pixels) * tile.pixels, 1, tile)
-        tile_bytes = POINTS * (conv.inputs + conv.outputs) * FLOAT_BYTES
-        most = max(BIG_STRIP * machine.cache_bytes, weight_bytes // 2) // (tile_bytes * tile.pixels)
+        least = ENOUGH_TILES * (1 if weight_bytes <= CACHED_WEIGHTS * machine.cache_bytes else 2)
+        if typical(total) >= least * FEW_TASKS // 2:
+            return cls(across, down, total, ceil_div(least, tile.pixels) * tile.pixels, 1, tile)
+        tile_bytes = POINTS * (conv.depth + tile.vectors * machine.lanes) * FLOAT_BYTES
+        most = BIG_STRIP * machine.cache_bytes // (tile_bytes * tile.pixels)
         return cls(across, down, total, even_piece(ceil_div(total, tile.pixels), most) * tile.pixels, total, tile)
 
     def corner(self, t: hl.Expr | hl.Var | hl.RVar) -> tuple[hl.Expr, hl.Expr, hl.Expr]:
@@ -103,12 +104,14 @@ class Strips(NamedTuple):
 class Winograd(NamedTuple):
     rows: Axis
     columns: Axis
+    planes: Axis | None
+    """A volume's planes of taps are summed over like its input channels."""
     channels: Channels
     strips: Strips
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         (image, weights), rows, columns, channels, strips = inputs, self.rows, self.columns, self.channels, self.strips
-        i, j, t = hl.vars("i j t")
+        i, j, t, tap = hl.vars("i j t tap")
         half_in, patches, sums, products, half_out, tiles, output = map(
             hl.Func, ("half_in", "patches", "sums", "products", "half_out", "tiles", "winograd")
         )
@@ -116,21 +119,27 @@ class Winograd(NamedTuple):
         # Tile t is transformed along x, giving point i, and then along y, giving point j.
         left, top, n = strips.corner(hl.min(t, strips.total - 1))
         row = top - rows.before + y
+        if planes := self.planes:  # A plane of padding is read as rows of padding.
+            plane = planes.position(n % planes.outputs, tap)
+            row = hl.select((plane >= 0) & (plane < planes.size), row, -1)
+            n = clamped(n // planes.outputs * planes.size + plane, image.dim(3).extent())
 
         def pixel(column: hl.Expr) -> hl.Expr:
             value = image[lane, clamped(column, columns.size), clamped(row, rows.size), n, block]
             return zero_outside(value, column, columns.size)
 
         points = evaluate([pixel(left - columns.before + k) for k in range(PATCH)])
-        half_in[lane, i, y, t, block] = zero_outside(hl.mux(i, points), row, rows.size)
-        patches[lane, t, block, i, j] = hl.mux(j, evaluate([half_in[lane, i, k, t, block] for k in range(PATCH)]))
+        half_in[lane, i, y, t, block, tap] = zero_outside(hl.mux(i, points), row, rows.size)
+        points = evaluate([half_in[lane, i, k, t, block, tap] for k in range(PATCH)])
+        patches[lane, t, block, tap, i, j] = hl.mux(j, points)
 
-        r = hl.RDom([(0, channels.run), (0, channels.runs)], "r")
+        r = hl.RDom([(0, channels.run), (0, channels.runs), (0, planes.kernel if planes else 1)], "r")
         channels.stop_at_last(r)
         input_lane, input_block = channels.place(hl.i32(r.y), r.x)
+        own = hl.min(block, weights.dim(5).extent() - 1)
         sums[lane, t, block, i, j] = hl.f32(0)
         sums[lane, t, block, i, j] += (
-            weights[lane, r.y * channels.run + r.x, block, i, j] * patches[input_lane, t, input_block, i, j]
+            weights[lane, r.y * channels.run + r.x, r.z, i, j, own] * patches[input_lane, t, input_block, r.z, i, j]
         )
         products[lane, t, block, i, j] = sums[lane, t, block, i, j]
 
@@ -148,36 +157,33 @@ class Winograd(NamedTuple):
 
         # With one task in all, the threads share each stage of each strip. With many, those loops run on the spot.
         strip, task, scatter = hl.RVar("strip"), hl.RVar("task"), output.update().allow_race_conditions()
-        scatter.split(place.z, strip, place.z, strips.length, hl.TailStrategy.GuardWithIf)
-        scatter.split(strip, task, strip, strips.in_task, hl.TailStrategy.GuardWithIf)
-        scatter.reorder(lane, place.x, place.y, place.z, block, strip, task).parallel(task).parallel(block)
+        tile, (ti, bi), guard = strips.tile, hl.vars("ti bi"), hl.TailStrategy.GuardWithIf
+        scatter.split(place.z, strip, place.z, strips.length, guard).split(strip, task, strip, strips.in_task, guard)
+        scatter.split(block, block, bi, tile.vectors, guard)
+        scatter.reorder(lane, place.x, place.y, bi, place.z, block, strip, task).parallel(task).parallel(block)
         scatter.vectorize(lane).never_partition_all()
         if not epilogue.is_costly:
             scatter.unroll(place.x)
 
-        patches.compute_at(output, strip).bound(lane, 0, channels.lanes).reorder(lane, j, i, t, block).parallel(block)
+        patches.compute_at(output, strip).bound(lane, 0, channels.lanes).reorder(lane, j, i, block, tap, t).parallel(t)
         patches.vectorize(lane).unroll(j).never_partition_all()
-        half_in.compute_at(patches, t).vectorize(lane).unroll(i).never_partition_all()
+        half_in.compute_at(patches, block).vectorize(lane).unroll(i).never_partition_all()
 
-        tile, (ti, bi) = strips.tile, hl.vars("ti bi")
-        expect_extent(output, block, tile.vectors)
-        products.compute_at(output, strip).split(t, t, ti, tile.pixels, hl.TailStrategy.RoundUp)
-        products.split(block, block, bi, tile.vectors, hl.TailStrategy.ShiftInwards)
-        run_as_tasks(products.reorder(lane, bi, ti, t, block, i, j).vectorize(lane).unroll(bi), [i, j])
-        products.never_partition_all()
+        # The products of a few output channels at a time are transformed back, before they can leave the cache.
+        products.compute_at(output, block).split(t, t, ti, tile.pixels, hl.TailStrategy.RoundUp)
+        products.bound_extent(block, tile.vectors).reorder(lane, block, ti, t, i, j).vectorize(lane).unroll(block)
+        products.reorder_storage(lane, i, j, block, t).never_partition_all()
         compute_in_tiles(sums, products, t, ti, [(t, tile.pixels), (block, tile.vectors)], is_rolled=False)
-        unroll_tile(sums.update().reorder(lane, block, t, r.x, r.y), lane, block, t)
+        unroll_tile(sums.update().reorder(lane, block, t, r.x, r.y, r.z), lane, block, t)
         channels.unroll(sums.update(), r.x, r.y)
 
-        tiles.compute_at(output, place.z).bound(x, 0, TILE).bound(y, 0, TILE).reorder(lane, y, x).vectorize(
-            lane
-        ).unroll(y)
-        half_out.compute_at(output, place.z).bound(x, 0, TILE).vectorize(lane).unroll(x)
+        tiles.compute_at(output, bi).bound(x, 0, TILE).bound(y, 0, TILE).reorder(lane, y, x).vectorize(lane).unroll(y)
+        half_out.compute_at(output, bi).bound(x, 0, TILE).vectorize(lane).unroll(x)
         return output
 
 
 def applies(site: Site) -> bool:
-    if site.choice.winograd is False or site.is_on_volumes or not direct.applies(site):
+    if site.choice.winograd is False or not direct.applies(site):
         return False
     conv = Convolution.at(site)
     axes = conv.rows, conv.columns
@@ -189,23 +195,27 @@ def cycles(site: Site) -> float:
     if site.choice.winograd:
         return 0
     conv, machine = Convolution.at(site), site.machine
-    input_blocks, blocks = ceil_div(conv.inputs, machine.lanes), ceil_div(conv.outputs, machine.lanes)
+    input_blocks, blocks = ceil_div(conv.depth, machine.lanes), ceil_div(conv.outputs, machine.lanes)
     strips = Strips.of(conv, machine, machine.tile)
     total = typical(strips.total)
-    products = POINTS * conv.inputs * machine.cycles(strips.tile, blocks, total)
+    products = POINTS * conv.depth * machine.cycles(strips.tile, blocks, total)
     readings = 1 if same(strips.in_task, 1) else ceil_div(total, typical(strips.length))
-    weight_bytes = POINTS * conv.inputs * blocks * machine.vector_bytes
+    weight_bytes = POINTS * conv.depth * blocks * machine.vector_bytes
     return products + total * (input_blocks + blocks) * TRANSFORM_CYCLES + readings * weight_bytes / MEMORY_BYTES
 
 
 def add(site: Site) -> None:
     conv, lanes, (scale, chain) = Convolution.at(site), site.machine.lanes, site.folded()
-    choose = functools.partial(site.tile, (Winograd, chain.meaning), terms=1, rows=POINTS * conv.inputs)
+    choose = functools.partial(site.tile, (Winograd, chain.meaning), terms=1, rows=POINTS * conv.depth)
     *counts, tile = Strips.of(conv, site.machine, choose)
     rows, columns = (axis.compiling_in("kernel", "stride", "dilation") for axis in (conv.rows, conv.columns))
     across, down, total, length, in_task = map(at_run_time, counts)
     algorithm = Winograd(
-        rows, columns, Channels.of(conv.inputs, lanes, tile), Strips(across, down, total, length, in_task, tile)
+        rows,
+        columns,
+        conv.planes and conv.planes.compiling_in(),
+        Channels.of(conv.inputs, lanes, tile),
+        Strips(across, down, total, length, in_task, tile),
     )
     inputs = [site.image().never_empty(), site.packed(("winograd", lanes), scale, 0, lambda w: pack(w, lanes))]
     target = site.target(chain, blocked=True)

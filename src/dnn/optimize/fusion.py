@@ -43,9 +43,31 @@ def group_steps(trace: Trace, fuse: bool) -> list[list[Step]]:
             can_lead = fuse and step.kind not in (Kind.HOST, Kind.RESHAPE) and _is_one_float_tensor(step)
             groups.append(_grow(trace.steps, position, readers, free) if can_lead else [position])
             free.difference_update(groups[-1])
+    groups = _with_branches_joined(trace.steps, groups, readers) if fuse else groups
     # A group runs where its last step did, since that step may read something computed after the first.
     ordered = [[trace.steps[position] for position in group] for group in sorted(groups, key=max)]
     return _with_attention_together(ordered) if fuse else ordered
+
+
+def _with_branches_joined(
+    steps: Sequence[Step], groups: list[list[int]], readers: Mapping[str, set[int]]
+) -> list[list[int]]:
+    """An elementwise group that only another reads becomes a part of that one, as the gates of an LSTM do."""
+    free = [
+        group
+        for group in groups
+        if steps[group[0]].kind is Kind.ELEMENTWISE and _can_follow(steps[group[0]], steps[group[0]])
+    ]
+    group_of = {position: group for group in free for position in group}
+    for group in sorted(free, key=max, reverse=True):
+        last = steps[group[-1]]
+        others = {id(each): each for each in (group_of.get(at) for at in readers[last.node.outputs[0]])}
+        whole = next(iter(others.values())) if len(others) == 1 else None
+        if whole and len(whole) + len(group) <= LONGEST_GROUP and _can_follow(steps[whole[-1]], last):
+            whole[:] = sorted(whole + group)
+            group_of |= dict.fromkeys(group, whole)
+            group.clear()
+    return list(filter(None, groups))
 
 
 def _with_attention_together(groups: list[list[Step]]) -> list[list[Step]]:

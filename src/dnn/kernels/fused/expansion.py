@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 import halidepy as hl
 from dnn.kernels import direct, windows
-from dnn.kernels.blocked import lane, x
+from dnn.kernels.blocked import Axis, lane, x
 from dnn.kernels.call import Strided
 from dnn.kernels.direct import Convolution
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Machine, even_piece
 from dnn.kernels.site import Site
-from dnn.optimize.layout import blocked_shape
 from dnn.sizes import ceil_div, maximum, minimum, typical
 
 CACHE_SHARE = 2
@@ -28,17 +27,38 @@ LARGE = 4
 """A tensor up to so many times a core's cache is shared among the cores' caches, and fusing it gains nothing."""
 
 
-class Expansion(NamedTuple):
-    pointwise: direct.Sums
+class Expanding(NamedTuple):
+    """A pointwise convolution, for a depthwise one to compute where it needs it."""
+
+    sums: direct.Sums
     between: Epilogue
+
+    @classmethod
+    def at(cls, site: Site) -> tuple[Expanding, list[Strided]]:
+        """With the arrays that it reads."""
+        assert site.following
+        conv, (scale, chain), lanes = Convolution.at(site), site.folded(in_usual_form=False), site.machine.lanes
+        window, rows = windows.window_at(site.following), conv.batch * conv.rows.size
+        family = Expanding, window.kernel, window.strides, chain.meaning
+        tile = site.tile(family, ceil_div(conv.outputs, lanes), conv.columns.outputs, conv.terms, rows, whole=True)
+        between, operands = site.inner_epilogue(chain, 0)
+        arrays = [site.image().overhanging(-2, tile.pixels), direct.packed_weights(site, scale), *operands]
+        return cls(direct.Sums.of(conv, tile, lanes, lanes), between), arrays
+
+    def define(self, inputs: Sequence[hl.ImageParam], columns: Axis) -> hl.Func:
+        image, weights, *operands = inputs
+        expanded = self.sums.in_tiles(image, weights, self.between.reading(operands), hl.TailStrategy.RoundUp)
+        return expanded.bound(lane, 0, self.sums.channels.lanes).bound(x, 0, columns.size).never_partition_all()
+
+
+class Expansion(NamedTuple):
+    expanding: Expanding
     depthwise: windows.Windows
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
-        image, weights, taps, *operands = inputs
-        expanded = self.pointwise.in_tiles(image, weights, self.between.reading(operands), hl.TailStrategy.RoundUp)
-        output = self.depthwise.define([expanded, taps], epilogue)
-        expanded.compute_at(output, windows.task).bound(lane, 0, self.pointwise.channels.lanes).never_partition_all()
-        expanded.bound(x, 0, self.depthwise.columns.size)
+        expanded = self.expanding.define(inputs[1:], self.depthwise.columns)
+        output = self.depthwise.define([expanded, inputs[0]], epilogue)
+        expanded.compute_at(output, windows.task)
         return output
 
 
@@ -48,37 +68,36 @@ def saves_time(conv: Convolution, machine: Machine) -> bool:
     return conv.outputs > conv.inputs and size > LARGE * machine.cache_bytes
 
 
-def applies(site: Site) -> bool:
+def is_pointwise(site: Site) -> bool:
+    """And over all channels of an image, with no scheduler file's wishes to heed."""
+    if not (site.step.node.op == "Conv" and direct.applies(site) and len(site.input_shape) == 4):
+        return False
+    conv = Convolution.at(site)
+    return conv.groups == 1 and conv.is_pointwise and site.choice.tile is None
+
+
+def fits(site: Site) -> bool:
     second = site.following
-    if not (second and second.step.node.op == "Conv" and direct.applies(site) and windows.is_depthwise(second)):
+    if not (second and second.step.node.op == "Conv" and second.choice.tile is None):
         return False
-    if len(site.input_shape) != 4:
-        return False
-    conv, is_free = Convolution.at(site), all(each.choice.tile is None for each in (site, second))
-    return is_free and conv.groups == 1 and conv.is_pointwise and saves_time(conv, site.machine)
+    return is_pointwise(site) and windows.is_depthwise(second)
+
+
+def applies(site: Site) -> bool:
+    return fits(site) and saves_time(Convolution.at(site), site.machine)
 
 
 def add(site: Site) -> None:
-    second = site.following
+    second, (expanding, arrays) = site.following, Expanding.at(site)
     assert second
-    conv, window, machine = Convolution.at(site), windows.window_at(second), site.machine
-    (scale, early), (taps_scale, late) = site.folded(in_usual_form=False), second.folded(in_usual_form=False)
-    blocks, rows = ceil_div(conv.outputs, machine.lanes), window.output[0]
-    family = Expansion, window.kernel, window.strides, early.meaning, late.meaning
-    tile = site.tile(family, blocks, conv.columns.outputs, conv.terms, conv.batch * conv.rows.size, whole=True)
+    conv, window, machine, tile = Convolution.at(site), windows.window_at(second), site.machine, expanding.sums.tile
+    (scale, chain), blocks, rows = second.folded(False), ceil_div(conv.outputs, machine.lanes), window.output[0]
     row_bytes = tile.vectors * conv.columns.outputs * machine.vector_bytes * window.strides[0]
     strips = ceil_div(FEW_TASKS, conv.batch * (blocks // tile.vectors))
     most_rows = minimum(machine.cache_bytes // CACHE_SHARE // row_bytes, ceil_div(rows, strips))
     cut = tile.vectors, even_piece(rows, maximum(most_rows, 2 * window.kernel[0]))
 
-    image, wide = site.image(), blocked_shape(site.output_shape, machine.lanes)
-    operands = [site.layouts.operand(operand, site.output_shape, True) for operand in early.operands]
-    between, arrays = Epilogue.of(early, operands, Strided(image.stored, wide, wide, 1), tile_axes=2)
-    algorithm = Expansion(
-        direct.Sums.of(conv, tile, machine.lanes, machine.lanes),
-        between,
-        windows.Windows.of("weighted", window, conv.batch * blocks, site, (family, tile), cut),
-    )
-    weights = [direct.packed_weights(site, scale), windows.packed_weights(second, taps_scale)]
-    inputs = [image.overhanging(-2, tile.pixels), *weights, *arrays]
-    second.add_on_blocks(algorithm, inputs, second.target(late, blocked=True), math.prod(wide[:-1]) * conv.terms)
+    family = Expansion, window.kernel, window.strides, expanding.between, chain.meaning, tile
+    algorithm = Expansion(expanding, windows.Windows.of("weighted", window, conv.batch * blocks, site, family, cut))
+    inputs, work = [windows.packed_weights(second, scale), *arrays], math.prod(site.output_shape) // machine.lanes
+    second.add_on_blocks(algorithm, inputs, second.target(chain, blocked=True), work * conv.terms)
