@@ -44,6 +44,10 @@ ENGINES = {
 
 class Job:
     tolerance = 1e-4
+
+    def agree(self, ours, theirs):
+        return agree(ours, theirs, self.tolerance)
+
     """How far the engines' floats may differ, as a fraction of the largest."""
 
 
@@ -124,7 +128,11 @@ class FindingSpeech(Job):
 
 class Speaking(Job):
     items = "sentences"
-    tolerance = 1e-3  # Rounding alone moves single samples by a few parts in 10,000.
+    tolerance = 1e-3
+
+    def agree(self, ours, theirs):
+        """By the whole wave. Single samples differ by more than this between ONNX Runtime's own optimisation levels."""
+        return ours.shape == theirs.shape and np.linalg.norm(ours - theirs) <= self.tolerance * np.linalg.norm(theirs)
 
     def __init__(self):
         self.folder = download(piper.MODEL, piper.Speaker, f"{piper.VOICE}.onnx")
@@ -196,7 +204,7 @@ def race(job, count, rounds):
     figures = [f"{1e3 * our_time:.0f}", f"{1e3 * their_time:.0f}", f"{their_time / our_time:.2f}"]
     figures.append("{:.2f} and {:.2f}".format(*medians("first_result")))
     figures.append("{:.0f} and {:.0f}".format(*medians("peak_megabytes")))
-    return figures, all(agree(*pair, job.tolerance) for pair in zip(ours[0].results, theirs[0].results))
+    return figures, all(job.agree(*pair) for pair in zip(ours[0].results, theirs[0].results))
 
 
 def main():

@@ -51,7 +51,7 @@ class Axis(NamedTuple):
         )
         return sum(max(count, 0) for count in counts) / (outputs * kernel)
 
-    def position(self, output: hl.Var | hl.Expr, tap: hl.RVar | hl.Expr | int) -> hl.Expr:
+    def position(self, output: hl.Var | hl.Expr, tap: hl.RVar | hl.Var | hl.Expr | int) -> hl.Expr:
         return output * self.stride + tap * self.dilation - self.before
 
     def compiling_in(self, *names: str) -> Axis:

@@ -44,7 +44,7 @@ def add(site: Site) -> None:
     def define(params: Sequence[hl.ImageParam], epilogue: Epilogue) -> list[hl.Func]:
         image, (batch, channel, *plane) = hl.Func("image"), variables(rank)
         image[*plane[::-1], channel, batch] = params[0][channel % lanes, *plane[::-1], batch, channel // lanes]
-        sources = {0: image, **dict(zip(read, params[1:]))}
+        sources: dict[int, hl.Func | hl.ImageParam] = {0: image, **dict(zip(read, params[1:]))}
         definition = step.define([sources.get(position) for position in range(len(step.inputs))])
         result = definition.outputs[0]
 

@@ -104,6 +104,17 @@ class Convolution(NamedTuple):
         )
 
 
+def _stops_short(count: int, lanes: int) -> bool:
+    """Whether to take the channels a whole block at a time. Runs that divide this count would be too short."""
+    return count > UNROLLED_CHANNELS and math.gcd(count, lanes) < lanes // 2
+
+
+def with_whole_runs(weights: Array, lanes: int) -> Array:
+    """Bounds inference cannot see that the last run stops short, so OIHW weights go on to its end."""
+    count = weights.shape[1]
+    return np.pad(weights, [(0, 0), (0, -count % lanes), (0, 0), (0, 0)]) if _stops_short(count, lanes) else weights
+
+
 class Channels(NamedTuple):
     """A loop over channels in runs that stay within a block, so that the inner loop steps through memory."""
 
@@ -123,7 +134,7 @@ class Channels(NamedTuple):
             return cls(run, 1, count // run, lanes)
         unrolled = math.gcd(run, 1 << (min(most, UNROLLED_CHANNELS).bit_length() - 1))
         turns = run // unrolled
-        if run < lanes // 2 and not is_grouped:
+        if _stops_short(count, lanes) and not is_grouped:
             return cls(
                 unrolled, lanes // unrolled, at_run_time(ceil_div(count, lanes)), lanes, at_run_time(count // unrolled)
             )
@@ -292,15 +303,15 @@ def pack(weights: Array, conv: Convolution, lanes: int) -> Array:
         for part in range(merged):
             wide[:, part, :, part] = parts[:, part]
         weights = wide.reshape(outputs, merged * inputs, *kernel)
-    return in_blocks(weights.transpose(0, 2, 3, 1), lanes)
+    return in_blocks(with_whole_runs(weights, lanes).transpose(0, 2, 3, 1), lanes)
 
 
 def packed_weights(site: Site, scale: Array) -> Strided:
     lanes, layer = site.machine.lanes, Convolution.at(site)
-    conv, outputs = layer.with_whole_blocks(lanes), layer.outputs
+    conv, outputs, inputs = layer.with_whole_blocks(lanes), layer.outputs, layer.inputs // layer.groups
 
     def unpack(packed: Array) -> Array:
-        return np.ascontiguousarray(out_of_blocks(packed, outputs).transpose(0, 3, 1, 2))
+        return np.ascontiguousarray(out_of_blocks(packed, outputs)[..., :inputs].transpose(0, 3, 1, 2))
 
     form = "direct", lanes, conv.groups, conv.inputs  # Groups that were merged are told apart only by their inputs.
     return site.packed(form, scale, 0, lambda w: pack(w, conv, lanes), unpack if conv.groups == layer.groups else None)

@@ -60,6 +60,7 @@ def interpolate(m: Sequence[Value]) -> list[hl.Expr]:
 
 def pack(weights: Array, lanes: int) -> Array:
     """G @ g @ G.T for OIHW weights, as (block, point row, point column, plane of taps, input channel, lane)."""
+    weights = direct.with_whole_runs(weights, lanes)
     outputs, inputs = weights.shape[:2]
     taps = in_blocks(weights.reshape(outputs, inputs, -1, 9).transpose(0, 3, 2, 1), lanes)
     points = aligned_empty((len(taps), PATCH, PATCH, *taps.shape[2:]), np.float32)

@@ -70,7 +70,7 @@ def _contenders(rows: Array, count: int, largest: int) -> Array:
     row, column = np.divmod(np.flatnonzero(~is_worse), length)
     rank = np.arange(len(row)) - np.searchsorted(row, row)
     # A row with fewer contenders than another is filled up with one of its positions that is known to be worse.
-    places = is_worse.argmax(-1).reshape(-1, 1).repeat(rank.max() + 1, 1)
+    places: Array = is_worse.argmax(-1).reshape(-1, 1).repeat(rank.max() + 1, 1)
     places[row, rank] = column
     return places.reshape(*rows.shape[:-1], -1)
 

@@ -48,7 +48,7 @@ class Reduction:
 
     step: Binary
     identity: Callable[[np.dtype[Any]], float] = lambda _: 0
-    finish: Callable[[Value, int], Value] | None = None
+    finish: Callable[[Value, Value], Value] | None = None
 
 
 def _real(value: Value) -> Value:

@@ -235,10 +235,10 @@ def loops_over(views: Sequence[View]) -> list[Loop] | None:
 def _loops_along(axes: Sequence[Dims]) -> list[Loop] | None:
     """For one axis of each view. That with the most dims gives the loops, into which the others must split."""
     extents = tuple(dim.extent for dim in max(axes, key=len))
-    split = [_regrouped(dims, extents) for dims in axes]
-    if not all(each is not None and all(len(dims) == 1 for dims in each) for each in split):
+    split = [_regrouped(dims, extents) or () for dims in axes]
+    if not all(len(each) == len(extents) and all(len(dims) == 1 for dims in each) for each in split):
         return None
-    return [Loop(extent, tuple(dims[0].stride for dims in each)) for extent, *each in zip(extents, *split)]  # type: ignore[misc]
+    return [Loop(extent, tuple(each[position][0].stride for each in split)) for position, extent in enumerate(extents)]
 
 
 def in_exact_parts(source: View, target: View) -> list[tuple[View, View]] | None:

@@ -1,10 +1,13 @@
-"""A Scan's inputs and outputs, sorted by their parts in it."""
+"""A Scan's inputs and outputs, sorted by their parts in it, and the Loops that are really Scans."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from dnn.graph import Node
+import numpy as np
+
+from dnn.graph import Graph, Node
 from dnn.layers import TensorType
 from dnn.layers.control import per_value
 from dnn.layers.indexing import axis_of, inserted, replaced
@@ -51,3 +54,22 @@ class Scan(NamedTuple):
             return list(map(Scanned, range(carried, carried + count), axes, map(bool, directions)))
 
         return cls(carried, scanned("input", count), scanned("output", len(node.outputs) - carried))
+
+
+def counted_body(loop: Node) -> Graph | None:
+    """A Loop's body as a Scan over the numbers of its turns would have it. None if it may end the loop early.
+
+    A Loop's takes (turn, condition, *states, *outer) and gives (condition, *states, *rows).
+    """
+    body: Graph = loop.attributes["body"]
+    if len(loop.inputs) < 2 or (len(body.inputs), len(body.outputs)) != (len(loop.inputs), len(loop.outputs) + 1):
+        return None
+    (turn, condition, *rest), going = body.inputs, body.outputs[0]
+    copied = {node.outputs[0]: node.inputs[0] for _, node in body.nodes() if node.op == "Identity"}
+    while going in copied:
+        going = copied[going]
+    if loop.inputs[1] and going != condition.name and not (going in body.constants and np.all(body.constants[going])):
+        return None
+    rest.insert(len(rest) - loop.attributes.get("captured", 0), turn)
+    constants = {**body.constants, condition.name: np.array(True)}
+    return replace(body, inputs=rest, outputs=body.outputs[1:], constants=constants, output_types=body.output_types[1:])

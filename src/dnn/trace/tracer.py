@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from dnn import limits
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Layer, Node
 from dnn.layers import Kind, Tensor, TensorType, check_supported, operator_of
@@ -29,7 +30,7 @@ from dnn.layers.tensor import ValueNeeded, halide_type, recording
 from dnn.sizes import Guess, Scope, current, is_open
 from dnn.trace import shape_arithmetic
 from dnn.trace.constants import Constants
-from dnn.trace.scans import Scan
+from dnn.trace.scans import Scan, counted_body
 from dnn.trace.step import Step
 from dnn.trace.symbols import Symbols
 
@@ -83,6 +84,7 @@ class Tracer:
         self._declared = {given.name: given.shape for given in graph.inputs}
         self._guesses: dict[Hashable, Guess] = {}
         self._bodies: dict[int, Graph] = {}
+        self._counted: dict[int, Graph] = {}
         self._body_tracers: dict[int, Tracer] = {}
 
     def trace(self, values: Values, after: Trace | None = None, symbols: Sequence[Any] = ()) -> Trace:
@@ -154,6 +156,8 @@ class Tracer:
 
         if self.enters_scans and node.op == "Scan":
             self._enter_scan(step, trace)
+        elif self.enters_scans and node.op == "Loop":
+            step = self._as_scan(step, trace, values) or step
         results = self._evaluate(step, outputs, trace)
         trace.types.update((name, type_) for name, type_ in zip(node.outputs, step.outputs or ()) if name)
         if results is None:
@@ -227,6 +231,33 @@ class Tracer:
         if step.node.op == "Transpose":  # It may be of all the weights, and a view of them takes no time.
             return [trace.constants[names[0]].transpose(step.node.attributes.get("perm"))]
         return step.interpret([trace.constants.get(name) for name in names])
+
+    def _as_scan(self, loop: Step, trace: Trace, values: Values) -> Step | None:
+        """A Loop whose turns can be counted beforehand, as a Scan over their numbers that has been entered."""
+        trips, condition, *carried = [*loop.node.inputs, "", ""][: max(len(loop.node.inputs), 2)]
+        going = trace.constants.get(condition) if condition else np.array(True)
+        body = counted_body(loop.node)
+        if not (body and trips and all(carried) and going is not None and going.size == 1 and going.item()):
+            return None
+        count = self._contents(trace, Tensor(trace.types[trips].shape, trace.types[trips].dtype, name=trips), values)
+        if count is None or count.size != 1 or not 0 < count.item() <= limits.MAX_ITERATIONS:
+            return None
+        zero, one, turns = (f"{loop.node.outputs}\0{role}" for role in ("zero", "one", "turns"))
+        for name, number in (zero, 0), (one, 1):
+            trace.constants[name] = np.array(number, trace.types[trips].dtype)
+            trace.types[name] = TensorType((), trace.types[trips].dtype)
+        self._trace_node(trace, loop.layer, Node("Range", [zero, trips, one], [turns]), values)
+        captured = loop.node.attributes.get("captured", 0)
+        carried.insert(len(carried) - captured, turns)
+        attributes = {
+            "body": self._counted.setdefault(id(loop.node.attributes["body"]), body),
+            "num_scan_inputs": 1,
+            "captured": captured,
+        }
+        node = Node("Scan", carried, loop.node.outputs, attributes)
+        step = Step(loop.layer, node, operator_of(node), [trace.types.get(name) for name in carried])
+        self._enter_scan(step, trace)
+        return step if step.geometry else None
 
     def _enter_scan(self, step: Step, outer: Trace) -> None:
         """Give the step its body's trace and its outputs' types, unless it must be left to the host."""

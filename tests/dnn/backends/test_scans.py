@@ -111,3 +111,23 @@ def test_a_fault_in_a_later_turn_is_reported_and_the_next_run_starts_afresh():
     with pytest.raises(dnn.error, match="the index 3 is outside an axis of size 3"):
         runner.run(["y"], {"start": normal(3), "x": np.arange(9)})
     check(runner, {"start": normal(3), "x": np.arange(3)})
+
+
+@pytest.mark.parametrize(
+    ("condition", "going", "is_native"),
+    [("", "Not(on)", True), ("yes", "Identity(on)", True), ("yes", "Less(turn, two)", False)],
+)
+def test_a_loop_is_native_if_its_turns_can_be_counted(condition, going, is_native):
+    graph = graph_of(f"""(int64 count, float[n, 3] x) => (float[] total, float[] rows)
+        <bool yes = {{1}}, int64 two = {{2}}> {{
+        start = ReduceMax<keepdims = 0>(x)
+        total, rows = Loop(count, {condition}, start)
+        <body = turn (int64 turn, bool on, float sum) => (bool going, float next, float[] row) {{
+            going = {going}  taken = Gather(x, turn)  row = Mul(taken, sum)  next = ReduceMean<keepdims = 0>(row)
+        }}> }}""")
+    runner = Runner(graph, Options(check_bounds=True))
+    check(runner, {"count": np.array(4), "x": normal(5, 3)})
+    with counting_compilations() as compiled:
+        check(runner, {"count": np.array(7), "x": normal(9, 3)})
+    assert not compiled and runs_on_the_host(runner) != is_native
+    check(runner, {"count": np.array(0), "x": normal(9, 3)})

@@ -16,7 +16,7 @@ NEVER_ON_FLOATS_ALONE = {
 }
 FUSABLE = {name for name, each in OPERATORS.items() if each.kind is Kind.ELEMENTWISE} - NEVER_ON_FLOATS_ALONE
 COPIES = "elementwise", "transposition"
-REWRITES = {"swish", "square", "multiply-add"}
+REWRITES = {"swish", "square", "cube", "multiply-add"}
 FEATURES = {
     *(f"kernel: {name}" for name in (*FAST_KERNELS, "generic", *COPIES)),
     *(f"fused: {name}" for name in (*FUSABLE, *REWRITES, "bias", "gain")),
@@ -43,7 +43,9 @@ def census(case, program):
             name == "standardized" and operations[:3] == ["gain", "Sigmoid", "swish"]
         )
         own = sum(operation in ("bias", "gain") for operation in operations)
-        found["graph: folded into weights"] += name != "expansion" and len(operations) - own < len(nodes) - 1
+        found["graph: folded into weights"] += (
+            name not in ("expansion", "separable", "attention") and len(operations) - own < len(nodes) - 1
+        )
         found["graph: written into a concatenation"] += call.outputs[0].stored.storage.within is not None
     found["graph: several outputs"] += len(case.outputs) > 1
     found["graph: NaN"] += any(np.isnan(case.values[name]).any() for name in case.outputs)

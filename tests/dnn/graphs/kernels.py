@@ -85,9 +85,12 @@ def depthwise(draft, x):
 
 
 def winograd(draft, x):
-    pads = [draft.pick([0, 1, 1, 2]) for _ in range(4)]
-    require(all(size + pads[axis] + pads[axis + 2] >= 3 for axis, size in enumerate(draft.shape(x)[2:])))
-    return _tuned(draft, _convolve(draft, x, draft.pick(CHANNELS), kernel_shape=(3, 3), pads=pads), winograd=True)
+    rank = len(draft.shape(x)) - 2
+    kernel, pads = [draft.pick([1, 2, 3, 3]), 3, 3][-rank:], [draft.pick([0, 1, 1, 2]) for _ in range(2 * rank)]
+    require(all(size + sum(pads[axis::rank]) >= kernel[axis] for axis, size in enumerate(draft.shape(x)[2:])))
+    strides = [draft.integer(1, 2), 1, 1][-rank:]
+    y = _convolve(draft, x, draft.pick(CHANNELS), kernel_shape=kernel, pads=pads, strides=strides)
+    return _tuned(draft, y, winograd=True)
 
 
 def inverted_residual(draft, x):
@@ -100,6 +103,17 @@ def inverted_residual(draft, x):
     return y
 
 
+def separable(draft, x):
+    """Likewise, for few channels of a large image, with or without an expansion."""
+    require(not draft.is_spoilt)
+    x = draft.input(draft.shape(x)[0], draft.pick([2, 4, 5]), draft.integer(14, 40), draft.integer(20, 45))
+    wide = _convolve(draft, x, draft.pick([8, 10, 17])) if draft.chance(50) else x
+    y = depthwise(draft, follower(draft, wide) if wide != x and draft.chance(50) else wide)
+    y = _convolve(draft, follower(draft, y) if draft.chance(50) else y, draft.pick(CHANNELS[:6]))
+    draft.machine = replace(draft.machine, cache_bytes=max(draft.values[wide].nbytes // (3 if wide == x else 33), 64))
+    return y
+
+
 def transposed(draft, x):
     require(draft.is_finite(x))  # A NaN may reach the outputs beside its own.
     attributes, inputs, outputs = window(draft, x), draft.shape(x)[1], draft.pick(CHANNELS)
@@ -107,8 +121,12 @@ def transposed(draft, x):
     attributes["pads"] = [min(pad, (taps - 1) // 2) for pad, taps in zip(attributes["pads"], kernel * 2)]
     extra = [draft.integer(0, stride - 1) for stride in attributes["strides"]]
     require(inputs * math.prod(kernel) <= MOST_TERMS)
+    group = draft.pick(count for count in range(1, inputs + 1) if inputs % count == 0) if draft.chance(30) else 1
+    outputs = draft.pick([1, 2, 3, 4, 8]) if group > 1 else outputs
     weights = draft.weights((inputs, outputs, *kernel), inputs * math.prod(kernel))
-    y = draft("ConvTranspose", x, weights, _bias(draft, [outputs]), output_padding=extra, **attributes)
+    y = draft(
+        "ConvTranspose", x, weights, _bias(draft, [outputs * group]), output_padding=extra, group=group, **attributes
+    )
     return _tuned(draft, y)
 
 
@@ -133,7 +151,7 @@ def on_signals_or_volumes(draft, x):
         x = draft("Reshape", x, [0, 0, -1])
     else:
         x = draft.input(batch, channels, draft.integer(1, 5), min(height, 5), min(width, 11))
-    x = draft.pick([dense, dense, grouped, narrow_groups, atrous, pointwise, depthwise, transposed])(draft, x)
+    x = draft.pick([dense, dense, grouped, narrow_groups, atrous, pointwise, depthwise, transposed, winograd])(draft, x)
     for _ in range(draft.integer(0, 2)):
         x = draft("Concat", x, x, axis=draft.integer(0, 2)) if draft.chance(15) else follower(draft, x)
         x = draft.attempt(draft.pick([dense, pointwise, depthwise, max_pool, average_pool]), x) or x
@@ -244,7 +262,8 @@ def attention(draft, x):
 
 
 def softmax(draft, x):
-    return draft("Softmax", x, axis=-1 if draft.chance(85) else 1)
+    op = "LogSoftmax" if draft.is_finite(x) and draft.chance(20) else "Softmax"
+    return draft(op, x, axis=-1 if draft.chance(85) else 1)
 
 
 def layer_norm(draft, x):
@@ -267,6 +286,7 @@ ON_IMAGES = {
     depthwise: 2,
     winograd: 3,
     inverted_residual: 3,
+    separable: 2,
     transposed: 4,
     max_pool: 3,
     average_pool: 3,

@@ -123,9 +123,10 @@ def normalization(draft, x):
 
 def reduction(draft, x):
     op, axis = draft.pick(["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"]), _axis(draft, x)
-    require(draft.shape(x)[axis] <= MOST_TERMS)
+    axes = sorted({axis, len(draft.shape(x)) - 1}) if draft.chance(40) else [axis]
+    require(math.prod(draft.shape(x)[axis] for axis in axes) <= MOST_TERMS)
     draft.is_portable &= op in ("ReduceSum", "ReduceMean") or draft.is_finite(x)  # ONNX Runtime's lose some NaNs.
-    return draft(op, x, [axis])
+    return draft(op, x, axes)
 
 
 WEIGHTS = {

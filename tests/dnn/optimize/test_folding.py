@@ -7,7 +7,7 @@ from tests.dnn.sketch import Sketch
 
 
 def convolution():
-    sketch = Sketch()
+    sketch = Sketch(declares=True)
     return sketch, sketch.conv(sketch.input(1, 3, 4, 6), 3, 6, 3)
 
 

@@ -41,3 +41,12 @@ def test_a_step_that_broadcasts_its_producer_stays_apart():
     x = sketch.input(1, 4, 5, 5)
     result = sketch("Mul", x, sketch("Sigmoid", sketch("GlobalAveragePool", x)))
     assert groups(sketch, result) == [["GlobalAveragePool", "Sigmoid"], ["Mul"]]
+
+
+def test_elementwise_branches_that_meet_are_one_kernel():
+    sketch = Sketch()
+    a, b, c = (sketch.input(2, 20) for _ in range(3))
+    kept = sketch("Mul", sketch("Sigmoid", a), c)
+    y = sketch("Add", kept, sketch("Mul", sketch("Sigmoid", b), sketch("Tanh", c)))
+    assert len(sketch.calls(y)) == 1 and len(sketch.calls(y, kept)) == 2
+    sketch.check(y, kept)

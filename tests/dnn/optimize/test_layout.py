@@ -13,13 +13,13 @@ def test_a_classifier_converts_no_layout_until_its_image_is_one_pixel():
     y = sketch("MaxPool", sketch.conv(sketch.input(1, 3, 12, 12), 3, 20, 3), kernel_shape=[2, 2])
     y = sketch("Flatten", sketch("GlobalAveragePool", sketch.conv(y, 20, 21)))
     y = sketch("Gemm", y, sketch.weights(21, 10))
-    assert layers(sketch, y) == ["Conv0", "MaxPool1", "Conv2", "GlobalAveragePool3", "Flatten4", "Gemm5", "Gemm5"]
+    assert layers(sketch, y) == ["Conv0", "MaxPool1", "Conv2", "GlobalAveragePool3", *["Gemm5"] * 4]
     sketch.check(y, machine=AVX512)
 
 
-@pytest.mark.parametrize(("batch", "first", "copies"), [(1, 16, 0), (2, 16, 0), (1, 5, 4)])
+@pytest.mark.parametrize(("batch", "first", "copies"), [(1, 16, 0), (2, 16, 0), (1, 5, 2)])
 def test_concatenation_is_free_where_its_parts_are_whole_blocks(batch, first, copies):
-    sketch = Sketch()
+    sketch = Sketch(declares=True)
     x = sketch.input(batch, 3, 4, 4)
     joined = sketch("Concat", sketch.conv(x, 3, first), sketch.conv(x, 3, 7), axis=1)
     y = sketch.conv(joined, first + 7, 2)

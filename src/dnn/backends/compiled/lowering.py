@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import halidepy as hl
+from dnn.backends.compiled import scan
 from dnn.backends.options import Options
 from dnn.kernels import copies, elementwise, plain, registry
-from dnn.kernels.algorithm import Action, Calls, HostCall, LoopMark
-from dnn.kernels.call import Call
+from dnn.kernels.algorithm import Action, Calls, HostCall
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import Machine
 from dnn.kernels.site import Site, Target, merged
-from dnn.kernels.turns import Turns
 from dnn.layers import Kind
 from dnn.layers.movement import Range
 from dnn.optimize import rearranging
@@ -29,7 +28,6 @@ from dnn.optimize.views import Stored, View, loops_over
 from dnn.scheduler_file.apply import Directed, final_steps, image_shape
 from dnn.sizes import same, same_shape, typical
 from dnn.trace import Constants, Step, Trace
-from dnn.trace.scans import Scan
 
 
 @dataclass
@@ -89,7 +87,8 @@ class _Lowering:
         outputs = [name for name in group[-1].node.outputs if name]
         self.calls.layer = step.layer.name
         if isinstance(step.geometry, Trace):
-            self._add_scan(step, _Lowering(step.geometry, self.options, self.calls))
+            body = _Lowering(step.geometry, self.options, self.calls)
+            scan.add(step, self.calls, self.layouts, body.layouts, body.program)
         elif step.kind is Kind.HOST:
             inputs = [self.layouts.plain(name) if name else None for name in step.node.inputs]
             slots = [self.layouts.create(name) if name and step.outputs else None for name in step.node.outputs]
@@ -116,47 +115,6 @@ class _Lowering:
         else:
             plain.add_definition(self.calls, step, *self._plain_arguments(group))
         return None
-
-    def _add_scan(self, step: Step, body: _Lowering) -> None:
-        scan, turns, graph = Scan.of(step.node), Turns(self.calls), step.node.attributes["body"]
-        assert scan and step.outputs
-        sources = [self.layouts.plain(name) for name in step.node.inputs]
-        outputs = [
-            self.layouts.create(name) if name else Slot.new(type_.shape, type_.dtype)
-            for name, type_ in zip(step.node.outputs, step.outputs)
-        ]
-        states = list(map(turns.copy, sources, outputs[: scan.carried]))
-        turns.count(is_start=True)
-        start, inputs = len(self.calls.added), [*states, *sources[scan.carried :]]
-        for each in scan.inputs:
-            whole = self.types[step.node.inputs[each.position]]
-            inputs[each.position] = row = Slot.new(each.row_of(whole).shape, whole.dtype)
-            turns.move_row(sources[each.position], row, each.axis_in(whole), each.is_backwards, is_taken=True)
-            length = whole.shape[each.axis_in(whole)]
-        for given, stored in zip(graph.inputs, inputs):
-            if isinstance(stored, Slot) and not body.trace.knows(given.name):
-                body.layouts.bind(given.name, View.of(stored))
-
-        body.program()
-        results = list(map(body.layouts.plain, graph.outputs))
-        for each in scan.outputs:
-            axis = each.axis_in(step.outputs[each.position])
-            turns.move_row(outputs[each.position], results[each.position], axis, each.is_backwards, is_taken=False)
-        # A new state may be an old one, or a view of it. That must be read before any is overwritten.
-        old = {state.locate()[0] for state in states}
-        news = [
-            turns.copy(new, Slot.new(new.shape, new.dtype)) if isinstance(new, Slot) and new.locate()[0] in old else new
-            for new in results[: scan.carried]
-        ]
-        for new, state in zip(news, states):
-            turns.copy(new, state)
-        turns.count(is_start=False)
-
-        for call in self.calls.added[start:]:
-            assert isinstance(call, Call)
-            call.layer = step.layer.name
-        kept = [each for each in (turns.counter, *sources, *outputs) if isinstance(each, Slot)]
-        self.calls.added[start:] = LoopMark(kept), *self.calls.added[start:], LoopMark(kept, length)
 
     def _rearranged(self, step: Step) -> list[View]:
         """Its outputs as views, if they can all be. A GPU copies whole arrays, and so is given none."""

@@ -118,7 +118,7 @@ class _Parts(NamedTuple):
 
     @classmethod
     def of(cls, first: Site) -> _Parts | None:
-        between, site, matrix = [], first.following, first.output_shape[-2:]
+        between, site, matrix = list[Site](), first.following, first.output_shape[-2:]
         while site and site.step.kind in (Kind.RESHAPE, Kind.ELEMENTWISE):
             shapes, dtypes = (site.input_shape, site.output_shape), {each.dtype for each in site.step.outputs or ()}
             is_alike = same_shape(*shapes) if site.step.kind is Kind.ELEMENTWISE else len(site.step.node.outputs) == 1

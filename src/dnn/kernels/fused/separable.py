@@ -86,7 +86,7 @@ def groups_after(site: Site) -> int:
 
 
 def add(site: Site) -> None:
-    *expanding, depthwise, projection = _sites(site) or ()
+    *expanding, depthwise, projection = _sites(site) or []
     conv, window, machine = Convolution.at(projection), windows.window_at(depthwise), site.machine
     (taps_scale, middle), (scale, late) = depthwise.folded(in_usual_form=False), projection.folded()
     blocks, rows, columns = ceil_div(conv.inputs, machine.lanes), conv.rows.outputs, conv.columns.outputs
