@@ -99,7 +99,9 @@ class Layouts:
 
     def view(self, name: str, blocked: bool = False) -> View:
         """The tensor wherever it is. If it is both plain and in blocks, `blocked` says which is wanted."""
-        is_plain, in_blocks = name in self._plain or name in self._constants, self._blocked.get(self._own(name))
+        if name in self._constants:
+            return View.of(self.plain(name))
+        is_plain, in_blocks = name in self._plain, self._blocked.get(self._own(name))
         if in_blocks is not None and (blocked or not is_plain):
             return View.of_blocks(in_blocks, self.types[name].shape[1])
         return View.of(self.plain(name)) if is_plain else self._views[name]

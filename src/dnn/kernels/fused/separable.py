@@ -61,7 +61,7 @@ class Separable(NamedTuple):
 def saves_time(wide: Site, projection: Convolution, machine: Machine) -> bool:
     """Only a large tensor is worth keeping out of memory, and each task reads all of the projection's weights."""
     size, weights = typical(math.prod(wide.output_shape)), projection.inputs * projection.outputs
-    least = LARGE if windows.is_depthwise(wide) else float(__import__("os").environ.get("HUGE", HUGE))
+    least = LARGE if windows.is_depthwise(wide) else HUGE
     return size * FLOAT_BYTES > least * machine.cache_bytes and weights * FLOAT_BYTES <= machine.cache_bytes // 2
 
 
