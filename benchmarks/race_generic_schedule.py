@@ -76,9 +76,8 @@ def main():
     print(describe_machine(["halidepy"]))
     print(markdown_table(["Layer", "Generic, µs", "Automatic, µs", "Speed"], rows))
     mean, start = map(statistics.geometric_mean, (speeds, starts))
-    print(
-        f"{len(rows)} layers: mean speed {mean:.2f}, from {min(speeds):.2f} to {max(speeds):.2f}; {start:.2f} to a first result."
-    )
+    print(f"{len(rows)} layers: mean speed {mean:.2f}, from {min(speeds):.2f} to {max(speeds):.2f}.")
+    print(f"The autoscheduler takes {start:.2f} times as long to a first result.")
 
 
 if __name__ == "__main__":

@@ -145,6 +145,7 @@ from halidepy.lang.types import BFloat, Bool, Float, Handle, Int, Type, TypeCode
 from halidepy.runtime.gpu.devices import host_supports_target_device
 from halidepy.target import (
     DeviceAPI,
+    MachineModel,
     Target,
     TargetArch,
     TargetFeature,
@@ -187,6 +188,7 @@ __all__ = [
     "Int",
     "LoopAlignStrategy",
     "LoopLevel",
+    "MachineModel",
     "MemoryType",
     "OutputBuffer",
     "OutputImageParam",

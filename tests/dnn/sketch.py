@@ -15,10 +15,10 @@ from dnn.kernels.call import Call
 from dnn.kernels.machine import Machine
 from dnn.trace import Tracer
 
-AVX512, AVX2, NEON = Machine(16, 32), Machine(8, 16), Machine(4, 32)
+AVX512, AVX2, NEON = Machine(64, 32), Machine(32, 16), Machine(16, 32)
 
 # A tiny cache makes small tensors take the schedules that are meant for large ones.
-MACHINES = [AVX512, AVX2, NEON, Machine(4, 16, 2048), Machine(8, 32, 16384)]
+MACHINES = [AVX512, AVX2, NEON, Machine(16, 16, 2048), Machine(32, 32, 16384)]
 machines = st.sampled_from(MACHINES)
 
 

@@ -20,7 +20,7 @@ from typing import Any, Protocol, TypeAlias, cast
 import halidepy as hl
 from dnn.kernels.call import Call, Strided
 from dnn.kernels.epilogue import Epilogue
-from dnn.kernels.machine import MULTIPLY_ADDS, PARALLEL_WORK, Machine
+from dnn.kernels.machine import PARALLEL_WORK, Machine
 from dnn.kernels.sharing import Sharing
 from dnn.optimize.fusion import Chain
 from dnn.optimize.memory import Slot
@@ -80,7 +80,7 @@ class Calls:
 
     def __init__(self, machine: Machine, scope: Scope, flops: int) -> None:
         self.machine, self.scope = machine, scope
-        self.sharing = Sharing(flops / (2 * MULTIPLY_ADDS * machine.lanes))
+        self.sharing = Sharing(flops / (2 * machine.multiply_adds * machine.lanes))
         self.added: list[Action] = []
         self.layer = ""
         """The layer whose time the next calls count as."""

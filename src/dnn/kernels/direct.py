@@ -28,7 +28,7 @@ from dnn.kernels.blocked import HERE, Axis, axes_of, block, clamped, lane, n, pa
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
-from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, TASKS, Machine, Tile, even_piece
+from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, TASKS, Machine, Tile, even_piece
 from dnn.kernels.site import Site, Target, merged
 from dnn.layers.window import Window
 from dnn.optimize.layout import in_blocks, out_of_blocks
@@ -326,7 +326,7 @@ def cycles(site: Site) -> float:
     row = machine.cycles(conv.tile(machine), ceil_div(conv.outputs, machine.lanes), typical(conv.columns.outputs))
     weight_bytes = conv.terms * ceil_div(conv.outputs, machine.lanes) * machine.vector_bytes
     row *= conv.rows.share_inside * conv.columns.share_inside if conv.skips_padding else 1
-    return typical(conv.batch * conv.rows.outputs) * conv.terms * row + weight_bytes / MEMORY_BYTES
+    return typical(conv.batch * conv.rows.outputs) * conv.terms * row + machine.from_memory(weight_bytes)
 
 
 def add(site: Site) -> None:

@@ -1,4 +1,4 @@
-"""What the schedules know of the processor, and how they choose tiles from it."""
+"""How the schedules choose tiles and tasks from halidepy's machine model."""
 
 from __future__ import annotations
 
@@ -20,13 +20,6 @@ FEW_TASKS = 8
 PARALLEL_WORK = 8_000
 """The fewest vector operations that repay waking the other threads."""
 
-# A core's rates, for each cycle. They only rank one choice against another.
-MULTIPLY_ADDS = 2
-LOADS = 2
-INSTRUCTIONS = 4
-CACHE_BYTES = 24
-MEMORY_BYTES = 6
-MULTIPLY_ADD_LATENCY = 5
 LOOP_INSTRUCTIONS = 3
 
 TALLEST_TILE = 16
@@ -58,12 +51,7 @@ class Tile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Machine:
-    lanes: int
-    """Floats in a vector, which is also the number of channels in a block."""
-    registers: int
-    cache_bytes: int = 512 * 1024
-    """What one operand may fill of a core's own cache and still be there when it is next needed."""
+class Machine(hl.MachineModel):
     preferred: Tile | None = None
     """A scheduler file's tile for one layer. Where it does not fit the shape or the registers, the nearest does."""
     is_gpu: bool = False
@@ -71,11 +59,20 @@ class Machine:
 
     @classmethod
     def of(cls, target: hl.Target) -> Machine:
-        return cls(target.natural_vector_size(hl.Float(32)), target.vector_registers(), is_gpu=target.has_gpu_feature())
+        return cls(**vars(target.machine_model()), is_gpu=target.has_gpu_feature())
 
     @property
-    def vector_bytes(self) -> int:
-        return self.lanes * FLOAT_BYTES
+    def lanes(self) -> int:
+        """Floats in a vector, which is also the number of channels in a block."""
+        return self.vector_bytes // FLOAT_BYTES
+
+    def from_cache(self, size: float) -> float:
+        """The cycles that reading so many bytes takes from the second-level cache."""
+        return size * self.cycles_per_byte(512 << 10)
+
+    def from_memory(self, size: float) -> float:
+        """The same for weights, which a network has too many of to keep in a core's own cache."""
+        return size * self.cycles_per_byte(8 << 20)
 
     def tile(self, blocks: int, pixels: int, terms: int = 1, *, whole: bool = False) -> Tile:
         """The tile that covers blocks x pixels soonest. With `whole`, its vectors must divide the blocks."""
@@ -90,7 +87,7 @@ class Machine:
         tiles = [tile for tile in self._tiles(widest, pixels) if not whole or blocks % tile.vectors == 0]
         cycles = {tile: self.cycles(tile, blocks, pixels) for tile in tiles}
         most = allowance * min(cycles.values())
-        usual = [tile for tile in _usual_tiles(self.lanes, self.registers) if cycles.get(tile, math.inf) <= most]
+        usual = [tile for tile in _usual_tiles(self.vector_bytes, self.registers) if cycles.get(tile, math.inf) <= most]
         return list(dict.fromkeys([*usual[:1], *sorted(tiles, key=cycles.__getitem__)]))
 
     def widest(self, blocks: int, terms: int) -> int:
@@ -104,11 +101,11 @@ class Machine:
         """
         products, loads = tile.vectors * tile.pixels, tile.vectors + tile.pixels
         slowest_unit = max(
-            products / MULTIPLY_ADDS,
-            MULTIPLY_ADD_LATENCY,
-            loads / LOADS,
-            (products + loads + LOOP_INSTRUCTIONS) / INSTRUCTIONS,
-            0 if is_cached else tile.vectors * self.vector_bytes / CACHE_BYTES,
+            products / self.multiply_adds,
+            self.latency + 1,  # With no slack at all, every small delay would add up.
+            loads / self.loads,
+            (products + loads + LOOP_INSTRUCTIONS) / self.instructions,
+            0 if is_cached else self.from_cache(tile.vectors * self.vector_bytes),
         )
         # Loads never hide perfectly behind the arithmetic, so among equals the tile with fewer of them wins.
         return ceil_div(blocks, tile.vectors) * ceil_div(pixels, tile.pixels) * (slowest_unit + loads / 8)
@@ -121,8 +118,8 @@ class Machine:
 
 
 @functools.cache
-def _usual_tiles(lanes: int, registers: int) -> list[Tile]:
+def _usual_tiles(vector_bytes: int, registers: int) -> list[Tile]:
     """The tallest of each width, best first for a long row and a number of channels that is a power of two."""
-    machine = Machine(lanes, registers)
+    machine = Machine(vector_bytes, registers)
     tallest = {tile.vectors: tile for tile in machine._tiles(registers, registers)}
     return sorted(tallest.values(), key=lambda tile: machine.cycles(tile, 16, 5040))

@@ -21,7 +21,7 @@ from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
-from dnn.kernels.machine import CACHE_BYTES, FEW_TASKS, FLOAT_BYTES, Tile
+from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Tile
 from dnn.kernels.site import Site, Target
 from dnn.kernels.transposition import lane, transposed, vector
 from dnn.layers.tensor import Shape
@@ -157,7 +157,7 @@ def _tiles(site: Site, family: Hashable, shape: Shape, terms: int) -> Iterator[t
     if is_open(columns):
         blocks = max(blocks, WIDEST_ROW_TILE)
     is_few = is_within(rows, most=FEW_ROWS) or (not is_open(rows) and typical(rows) <= FEW_ROWS)
-    cycles = typical(images * heads) * blocks * terms * machine.vector_bytes / CACHE_BYTES
+    cycles = machine.from_cache(typical(images * heads) * blocks * terms * machine.vector_bytes)
     tall = 0 if is_few and cycles <= MINOR * site.calls.sharing.network_cycles else is_tall(rows)
     if not same(tall, 1):
         widths = range(min(blocks, WIDEST_ROW_TILE), 0, -1)

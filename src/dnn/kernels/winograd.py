@@ -23,7 +23,7 @@ from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, x, y, zero_out
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, unroll_tile
-from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, MEMORY_BYTES, Machine, Tile, even_piece
+from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Machine, Tile, even_piece
 from dnn.kernels.site import Site
 from dnn.optimize.layout import in_blocks
 from dnn.optimize.memory import aligned_empty
@@ -202,7 +202,7 @@ def cycles(site: Site) -> float:
     products = POINTS * conv.depth * machine.cycles(strips.tile, blocks, total)
     readings = 1 if same(strips.in_task, 1) else ceil_div(total, typical(strips.length))
     weight_bytes = POINTS * conv.depth * blocks * machine.vector_bytes
-    return products + total * (input_blocks + blocks) * TRANSFORM_CYCLES + readings * weight_bytes / MEMORY_BYTES
+    return products + total * (input_blocks + blocks) * TRANSFORM_CYCLES + readings * machine.from_memory(weight_bytes)
 
 
 def add(site: Site) -> None:

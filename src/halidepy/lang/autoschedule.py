@@ -64,7 +64,7 @@ def machine_for(target: Target, threads: int | None = None) -> Machine:
     """By default it plans for two threads at least, since a schedule outlives the process that chose it."""
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise HalideError(f"There cannot be {threads!r} threads.", "Give a whole number, 1 or more.")
-    return Machine(target._vector_bytes(), target.vector_registers(), threads or max(os.cpu_count() or 1, 2))
+    return Machine(**vars(target.machine_model()), threads=threads or max(os.cpu_count() or 1, 2))
 
 
 def _output_shapes(program: Program, sizes: Any) -> dict[Variable, Number]:

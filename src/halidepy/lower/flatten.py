@@ -28,7 +28,7 @@ from halidepy.ir.types import F64
 from halidepy.lower.constraints import known_shapes
 from halidepy.lower.scopes import descend, rewrite_in_scope
 from halidepy.lower.state import Lowering
-from halidepy.target.processors import CACHE_LINE
+from halidepy.target.model import CACHE_LINE
 
 _LARGEST_ROUNDED_UP = 1 << 20
 """Storage is sized for the worst case, which makes its strides constant, if that is no more than so many elements."""

@@ -18,7 +18,7 @@ from halidepy.ir.schedule import Partition, Prefetch
 from halidepy.ir.traverse import calls_in
 from halidepy.lower.regions import Footprints
 from halidepy.lower.state import Lowering
-from halidepy.target.processors import CACHE_LINE
+from halidepy.target.model import CACHE_LINE
 
 
 def prefetch(lowering: Lowering) -> Lowering:

@@ -6,8 +6,6 @@ from typing import NamedTuple
 from halidepy.interrupts import uninterrupted
 from halidepy.target.names import TargetArch, TargetFeature, TargetOS
 
-CACHE_LINE = 64
-
 _F = TargetFeature
 
 

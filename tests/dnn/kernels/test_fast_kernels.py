@@ -68,7 +68,7 @@ def test_winograd(batch, inputs, outputs, height, width, padding, machine):
 
 
 def test_winograd_takes_small_images_together_in_strips_that_begin_anywhere():
-    sketch, machine = Sketch(), Machine(lanes=8, registers=16, cache_bytes=32768)
+    sketch, machine = Sketch(), Machine(vector_bytes=32, registers=16, cache_bytes=32768)
     y = sketch("Conv", sketch.input(5, 32, 5, 5), sketch.weights(32, 32, 3, 3), pads=[1] * 4)
     sketch.check(y, machine=machine, tolerance=5e-5, scheduler=by_winograd(y))
 

@@ -64,8 +64,8 @@ def test_shapes_are_those_set_or_declared():
 
 def test_each_buffer_and_func_of_a_kernel_has_a_name_of_its_own():
     g = Sketch()
-    x = g.input(4, 8)
-    name = g("Add", g("MatMul", x, g("Relu", g.input(3, 8, 16))), g.weights(16))
+    x = g.input(1, 2, 4, 8)
+    name = g("Add", g("GridSample", x, g("Relu", g.input(1, 3, 16, 2))), g.weights(16))
     net = dnn.Net(g.graph())
     for input_name, array in g.inputs.items():
         net.setInput(array, input_name)

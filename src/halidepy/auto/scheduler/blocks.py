@@ -18,12 +18,13 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from halidepy.auto.scheduler.graph import Graph, Stage
-from halidepy.auto.scheduler.machine import CACHE_LINE, CHAINS, MOST_CHANNELS, Machine
+from halidepy.auto.scheduler.machine import CHAINS, MOST_CHANNELS, Machine
 from halidepy.ir.build import as_int, is_op
 from halidepy.ir.expr import Apply, Call, Const, Expr, Sum, Variable
 from halidepy.ir.function import Function, Source
 from halidepy.ir.ops import COMPARISONS, TRANSCENDENTALS, Op
 from halidepy.ir.traverse import postorder
+from halidepy.target.model import CACHE_LINE
 
 Work: TypeAlias = Mapping[frozenset[Variable], float]
 """The cycles that one point takes, by the free loops on which the expressions depend."""

@@ -22,6 +22,7 @@ from halidepy.auto.scheduler.estimates import Box, Span, extent_of, points_in
 from halidepy.auto.scheduler.graph import Read, Stage, box_read, hull
 from halidepy.ir.expr import Variable
 from halidepy.ir.function import Function, Source
+from halidepy.target.model import SECOND_LEVEL
 
 
 class Tiling(NamedTuple):
@@ -147,10 +148,10 @@ class _Tally:
             for source, need in self.needs.items()
             if not need.is_early
         )
-        near = machine.per_byte(held)
+        near = machine.cycles_per_byte(held)
         cycles = self.cycles + self.moved * near
         for source, need in self.needs.items():
-            size, far = graph.point_bytes(source), max(machine.per_byte(graph.bytes(source)), machine.memory[1][1])
+            size, far = graph.point_bytes(source), machine.cycles_per_byte(max(graph.bytes(source), SECOND_LEVEL))
             far *= 2 if source is self.written else 1  # each line is fetched, and later written back
             whole = points_in(need.tile) * size
             once = min(whole, 2 * need.loaded)

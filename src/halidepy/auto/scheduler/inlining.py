@@ -88,7 +88,7 @@ class Inliner:
         if any(map(self._is_too_large, merged)):
             return None
         saved = blocks.cycles(func) + sum(blocks(stage).cycles * stage.points for stage in readers)
-        traffic = machine.per_byte(graph.bytes(func)) if is_far else machine.near
+        traffic = machine.cycles_per_byte(graph.bytes(func)) if is_far else machine.near
         saved += graph.bytes(func) * (1 + len(readers)) * traffic + machine.production
         return merged if sum(blocks(stage).cycles * stage.points for stage in merged) <= saved else None
 

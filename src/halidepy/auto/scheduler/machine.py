@@ -1,46 +1,36 @@
-"""All that the cost model believes about a processor. Times are in cycles, and only rank one choice against another."""
+"""The machine model, with the prices and the thresholds that only the autoscheduler needs. Times are in cycles."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 
-KIB, MIB = 1 << 10, 1 << 20
+from halidepy.target.model import KIB, MachineModel
 
 MOST_CHANNELS = 4
 """A dimension no longer than this is unrolled. Lanes no further apart than this are shuffled, not gathered."""
 CHAINS = 4
 """How many independent sums or scans to interleave, so that each step need not wait for the one before."""
-CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Machine:
-    vector_bytes: int
-    registers: int
-    threads: int
+class Machine(MachineModel):
+    threads: int = 2
 
     # For one register, whether it holds a vector or a scalar.
-    operation: float = 0.5
     slow_operation: float = 1
     """One that fewer of the processor's ports can do: an integer product, a shift, a cast, a comparison, min, max."""
     division: float = 8
     transcendental: float = 16
-    load: float = 0.75
     store: float = 1.5
     shuffle: float = 1
     gather: float = 1.25
     """For each lane."""
     clamped: float = 4
     """How many times slower a load is at a boundary that cannot be partitioned away."""
-    latency: float = 4
-    """From one step of a reduction or a scan to the next."""
 
-    memory: tuple[tuple[int, float], ...] = ((32 * KIB, 0), (512 * KIB, 0.03), (2 * MIB, 0.11), (64 * MIB, 0.25))
-    """(The size of some data, the time to move one byte of it). Other sizes are interpolated."""
     near: float = 0.01
-    """The same, as a guess before there are tiles, for a Func that will be stored a few rows at a time."""
+    """A guess at the time to move one byte, for a Func that will be stored a few rows at a time."""
     run_bytes: int = 256
     """What each separate run of addresses wastes, in part-used cache lines and in starting the prefetcher."""
     small_table_bytes: int = 1024
@@ -76,14 +66,14 @@ class Machine:
     bands: int = 16
     """How many parts a reduction is cut into, for threads."""
 
-    def per_byte(self, size: float) -> float:
-        """The time to read or write one byte, among `size` bytes that are in use together."""
-        if size <= self.memory[0][0]:
-            return self.memory[0][1]
-        for (small, quick), (large, slow) in pairwise(self.memory):
-            if size <= large:
-                return quick + (slow - quick) * math.log(size / small) / math.log(large / small)
-        return self.memory[-1][1]
+    @property
+    def operation(self) -> float:
+        return 1 / self.multiply_adds
+
+    @property
+    def load(self) -> float:
+        """Half of a stencil's vectors straddle two cache lines, and are loaded twice."""
+        return 1.5 / self.loads
 
     def in_parallel(self, task: float, tasks: int) -> float:
         """The time for so many equal tasks. On average, the threads finish half a task apart."""
