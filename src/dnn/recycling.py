@@ -14,6 +14,7 @@ import numpy as np
 from dnn.graph import Array
 
 CACHE_LINE = 64
+SMALLEST_PAGE = 4096
 SMALLEST = 1 << 16
 """The allocator itself recycles fewer bytes than this."""
 ROOM_TO_GROW = 4
@@ -58,10 +59,17 @@ class Recycler:
 
 
 def continued(array: Array, nbytes: int) -> Array | None:
-    """So many bytes from the array's first, if it lies in some memory that goes on so far, as a Recycler's does."""
-    memory = array.base
-    if not (isinstance(memory, np.ndarray) and memory.dtype == np.uint8 and memory.strides == (1,)):
+    """So many bytes from the array's first, if they can be read. Those past its end may hold anything.
+
+    A Recycler's memory goes on a long way. Any other can be read to the end of its last page, since that is the unit
+    in which a system protects memory.
+    """
+    if not (array.flags.c_contiguous and array.flags.aligned):
         return None
-    start = array.ctypes.data - memory.ctypes.data
-    fits = array.flags.c_contiguous and array.flags.aligned and start + nbytes <= len(memory)
-    return memory[start : start + nbytes] if fits else None
+    memory, address = array.base, array.ctypes.data
+    if isinstance(memory, np.ndarray) and memory.dtype == np.uint8 and memory.strides == (1,):
+        if (start := address - memory.ctypes.data) + nbytes <= len(memory):
+            return memory[start : start + nbytes]
+    if array.nbytes < SMALLEST or nbytes > array.nbytes + -(address + array.nbytes) % SMALLEST_PAGE:
+        return None
+    return np.lib.stride_tricks.as_strided(array.reshape(-1).view(np.uint8), (nbytes,), (1,))

@@ -21,6 +21,10 @@ SHORTEST_VECTOR = 4
 """An axis shorter than this gives way to a longer one further out, at the price of strided access."""
 ACCUMULATORS = 2
 """Vectors that a reduction keeps going at once, since each step must wait for the one before."""
+STREAMING_ACCUMULATORS = 4
+"""The same if a step is little more than a load. Memory is slow to give less than a few cache lines from one place."""
+SCAN_VECTORS = 128
+"""A scan keeps its slices in memory, so it can take whole pages of them in each step."""
 
 
 def parallel_share(work: int, machine: Machine) -> int:
@@ -43,16 +47,17 @@ def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> 
             gpu.schedule_updates(func, shape)
         else:
             schedule_pure(func, shape, stage.flops, machine.lanes, machine, along)
-            for update in map(func.update, range(func.num_update_definitions())):
-                _schedule_slices(update, shape, machine)
+            for number in range(func.num_update_definitions()):
+                _schedule_slices(func.update(number), func.rvars(number), shape, machine)
         return
 
     # The reduction moves inside the loops of a Func that stores its results, and is then one vector in size.
     results = func.in_()
     _compute_whole(results, shape, along)
+    accumulators = STREAMING_ACCUMULATORS if stage.name == "reduction" else ACCUMULATORS
     if machine.is_gpu:
         gpu.schedule_reduction(stage, results)
-    elif found := schedule_pure(results, shape, stage.flops, ACCUMULATORS * machine.lanes, machine, along):
+    elif found := schedule_pure(results, shape, stage.flops, accumulators * machine.lanes, machine, along):
         vector, around_vectors = found
         terms = [stage.domain[axis] for axis in range(stage.domain.dimensions())]
         func.compute_at(results, around_vectors).vectorize(vector)
@@ -63,7 +68,7 @@ def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> 
         func.compute_root()
 
 
-def _schedule_slices(update: hl.Stage, shape: Shape, machine: Machine) -> None:
+def _schedule_slices(update: hl.Stage, steps: Sequence[hl.RVar], shape: Shape, machine: Machine) -> None:
     """A scan or a scatter keeps its order, but its independent slices go side by side, in vectors and in threads."""
     update.unscheduled()  # It may have no slices, and then is meant to stay as it is.
     names, axes = update.dump_argument_list().split(), variables(len(shape))
@@ -73,6 +78,10 @@ def _schedule_slices(update: hl.Stage, shape: Shape, machine: Machine) -> None:
         width = ACCUMULATORS * machine.lanes if is_open(extent) else min(ACCUMULATORS * machine.lanes, typical(extent))
         update.split(vector, vector, lane, width, hl.TailStrategy.GuardWithIf).vectorize(lane)
         free[0] = vector, ceil_div(extent, width)
+        if steps and typical(extent) > width:
+            run, count = hl.Var("run"), SCAN_VECTORS // ACCUMULATORS
+            update.split(vector, vector, run, count, hl.TailStrategy.GuardWithIf).reorder(lane, run, *steps, vector)
+            free[0] = vector, ceil_div(extent, width * count)
     if free and not same(parallel_share(math.prod(shape), machine), 0):
         _parallelize(update, free)
 

@@ -31,6 +31,8 @@ column, row = hl.vars("column row")
 
 OPERATIONS = 16
 """About what one vector costs, over all the passes."""
+CHAINS = 4
+"""Each step of a reduction waits for the one before, so a long row is shared among so many vectors."""
 
 Combine: TypeAlias = Callable[[Value, Value], hl.Expr]
 
@@ -136,10 +138,13 @@ class Reduced(NamedTuple):
         value = hl.select(r.x * lanes + lane < length, hl.likely(value), neutral) if has_tail else hl.Expr(value)
         partial[lane, row] = reduction.step(hl.Expr(partial[lane, row]), value)
         combine = reduction.step if self.name in ("Max", "Min", "Prod") else operator.add
-        values = [hl.Expr(partial[position, row]) for position in range(lanes)]
-        while len(values) > 1:
-            values = list(map(combine, values[::2], values[1::2]))
-        total = reduction.finish(values[0], hl.f32(length) * hl.f32(self.slabs)) if reduction.finish else values[0]
+        halves = partial
+        for width in (lanes >> step for step in range(1, lanes.bit_length())):
+            whole, halves = halves, hl.Func("halves")
+            halves[lane, row] = combine(hl.Expr(whole[lane, row]), hl.Expr(whole[lane + width, row]))
+            halves.compute_at(output, row).vectorize(lane)
+        total = hl.Expr(halves[0, row])
+        total = reduction.finish(total, hl.f32(length) * hl.f32(self.slabs)) if reduction.finish else total
         output[column, row] = epilogue(total, (column, row))
         partial.compute_at(output, row).vectorize(lane).update().vectorize(lane)
         return self.rows.in_tasks(output)
@@ -176,14 +181,14 @@ def is_along_rows(site: Site) -> bool:
     return _is_long(site, _matrix(site)[1]) and all(dtype == np.float32 for dtype in dtypes)
 
 
-def _rows(site: Site, shape: Shape) -> tuple[Rows, Strided, int]:
+def _rows(site: Site, shape: Shape, vectors: int = 1) -> tuple[Rows, Strided, int]:
     """The input under a shape that ends with its rows and their length, and the work of a few passes over it."""
-    (*_, count, length), lanes = shape, site.machine.lanes
+    (*_, count, length), lanes = shape, site.machine.lanes * vectors
     rows = Rows(lanes, not same(length % lanes, 0), at_run_time(length, 0), at_run_time(ceil_div(count, TASKS)))
     matrix = Strided.dense(reshaped(site.layouts.plain(site.step.node.inputs[0]), shape), 0)
     if rows.has_tail:
         matrix = matrix.overhanging(-1, ceil_div(maximum(length, 1), lanes) * lanes - length)
-    return rows, matrix, math.prod(shape[:-1]) * ceil_div(length, lanes) * OPERATIONS
+    return rows, matrix, math.prod(shape[:-1]) * ceil_div(length, site.machine.lanes) * OPERATIONS
 
 
 def _add(site: Site, chain: Chain, algorithm: Callable[[Rows], Algorithm]) -> None:
@@ -234,7 +239,7 @@ def reduces_rows(site: Site) -> bool:
 def add_reduced(site: Site) -> None:
     shape = _slabs_rows_and_length(site)
     assert shape
-    rows, matrix, work = _rows(site, shape)
+    rows, matrix, work = _rows(site, shape, CHAINS if typical(shape[-1]) >= 4 * CHAINS * site.machine.lanes else 1)
     algorithm = Reduced(rows, REDUCING[site.step.node.op], at_run_time(shape[0], 0))
 
     def add(target: Target) -> None:

@@ -11,15 +11,16 @@ A dense load never reaches outside the elements that are really read, as a buffe
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from halidepy.analysis.linear import Linear
-from halidepy.codegen import gathers
+from halidepy.codegen import gathers, operators
 from halidepy.codegen.builder import Value, constant, llvm_type, suffix
 from halidepy.codegen.expressions import Expressions
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Broadcast, Expr, Load, Ramp, Shuffle, Sum
+from halidepy.ir.ops import Op
 from halidepy.ir.stmt import Memory
 from halidepy.ir.traverse import postorder
 from halidepy.ir.types import BOOL, U8, Type
@@ -132,9 +133,19 @@ class Accesses:
     def dense_store(self, memory: Memory, address: str, value: Value, mask: Value | None) -> None:
         if mask is None:
             self.b.do(f"store {value}, ptr {address}, align {value.type.bytes}, {self.pointers[memory].alias_tag}")
-        else:
+            return
+        with self.unless_whole(memory, address, value, mask):
             pointer = f"ptr align {value.type.bytes} {address}"
             self.b.call("void", f"llvm.masked.store.{suffix(value.type)}.p0", value, pointer, mask)
+
+    def unless_whole(self, memory: Memory, address: str, value: Value, mask: Value) -> AbstractContextManager[None]:
+        """AVX2's masked store takes AMD's processors some twenty cycles, and a tail's mask is nearly always all on."""
+        if self.has_masks:
+            return nullcontext()
+        is_whole = operators.reduce(self.b, Op.AND, mask)
+        with self.b.only_if(is_whole):
+            self.dense_store(memory, address, value, None)
+        return self.b.only_if(self.b.binary("xor", is_whole, 1))
 
     def addresses(self, memory: Memory, index: Expr, mask: Value | None) -> Iterator[str]:
         """Each lane's pointer. A lane that is off gets offset 0, which exists, so that it needs no branch."""
