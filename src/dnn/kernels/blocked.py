@@ -83,8 +83,9 @@ def plane_and_row_of_taps(planes: Axis | None, rows: Axis, tap_y: hl.RVar, *tap_
     """Where a tap is along `n` of what `padded` gives, and in weights whose planes of taps lie end to end."""
     if planes is None:
         return hl.Expr(n), hl.Expr(tap_y)
-    first = n // planes.outputs * planes.span(planes.outputs) + planes.before
-    return first + planes.position(n % planes.outputs, tap_z[0]), tap_z[0] * rows.kernel + tap_y
+    # Bounds inference takes `n % outputs` for any plane at all, and each task would then pad the whole volume.
+    gaps = n // planes.outputs * (planes.span(planes.outputs) - planes.outputs * planes.stride)
+    return planes.position(n, tap_z[0]) + planes.before + gaps, tap_z[0] * rows.kernel + tap_y
 
 
 def with_edges_repeated(image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis) -> hl.Func:

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from halidepy.errors import HalideError
-from halidepy.target.model import MIB
 from halidepy.target.model import MachineModel as MachineModel
 from halidepy.target.names import DeviceAPI as DeviceAPI
 from halidepy.target.names import TargetArch as TargetArch
@@ -140,9 +139,8 @@ class Target:
         return 32 if self.arch is TargetArch.ARM or _F.AVX512 in self._extensions() else 16
 
     def machine_model(self) -> MachineModel:
-        """The sizes and rates to schedule for. Most cores with 64-byte vectors have 1 MiB of cache, and others half."""
-        own_cache = MIB if self._vector_bytes() == 64 else MIB // 2
-        return MachineModel(self._vector_bytes(), self.vector_registers(), own_cache // 2)
+        """The sizes and rates to schedule for."""
+        return MachineModel(self._vector_bytes(), self.vector_registers())
 
     def _permutes_lanes_of(self, bits: int) -> bool:
         """Whether one instruction picks elements of this width from two 64-byte registers, by a vector of indices."""
