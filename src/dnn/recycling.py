@@ -68,7 +68,8 @@ def continued(array: Array, nbytes: int) -> Array | None:
         return None
     memory, address = array.base, array.ctypes.data
     if isinstance(memory, np.ndarray) and memory.dtype == np.uint8 and memory.strides == (1,):
-        if (start := address - memory.ctypes.data) + nbytes <= len(memory):
+        start = address - memory.ctypes.data
+        if start + nbytes <= len(memory):
             return memory[start : start + nbytes]
     if array.nbytes < SMALLEST or nbytes > array.nbytes + -(address + array.nbytes) % SMALLEST_PAGE:
         return None

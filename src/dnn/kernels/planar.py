@@ -90,7 +90,10 @@ class Planar(NamedTuple):
 
 
 def applies(site: Site) -> bool:
+    """A scheduler file's tile is of channels and pixels, and so asks for the kernels that have such tiles."""
     weights = site.step.inputs[1]
+    if site.choice.tile and site.has_constant_weights:
+        return False
     return site.is_on_images and not site.is_on_volumes and weights is not None and is_fixed(*weights.shape)
 
 

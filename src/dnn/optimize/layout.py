@@ -94,6 +94,8 @@ class Layouts:
         shape = self.types[name].shape
         if source in self._constants and is_fixed(*shape):
             self._constants[name] = self._constants[source].reshape(shape)
+        elif source in self._plain and not self.is_blocked(source):
+            self._plain[name] = reshaped(self._plain[source], shape)
         else:
             self.bind(name, self.view(source).reshaped(shape) or View.of(reshaped(self.plain(source), shape)))
 

@@ -181,7 +181,7 @@ def _joined(dims: Iterable[Dim]) -> Dims:
             result[-1] = Dim(result[-1].extent * extent, stride)
         elif not same(extent, 1):
             result.append(Dim(extent, stride))
-    return tuple(result)
+    return tuple(dim for dim in result if not same(dim.extent, 1))  # A product may be known when its factors are not.
 
 
 def _divides(divisor: int, number: int) -> bool:

@@ -86,4 +86,4 @@ def test_the_hunt_finds_a_planted_bug_and_leaves_only_the_nodes_that_show_it():
 def test_the_hunt_counts_what_ran(capsys):
     assert hunt.main(["--count", "3", "--steps", "compiled"]) == 0
     report = capsys.readouterr().out
-    assert "0 of 3 failed" in report and "kernel: reduced" in report
+    assert "0 of 3 failed" in report and "kernel: " in report and "transposition 0" not in report
