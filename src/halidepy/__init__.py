@@ -96,6 +96,7 @@ from halidepy.lang.maths import (
 from halidepy.lang.operators import (
     abs,
     absd,
+    bf16,
     cast,
     clamp,
     f16,
@@ -242,6 +243,7 @@ __all__ = [
     "atan2",
     "atanh",
     "autoschedule",
+    "bf16",
     "call",
     "cast",
     "ceil",

@@ -11,6 +11,10 @@ class Dice:
         """Both ends are included."""
         return self._random.randint(low, high)
 
+    def aside(self):
+        """Dice for a further choice, whose throws leave all of these dice's later ones as they were."""
+        return Dice(hash(self._random.getstate()[1]))
+
     def offset(self, reach):
         return self.integer(-reach, reach)
 

@@ -4,9 +4,9 @@ Where `values.py` avoids the corners of arithmetic, this seeks them. It only kee
 """
 
 from tests.programs.graph import within
-from tests.programs.values import COORDINATE, INTEGERS, Value
+from tests.programs.values import COORDINATE, INTEGERS, Value, bits_of, halide_type
 
-FLOATS = ["f32", "f32", "f64", "f16"]
+FLOATS = ["f32", "f64", "f16", "bf16"]
 _LARGEST = {"i32": 1 << 30, "i64": 1 << 62}
 
 _ON_INTEGERS = [
@@ -52,9 +52,12 @@ class Awkward:
 
     def __init__(self, dice, leaves, is_exact=True):
         self.dice, self.leaves, self.is_exact = dice, leaves, is_exact
+        self.short_float = dice.aside().pick(["f16", "bf16"])
 
     def some_type(self):
-        return self.dice.pick(FLOATS if self.dice.chance(30) else [*INTEGERS, "i32", "i32", "u8"])
+        return self.dice.pick(
+            ["f32", "f32", "f64", self.short_float] if self.dice.chance(30) else [*INTEGERS, "i32", "i32", "u8"]
+        )
 
     def value(self, type_, depth):
         dice = self.dice
@@ -75,7 +78,7 @@ class Awkward:
                 _small(each, round(_LARGEST[type_] ** 0.45 if is_product else _LARGEST[type_] / 4)) for each in (a, b)
             )
         fields = {"t": f"hl.{type_}", "n": dice.pick([1, 2, 3, 4, 7, 9, 100]), "s": dice.integer(1, 6)}
-        fields |= {"top": int(type_[1:]) - 4, "c": self.condition(depth - 1) if "{c}" in form else ""}
+        fields |= {"top": bits_of(type_) - 4, "c": self.condition(depth - 1) if "{c}" in form else ""}
         size = max(a.magnitude, b.magnitude, 128)
         return Value(form.format(a=a.text, b=b.text, **fields), type_, size * size if is_product else 2 * size)
 
@@ -94,12 +97,11 @@ class Awkward:
     def cast(self, value, type_):
         if value.type == type_:
             return Value(f"hl.Expr({value.text})", type_, value.magnitude)
-        if value.type[1:] == type_[1:] and self.dice.chance(15):
-            kind = {"i": "Int", "u": "UInt", "f": "Float"}[type_[0]]
-            return Value(f"hl.reinterpret(hl.{kind}({type_[1:]}), {value.text})", type_, 1 << int(type_[1:]))
+        if bits_of(value.type) == bits_of(type_) and self.dice.chance(15):
+            return Value(f"hl.reinterpret({halide_type(type_)}, {value.text})", type_, 1 << bits_of(type_))
         if value.type in FLOATS and type_ not in FLOATS:
-            return Value(f"hl.{type_}({value.text})", type_, 1 << int(type_[1:]))
-        bits = 1 if value.type == "bool" else int(value.type[1:])
+            return Value(f"hl.{type_}({value.text})", type_, 1 << bits_of(type_))
+        bits = bits_of(value.type)
         return Value(f"hl.{type_}({value.text})", type_, value.magnitude if value.type in _LARGEST else 1 << bits)
 
     def index(self, low, high):

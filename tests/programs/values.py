@@ -6,11 +6,12 @@ terms beside those. So one wrong load anywhere is likely to change the output.
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 INTEGERS = ["i32", "u8", "u16", "i16", "u32", "i8", "i64", "u64"]
 FLOATS = ["f32", "f64"]
-_KINDS = {"i": "Int", "u": "UInt", "f": "Float"}
+_KINDS = {"i": "Int", "u": "UInt", "f": "Float", "b": "BFloat"}
 COORDINATE = 1 << 14  # more than any Var reaches, even when overcomputed
 
 _FLOAT_RANGE = "-65536, 65536"  # every float is clamped to this on its way to an integer
@@ -25,7 +26,13 @@ class Value(NamedTuple):
     magnitude: int = 0  # a bound on the absolute value of an i32 or i64
 
 
+def bits_of(type_):
+    return 1 if type_ == "bool" else int(type_.lstrip("iubf"))
+
+
 def dtype(type_):
+    if type_ == "bf16":
+        return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(bool if type_ == "bool" else f"{type_[0]}{int(type_[1:]) // 8}")
 
 
@@ -37,7 +44,7 @@ def array_type(type_):
 def halide_type(type_):
     if type_ == "bool":
         return "hl.Bool()"
-    return f"hl.{_KINDS[type_[0]]}({type_[1:]})"
+    return f"hl.{_KINDS[type_[0]]}({bits_of(type_)})"
 
 
 def random_array(type_, shape, positive):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from halidepy.codegen.builder import Builder, Value
+from halidepy.codegen.dot_products import DotProducts
 from halidepy.codegen.expressions import Expressions
 from halidepy.codegen.memory import Accesses, Pointer
 from halidepy.ir import stmt as s
-from halidepy.ir.expr import Load, Variable
+from halidepy.ir.expr import Dot, Load, Variable
 from halidepy.ir.ops import Op
 from halidepy.ir.types import I64, Type
 from halidepy.lower.lane_reductions import as_accumulation
@@ -48,6 +49,9 @@ class Body(Expressions):
 
     def load(self, node: Load) -> Value:
         return self.accesses.load(node)
+
+    def dot(self, node: Dot) -> Value:
+        return DotProducts(self.b, self, self.accesses.target)(node)
 
     def loop(self, var: Variable, first: Value, count: Value, body: s.Block) -> None:
         with self.b.loop(first, count) as counter, self.scope():

@@ -14,13 +14,14 @@ _FLOATS = {16: "half", 32: "float", 64: "double"}
 
 
 def llvm_type(type_: Type) -> str:
-    element = _FLOATS[type_.bits] if type_.is_float else f"i{type_.bits}"
+    """A bfloat is held as its bits, since LLVM would call a library function to round each one."""
+    element = _FLOATS[type_.bits] if type_.kind == "float" else f"i{type_.bits}"
     return element if type_.lanes == 1 else f"<{type_.lanes} x {element}>"
 
 
 def suffix(type_: Type) -> str:
     """How a type is spelt in an intrinsic's name."""
-    return f"{f'v{type_.lanes}' if type_.lanes > 1 else ''}{'f' if type_.is_float else 'i'}{type_.bits}"
+    return f"{f'v{type_.lanes}' if type_.lanes > 1 else ''}{'f' if type_.kind == 'float' else 'i'}{type_.bits}"
 
 
 class Value(NamedTuple):
@@ -33,6 +34,9 @@ class Value(NamedTuple):
 
 def constant(type_: Type, number: Number) -> Value:
     """The same number in every lane."""
+    if type_.kind == "bfloat":
+        bits = struct.unpack(">hh", struct.pack(">f", type_.round(number)))[0]
+        return Value(type_, constant(Type("int", 16, type_.lanes), bits).name)
     # LLVM takes a float of any width as the bits of the equal double.
     text = "0x" + struct.pack(">d", number).hex() if type_.is_float else str(type_.wrap(int(number)))
     return Value(type_, text if type_.lanes == 1 else f"splat ({llvm_type(type_.element)} {text})")

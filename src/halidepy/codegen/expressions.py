@@ -16,7 +16,7 @@ from halidepy.analysis.ranges import limits_of_float
 from halidepy.codegen import operators
 from halidepy.codegen.builder import Builder, Value, constant, constants
 from halidepy.ir.build import as_int
-from halidepy.ir.expr import Apply, Broadcast, Const, Effect, Expr, Load, Ramp, Reduce, Shuffle, Sum, Variable
+from halidepy.ir.expr import Apply, Broadcast, Const, Dot, Effect, Expr, Load, Ramp, Reduce, Shuffle, Sum, Variable
 from halidepy.ir.ops import COMPARISONS, Op
 from halidepy.ir.types import I32, I64, Type
 
@@ -37,6 +37,9 @@ class Expressions(ABC):
 
     @abstractmethod
     def load(self, node: Load) -> Value: ...
+
+    @abstractmethod
+    def dot(self, node: Dot) -> Value: ...
 
     @abstractmethod
     def send(self, node: Effect) -> None: ...
@@ -87,6 +90,8 @@ class Expressions(ABC):
                 return self.weighted(zip(values, node.coefficients), node.constant, "nsw" if is_index(node) else "")
             case Load():
                 return self.load(node)
+            case Dot():
+                return self.dot(node)
             case Broadcast():
                 return b.broadcast(self(node.args[0]), node.type.lanes)
             case Ramp():
@@ -144,6 +149,8 @@ def _evaluated_first(node: Expr) -> tuple[Expr, ...]:
     """A load takes its index apart itself. Only the data that goes into it is sure to be needed."""
     if isinstance(node, Load):
         return tuple(arg for arg in node.args if arg.reads_data)
+    if isinstance(node, Dot):  # Its factors are loaded together, in another order.
+        return node.args[:1]
     return node.args[:2] if isinstance(node, Effect) else node.args
 
 

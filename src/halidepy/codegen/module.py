@@ -3,22 +3,23 @@
     i32 halidepy_entry(ptr arguments, ptr worker)
 
 `arguments` is an array of 64-bit words, in the order of the program's parameters. A scalar is in the low bytes of one
-word. A buffer is its address, and then a min, an extent and a stride for each dimension. `worker` is the runtime's
-record of the calling thread, through which the code reaches its scratch memory, the other threads and Python. The
-result is 0, or 1 after a fault has been sent.
+word, and a bfloat is given as an f32. A buffer is its address, and then a min, an extent and a stride for each
+dimension. `worker` is the runtime's record of the calling thread, through which the code reaches its scratch memory,
+the other threads and Python. The result is 0, or 1 after a fault has been sent.
 """
 
 from __future__ import annotations
 
 import itertools
 
+from halidepy.codegen import operators
 from halidepy.codegen.builder import Builder, Value, llvm_type
 from halidepy.codegen.gpu.launches import Launches
 from halidepy.codegen.memory import Pointer
 from halidepy.codegen.statements import Frame
 from halidepy.ir.message import Message
 from halidepy.ir.stmt import Memory
-from halidepy.ir.types import I64, Type
+from halidepy.ir.types import BF16, F32, I64, Type
 from halidepy.lower.lifetimes import memories_in
 from halidepy.lower.state import Lowering
 from halidepy.target import TargetFeature
@@ -51,9 +52,9 @@ class Module:
                 if memory := memory_of.get(parameter):
                     frame.pointers[memory] = Pointer(address, self.alias_tag(memory))
             for var in parameter.variables():
-                type_ = var.type if var.type.is_float else I64
+                type_ = F32 if var.type is BF16 else var.type if var.type.is_float else I64
                 value = Value(type_, frame.b.raw(f"load {llvm_type(type_)}, ptr {next(words)}, align 1"))
-                frame.bind(var, value if parameter.dimensions is not None else frame.b.resize(value, var.type))
+                frame.bind(var, value if parameter.dimensions is not None else operators.cast(frame.b, value, var.type))
         frame.block(lowering.body)
         self.define(frame.b, "ptr %arguments, ptr %worker", ENTRY)
 

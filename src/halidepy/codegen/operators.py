@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from halidepy.codegen import bfloat
 from halidepy.codegen.builder import Builder, Value, constant, llvm_type, suffix
 from halidepy.ir.ops import COMPARISONS, TRANSCENDENTALS, Op
 from halidepy.ir.types import F32, I32, Number, Type
@@ -22,6 +23,8 @@ def apply(b: Builder, op: Op, operands: Sequence[Value], may_fuse: bool = False)
         return b.select(*operands)
     if op is Op.LIKELY:
         return operands[0]
+    if operands[0].type.kind == "bfloat":
+        return bfloat.computed(b, lambda wide: _float(b, op, wide, may_fuse=False), operands)
     return _float(b, op, operands, may_fuse) if operands[0].type.is_float else _integer(b, op, operands)
 
 
@@ -120,6 +123,10 @@ def _divide(b: Builder, op: Op, dividend: Value, divisor: Value) -> Value:
 def cast(b: Builder, value: Value, to: Type, limits: tuple[Number, Number] | None = None) -> Value:
     """`limits` are bounds on a float that is known not to be NaN."""
     source = value.type
+    if source.kind == "bfloat":
+        return cast(b, bfloat.widened(b, value), to, limits)
+    if to.kind == "bfloat":
+        return bfloat.rounded(b, cast(b, value, F32.with_lanes(to.lanes)))
     if to.kind == "bool":
         return b.binary("fcmp une" if source.is_float else "icmp ne", value, 0)
     if not source.is_float:
@@ -149,6 +156,8 @@ def _saturated(b: Builder, value: Value, to: Type, is_in_range: bool) -> Value:
 
 def reduce(b: Builder, op: Op, vector: Value) -> Value:
     element = vector.type.element
+    if element.kind == "bfloat":
+        return bfloat.computed(b, lambda wide: reduce(b, op, wide[0]), [vector])
     if element.is_float and op in (Op.MIN, Op.MAX):  # LLVM's own have another rule for NaN
         while (lanes := vector.type.lanes) > 2:
             half = (lanes + 1) // 2

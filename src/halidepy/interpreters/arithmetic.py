@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from halidepy.ir.foreign import record_type
 from halidepy.ir.ops import Op
-from halidepy.ir.types import Type
+from halidepy.ir.types import BF16, TYPE_OF_DTYPE, Type
 
 Array: TypeAlias = NDArray[Any]
 
@@ -29,7 +29,7 @@ def apply(op: Op, type_: Type, operands: Sequence[Array]) -> Array:
         return _call(op, type_, *operands)
     if op in _IN_DOUBLE_PRECISION:
         exact = _IN_DOUBLE_PRECISION[op](*(operand.astype(np.float64) for operand in operands))
-        return np.asarray(exact, np.float64).astype(type_.dtype)
+        return _cast(type_, np.asarray(exact, np.float64))
     return np.asarray(_RULES[op](*operands))
 
 
@@ -65,7 +65,7 @@ def _modulo(a: Array, b: Array) -> Array:
 
 
 def _divide(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
+    if TYPE_OF_DTYPE[a.dtype].is_float:
         return np.asarray(a / b)
     return np.asarray(np.floor_divide(a, b) + (np.remainder(a, b) < 0))
 
@@ -94,7 +94,9 @@ def _leading_zeros(a: Array) -> Array:
 
 
 def _cast(type_: Type, a: Array) -> Array:
-    if a.dtype.kind != "f" or type_.kind in ("float", "bool"):
+    if BF16 in (TYPE_OF_DTYPE[a.dtype], type_):
+        a = a.astype(np.float32)
+    if a.dtype.kind != "f" or type_.is_float or type_.kind == "bool":
         return a.astype(type_.dtype)
     wide = a.astype(np.float64)
     too_high = wide >= float(type_.highest + 1)

@@ -17,7 +17,21 @@ from halidepy.interpreters.arithmetic import Array, apply
 from halidepy.interpreters.kernels import run_kernel
 from halidepy.interpreters.storage import Lanes, RaceDetector, Storage
 from halidepy.ir import stmt as s
-from halidepy.ir.expr import Apply, Broadcast, Call, Const, Effect, Expr, Load, Ramp, Reduce, Shuffle, Sum, Variable
+from halidepy.ir.expr import (
+    Apply,
+    Broadcast,
+    Call,
+    Const,
+    Dot,
+    Effect,
+    Expr,
+    Load,
+    Ramp,
+    Reduce,
+    Shuffle,
+    Sum,
+    Variable,
+)
 from halidepy.ir.foreign import call_extern, extern_call
 from halidepy.ir.function import Argument, Image, Parameter, Source
 from halidepy.ir.ops import Op
@@ -213,6 +227,9 @@ def _compute(node: Expr, numbers: list[Array]) -> Array:
         case Sum():
             total: Array = sum(c * each for c, each in zip(node.coefficients, numbers)) + node.constant  # type: ignore[assignment]
             return total
+        case Dot():
+            total, *factors = (each.astype(_held(node.type).dtype) for each in numbers)
+            return reduce(np.add, map(np.multiply, factors[: len(node.left)], factors[len(node.left) :]), total)
         case Ramp():
             return numbers[0] + numbers[1] * np.arange(node.type.lanes)
         case Broadcast():

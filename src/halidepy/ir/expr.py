@@ -9,6 +9,8 @@
          | Sum(args, coefficients, constant)    2*x + y - 1
       -- flattening replaces Call with
          | Load(memory, index, mask)        f[i]
+      -- finding dot products adds
+         | Dot(total, left, right)          total + left[0]*right[0] + left[1]*right[1] + ..., with narrow factors
       -- vectorising adds
          | Ramp(base, stride)               base, base + stride, base + 2*stride, ...
          | Broadcast(value)                 value in every lane
@@ -265,6 +267,28 @@ class Load(Expr):
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
         return Load(self.memory, *args)
+
+
+class Dot(Expr):
+    """The total plus the products of so many pairs of factors, each of which is first cast to the total's type."""
+
+    __slots__ = ()
+
+    def __new__(cls, total: Expr, left: tuple[Expr, ...], right: tuple[Expr, ...]) -> Dot:
+        args = total, *left, *right
+        key = (cls, *map(id, args))
+        return _nodes.get(key) or cls._intern(key, total.type, args)
+
+    @property
+    def left(self) -> tuple[Expr, ...]:
+        return self.args[1 : 1 + len(self.args) // 2]
+
+    @property
+    def right(self) -> tuple[Expr, ...]:
+        return self.args[1 + len(self.args) // 2 :]
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Dot(args[0], args[1 : 1 + len(args) // 2], args[1 + len(args) // 2 :])
 
 
 class Ramp(Expr):

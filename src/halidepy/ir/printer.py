@@ -9,7 +9,21 @@ from collections.abc import Iterator, Sequence
 
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
-from halidepy.ir.expr import Apply, Broadcast, Call, Const, Effect, Expr, Load, Ramp, Reduce, Shuffle, Sum, Variable
+from halidepy.ir.expr import (
+    Apply,
+    Broadcast,
+    Call,
+    Const,
+    Dot,
+    Effect,
+    Expr,
+    Load,
+    Ramp,
+    Reduce,
+    Shuffle,
+    Sum,
+    Variable,
+)
 from halidepy.ir.function import Function, Parameter
 from halidepy.ir.ops import Op
 from halidepy.ir.schedule import LoopKind
@@ -181,6 +195,9 @@ class _Printer:
                 return f"{node.memory.name}[{' if '.join(text for text, _ in operands)}]"
             case Effect():
                 return f"{node.message.kind}({args})"
+            case Dot():
+                total, *texts = (text for text, _ in operands)
+                return f"dot({total}, [{', '.join(texts[: len(node.left)])}], [{', '.join(texts[len(node.left) :])}])"
             case Ramp():
                 return f"ramp({args}, {node.type.lanes})"
             case Broadcast():

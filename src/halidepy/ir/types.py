@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-Kind: TypeAlias = Literal["bool", "int", "uint", "float"]
+Kind: TypeAlias = Literal["bool", "int", "uint", "float", "bfloat"]
 Number: TypeAlias = int | float
 
 _types: dict[tuple[Kind, int, int], Type] = {}
@@ -16,12 +17,12 @@ _types: dict[tuple[Kind, int, int], Type] = {}
 class Type:
     """There is one object for each type, so `is` compares them."""
 
-    __slots__ = ("bits", "dtype", "highest", "is_float", "is_index", "kind", "lanes", "lowest")
+    __slots__ = ("_dtype", "bits", "highest", "is_float", "is_index", "kind", "lanes", "lowest")
 
     kind: Kind
     bits: int
     lanes: int
-    dtype: np.dtype[Any]
+    _dtype: np.dtype[Any] | None
     lowest: Number
     highest: Number
     is_float: bool
@@ -33,10 +34,10 @@ class Type:
             return known
         self = super().__new__(cls)
         self.kind, self.bits, self.lanes = kind, bits, lanes
-        self.dtype = np.dtype("bool" if kind == "bool" else f"{kind}{bits}")
-        self.is_float = kind == "float"
+        self._dtype = None if kind == "bfloat" else np.dtype("bool" if kind == "bool" else f"{kind}{bits}")
+        self.is_float = kind in ("float", "bfloat")
         self.is_index = kind == "int" and bits >= 32
-        if kind == "float":
+        if self.is_float:
             self.lowest, self.highest = -math.inf, math.inf
         else:
             self.lowest = -(1 << bits - 1) if kind == "int" else 0
@@ -47,13 +48,21 @@ class Type:
         return Type, (self.kind, self.bits, self.lanes)
 
     def __repr__(self) -> str:
-        name = "bool" if self.kind == "bool" else f"{self.kind[0]}{self.bits}"
+        name = {"bool": "bool", "bfloat": "bf16"}.get(self.kind, f"{self.kind[0]}{self.bits}")
         return name if self.lanes == 1 else f"{name}x{self.lanes}"
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if self._dtype is None:
+            import ml_dtypes  # slow to import, and needed only for bfloat16
+
+            self._dtype = np.dtype(ml_dtypes.bfloat16)
+        return self._dtype
 
     @property
     def bytes(self) -> int:
         """The size of one lane in memory."""
-        return self.dtype.itemsize
+        return (self.bits + 7) // 8
 
     @property
     def element(self) -> Type:
@@ -73,12 +82,36 @@ class Type:
     def round(self, value: Number) -> float:
         """The nearest float of this type."""
         with np.errstate(over="ignore"):
-            return float(self.dtype.type(value))
+            return float(self.dtype.type(np.float32(value) if self.kind == "bfloat" else value))
 
 
 BOOL = Type("bool", 1)
 I8, I16, I32, I64 = (Type("int", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
+BF16 = Type("bfloat", 16)
+"""The upper half of an f32: all of its range, and 8 bits of precision. Other types reach it by way of f32."""
 
-TYPE_OF_DTYPE = {type_.dtype: type_ for type_ in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64)}
+TYPES = BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64
+"""All that a value can have."""
+
+
+class _TypeOfDtype(Mapping[np.dtype[Any], Type]):
+    """It knows bfloat16 by name, so that only those who use that type import its package."""
+
+    def __init__(self) -> None:
+        self._known = {type_.dtype: type_ for type_ in TYPES if type_ is not BF16}
+
+    def __getitem__(self, dtype: np.dtype[Any]) -> Type:
+        if dtype not in self._known and dtype.name == "bfloat16":
+            self._known[BF16.dtype] = BF16
+        return self._known[dtype]
+
+    def __iter__(self) -> Iterator[np.dtype[Any]]:
+        return (type_.dtype for type_ in TYPES)
+
+    def __len__(self) -> int:
+        return len(TYPES)
+
+
+TYPE_OF_DTYPE = _TypeOfDtype()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from halidepy.errors import CompilerBug
 from halidepy.ir import stmt as s
-from halidepy.ir.expr import Apply, Call, Expr, Load, Sum, Variable
+from halidepy.ir.expr import Apply, Call, Dot, Expr, Load, Sum, Variable
 from halidepy.ir.ops import COMPARISONS, Op
 from halidepy.ir.traverse import postorder
 from halidepy.ir.types import BOOL, I32, Type
@@ -60,6 +60,10 @@ def _is_well_typed(node: Expr) -> bool:
             return types[0] is types[1] and node.type is Type("uint", types[0].bits, types[0].lanes)
         case Apply() | Sum():
             return all(type_ is node.type for type_ in types)
+        case Dot():
+            sides = [{factor.type for factor in side} for side in (node.left, node.right)]
+            is_narrow = all(each.bits < node.type.bits and each.lanes == node.type.lanes for each in types[1:])
+            return is_narrow and all(len(side) == 1 for side in sides)
         case Call():
             return all(type_ is I32 for type_ in types)
         case Load():

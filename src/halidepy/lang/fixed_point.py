@@ -28,7 +28,7 @@ def _wider(what: str, type_: ir_types.Type) -> ir_types.Type:
             f"{what} needs a type twice as wide as {type_}, and there is none.",
             "Cast its operands to types of 8, 16 or 32 bits.",
         )
-    return ir_types.Type(type_.kind, type_.bits * 2)
+    return ir_types.Type("float" if type_.is_float else type_.kind, type_.bits * 2)
 
 
 def _integers(what: str, a: Value, b: Value) -> tuple[Expr, Expr, ir_types.Type]:

@@ -13,7 +13,7 @@ from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Function, Source
 from halidepy.ir.message import Message
 from halidepy.ir.ops import Op
-from halidepy.ir.types import BOOL, F16, TYPE_OF_DTYPE, Type
+from halidepy.ir.types import BF16, BOOL, F16, TYPE_OF_DTYPE, Type
 from halidepy.lang.definition import define_pure, defined_record
 from halidepy.lang.expr import Expr, Value, as_node, as_nodes
 from halidepy.lang.mistakes import ReadByIndex
@@ -54,8 +54,8 @@ def call(function: Callable[..., Any], *args: Value) -> Expr:
     It must depend on its arguments alone, since a schedule may call it in any order, and again.
     """
     operands = tuple(map(as_node, args))
-    if not operands or any(operand.type is F16 for operand in operands):
-        raise HalideError("A numba function needs at least one argument, and none of f16.", "Pass other types.")
+    if not operands or any(operand.type in (F16, BF16) for operand in operands):
+        raise HalideError("A numba function needs at least one argument, and no 16-bit float.", "Pass other types.")
     routine = _scalar_function(function, tuple(operand.type for operand in operands))
     result = ir.Apply(Op.CALL, (routine.variable, *operands), routine.result)
     shown = ", ".join(f"{{{position}}}" for position in range(len(operands)))

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from halidepy.errors import HalideError
-from halidepy.ir.types import TYPE_OF_DTYPE
+from halidepy.ir.types import TYPES
 from halidepy.lang.buffer import as_buffer
 from halidepy.lang.expr import Expr, ExprLike
 from halidepy.lang.func import Func
@@ -15,7 +15,7 @@ from halidepy.lang.parameters import ImageParam, Param
 from halidepy.lang.types import Bool, Float, Int, Type
 
 _TYPES: dict[object, Type] = {bool: Bool(), int: Int(32), float: Float(32)}
-_TYPES.update({dtype.name: Type._of(type_) for dtype, type_ in TYPE_OF_DTYPE.items()})
+_TYPES.update({str(Type._of(type_)): Type._of(type_) for type_ in TYPES})
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 

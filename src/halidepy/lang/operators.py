@@ -24,7 +24,7 @@ from halidepy.lang.promotion import (
     require_integer,
     unsigned,
 )
-from halidepy.lang.types import Float, Int, Type, UInt, as_type
+from halidepy.lang.types import BFloat, Float, Int, Type, UInt, as_type
 
 
 def cast(type: Type, value: Value) -> Expr:
@@ -71,6 +71,11 @@ def u32(value: Value) -> Expr:
 def u64(value: Value) -> Expr:
     """`cast(UInt(64), value)`."""
     return cast(UInt(64), value)
+
+
+def bf16(value: Value) -> Expr:
+    """`cast(BFloat(16), value)`."""
+    return cast(BFloat(16), value)
 
 
 def f16(value: Value) -> Expr:

@@ -83,7 +83,7 @@ def _as_brightness(values: NDArray[Any]) -> NDArray[np.uint8]:
     halves = values.astype(np.float64) / 2  # so that the distance between any two is finite
     finite = np.isfinite(halves)
     black, white = halves.min(initial=0, where=finite), halves.max(initial=0, where=finite)
-    if black == white or (values.dtype.kind == "f" and black == 0):
+    if black == white or (values.dtype.kind not in "biu" and black == 0):
         white = max(white, 1 / 2)
     fractions = (np.nan_to_num(halves, nan=black, neginf=black, posinf=white) - black) / (white - black)
     shown: NDArray[np.uint8] = np.rint(fractions * 255).astype(np.uint8)

@@ -163,7 +163,8 @@ class PlanTemplate:
         type_ = parameter.type
         if not isinstance(value, Blank):
             number = as_element(parameter.name, Type._of(type_), value)
-            stored = np.array(number, type_.dtype if type_.is_float else np.int64 if number < 0 else np.uint64)
+            real = np.float32 if type_.kind == "bfloat" else type_.dtype
+            stored = np.array(number, real if type_.is_float else np.int64 if number < 0 else np.uint64)
             self._words.append(int.from_bytes(stored.tobytes().ljust(8, b"\0"), "little", signed=True))
             return number
         if type_.is_float:

@@ -91,7 +91,9 @@ def common_type(a: Type, b: Type) -> Type:
     if a.is_float != b.is_float:
         return a if a.is_float else b
     bits = max(a.bits, b.bits)
-    return Type("float" if a.is_float else "int" if "int" in (a.kind, b.kind) else "uint", bits)
+    if a.is_float:
+        return Type("float", max(bits, 32))  # Neither of the two 16-bit floats holds the other.
+    return Type("int" if "int" in (a.kind, b.kind) else "uint", bits)
 
 
 def promote(a: Expr, b: Expr) -> tuple[Expr, Expr]:

@@ -23,7 +23,8 @@ class TypeCode(IntEnum):
 
 
 _CODE_OF_KIND = {"int": TypeCode.Int, "uint": TypeCode.UInt, "bool": TypeCode.UInt, "float": TypeCode.Float}
-_VALUE_TYPES = {(_CODE_OF_KIND[type_.kind], type_.bits, 1): type_ for type_ in ir.TYPE_OF_DTYPE.values()}
+_CODE_OF_KIND |= {"bfloat": TypeCode.BFloat}
+_VALUE_TYPES = {(_CODE_OF_KIND[type_.kind], type_.bits, 1): type_ for type_ in ir.TYPES}
 
 
 class Type:
@@ -49,7 +50,7 @@ class Type:
             )
         raise HalideError(
             f"A value cannot have the type {self}.",
-            "Use Bool(), Int or UInt of 8, 16, 32 or 64 bits, or Float of 16, 32 or 64 bits.",
+            "Use Bool(), Int or UInt of 8, 16, 32 or 64 bits, Float of 16, 32 or 64 bits, or BFloat(16).",
         )
 
     def code(self) -> TypeCode:
@@ -154,7 +155,7 @@ def Float(bits: int, lanes: int = 1) -> Type:
 
 
 def BFloat(bits: int, lanes: int = 1) -> Type:
-    """It can be described, but no value can have it."""
+    """`BFloat(16)`, the upper half of a 32-bit float. Its arrays have the dtype `ml_dtypes.bfloat16`."""
     return Type(TypeCode.BFloat, bits, lanes)
 
 
@@ -172,7 +173,7 @@ def as_type(value: object) -> ir.Type:
     if isinstance(value, Type):
         return value._ir
     name = getattr(value, "__name__", None) or str(value)
-    known = {str(Type._of(type_)): type_ for type_ in ir.TYPE_OF_DTYPE.values()}
+    known = {str(Type._of(type_)): type_ for type_ in ir.TYPES}
     meant = (known | {str(type_): type_ for type_ in known.values()}).get(name)
     if meant is None:
         raise HalideError(f"{name!r} is not a Halide type.", "Pass one such as hl.UInt(8) or hl.Float(32).")
@@ -183,5 +184,5 @@ def as_type(value: object) -> ir.Type:
 def represents(wide: ir.Type, narrow: ir.Type) -> bool:
     """Whether a cast from `narrow` to `wide` keeps every value."""
     if wide.is_float:
-        return narrow.bits <= wide.bits if narrow.is_float else narrow.bits < wide.bits
+        return narrow is wide or narrow.bits < wide.bits
     return wide.holds(narrow.lowest, narrow.highest)

@@ -16,6 +16,7 @@ from halidepy.lower.clamp_indices import clamp_indices
 from halidepy.lower.clamped_loads import densify_clamped_loads
 from halidepy.lower.constant_extents import make_extents_constant
 from halidepy.lower.constraints import check_constraints, use_constraints
+from halidepy.lower.dot_products import find_dot_products
 from halidepy.lower.externs import store_what_externs_touch
 from halidepy.lower.flatten import flatten
 from halidepy.lower.gpu.check import check_gpu_loops
@@ -90,6 +91,7 @@ PASSES = (
     Pass("gpu_kernels", make_kernels),
     Pass("gpu_transfers", add_fetches),
     Pass("align_lanes", align_lanes, is_optional=True),
+    Pass("dot_products", find_dot_products, is_optional=True),
     Pass("transcendentals", expand_transcendentals),
     Pass("vectorize", vectorize),
     Pass("clamped_loads", densify_clamped_loads, is_optional=True),

@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from halidepy.ir.build import cast, eq, lt, negate, select
 from halidepy.ir.expr import Apply, Const, Expr
 from halidepy.ir.ops import Op
-from halidepy.ir.types import F16, F32, F64, I32, U32, Number
+from halidepy.ir.types import BF16, F16, F32, F64, I32, U32, Number
 
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, to 3.1e-9
 _EXP = (0.49999994, 0.16666521, 0.041668274, 0.00836868, 0.0013820099)
@@ -49,8 +49,8 @@ _EXP_RANGE = (-110.0, 89.0)  # beyond it, exp is zero or infinite
 
 
 def expand_transcendental(node: Expr) -> Expr:
-    """The arithmetic for a scalar f32 or f16 node of one of these functions. Any other node is returned as it is."""
-    if not isinstance(node, Apply) or node.op not in _EXPANSIONS or node.type not in (F32, F16):
+    """The arithmetic for a scalar f32 or 16-bit node of one of these functions. Any other node is returned as it is."""
+    if not isinstance(node, Apply) or node.op not in _EXPANSIONS or node.type not in (F32, F16, BF16):
         return node
     return cast(node.type, _EXPANSIONS[node.op](*(cast(F32, arg) for arg in node.args)))
 

@@ -4,6 +4,7 @@
       f[x*2 + c] = c                         f[x*2 + 1] = 1
 
 Of two vectorized loops, one inside the other, the shorter is unrolled: its copies of the other are still vectors.
+But a short loop over an RVar always gives way to one over a pure Var, since its copies can become a dot product.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from halidepy.ir.schedule import LoopKind
 from halidepy.lower.state import Lowering
 
 MOST_UNROLLED_PREFETCHES = 16
+MOST_TERMS, FEWEST_LANES = 8, 4
+"""In a dot product."""
 
 
 def unroll(lowering: Lowering) -> Lowering:
@@ -41,12 +44,20 @@ def _is_a_few_prefetches(loop: s.For) -> bool:
 
 
 def _one_vector_loop_deep(stmt: s.Stmt) -> Iterator[s.Stmt]:
-    if _is_vector_loop(stmt) and (inner := [_length(each) for each in s.walk(stmt.body) if _is_vector_loop(each)]):
-        if max(inner) >= _length(stmt):
+    only = stmt.body[0] if isinstance(stmt, s.For) and len(stmt.body) == 1 else None
+    if only and _is_vector_loop(stmt) and _is_vector_loop(only) and _are_terms_and_lanes(stmt, only):
+        stmt = replace(only, body=(replace(stmt, body=only.body),))  # The order of two vector loops means nothing.
+    if _is_vector_loop(stmt) and (inner := [each for each in s.walk(stmt.body) if _is_vector_loop(each)]):
+        if any(_length(each) >= _length(stmt) and not _are_terms_and_lanes(each, stmt) for each in inner):
             stmt = replace(stmt, kind=LoopKind.UNROLLED)
         else:
             stmt = replace(stmt, body=s.map_statements(stmt.body, _as_unrolled))
     yield stmt
+
+
+def _are_terms_and_lanes(terms: s.For, lanes: s.For) -> bool:
+    is_short = terms.is_reduction and _length(terms) <= MOST_TERMS and terms.var not in lanes.min.variables
+    return is_short and not lanes.is_reduction and _length(lanes) >= FEWEST_LANES
 
 
 def _as_unrolled(stmt: s.Stmt) -> Iterator[s.Stmt]:

@@ -12,7 +12,7 @@ from halidepy.errors import HalideError
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.traverse import calls_in
-from halidepy.ir.types import I32, TYPE_OF_DTYPE
+from halidepy.ir.types import BF16, I32, TYPE_OF_DTYPE
 from halidepy.lower.state import Layouts
 from halidepy.lower.vectorize import WIDEST_SHUFFLED_STRIDE
 
@@ -41,9 +41,10 @@ def check_image(parameter: Parameter, image: Argument) -> Image:
     array = image.array
     if array.dtype != parameter.type.dtype:
         given = TYPE_OF_DTYPE.get(array.dtype, array.dtype)
+        package = "ml_dtypes" if parameter.type is BF16 else "np"
         raise HalideError(
             f"{parameter.name} holds {parameter.type}, but its buffer holds {given}.",
-            f"Convert the array with .astype(np.{parameter.type.dtype.name}), or change the pipeline's type.",
+            f"Convert the array with .astype({package}.{parameter.type.dtype.name}), or change the pipeline's type.",
         )
     if array.ndim != parameter.dimensions:
         raise HalideError(

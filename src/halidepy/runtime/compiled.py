@@ -17,6 +17,7 @@ from halidepy.errors import OutputMismatchError
 from halidepy.ir.cropping import cropped
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
+from halidepy.ir.types import BF16, F16, F32, F64
 from halidepy.lower.constraints import check_constant_constraints
 from halidepy.lower.state import Layouts
 from halidepy.runtime import team
@@ -26,7 +27,7 @@ from halidepy.runtime.fingerprint import Fingerprint
 from halidepy.target import Target
 
 _MOST_SHAPES_REMEMBERED = 64
-_FLOAT_FORMATS = {16: "e6x", 32: "f4x", 64: "d"}
+_FLOAT_FORMATS = {F16: "e6x", BF16: "f4x", F32: "f4x", F64: "d"}
 
 # In NumPy's C interface, an array's first field is its address. `array.ctypes.data` takes five times as long.
 _word_at, _ADDRESS_FIELD = ctypes.c_size_t.from_address, object.__basicsize__
@@ -146,4 +147,4 @@ def _format_of(parameter: Parameter) -> str:
     if parameter.dimensions is not None:
         return f"Q{24 * parameter.dimensions}s"
     type_ = parameter.type
-    return _FLOAT_FORMATS[type_.bits] if type_.is_float else "q" if type_.kind == "int" else "Q"
+    return _FLOAT_FORMATS[type_] if type_.is_float else "q" if type_.kind == "int" else "Q"

@@ -21,7 +21,7 @@ from numba.np.numpy_support import as_dtype
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Const, Variable
 from halidepy.ir.function import Image, Parameter
-from halidepy.ir.types import F16, I32
+from halidepy.ir.types import BF16, F16, I32
 from halidepy.lower.state import Layouts
 from halidepy.runtime import native, threads
 from halidepy.runtime.arguments import check_image
@@ -114,7 +114,7 @@ def _check_type(parameter: Parameter, given: Any, is_output: bool) -> None:
     type_ = parameter.type
     if parameter.dimensions is None:
         kinds = types.Integer | types.Boolean | (types.Float if type_.is_float else types.Integer)
-        if not isinstance(given, kinds) or type_ is F16:
+        if not isinstance(given, kinds) or type_ in (F16, BF16):
             raise HalideError(f"{parameter.name} has the type {type_}, but is given {given}.", "Pass such a number.")
     elif not isinstance(given, types.Array) or (is_output and not given.mutable):
         raise HalideError(f"{parameter.name} is given {given}.", f"Pass {'a writable' if is_output else 'an'} array.")

@@ -112,7 +112,7 @@ class Target:
 
     def supports_type(self, type: _Type, device: DeviceAPI = DeviceAPI.Host) -> bool:
         """Whether a value can have this type, on a device that is one of the target's."""
-        is_number = not type.is_handle() and not type.is_bfloat() and type.bits() in (1, 8, 16, 32, 64)
+        is_number = not type.is_handle() and type.bits() in ((16,) if type.is_bfloat() else (1, 8, 16, 32, 64))
         return is_number and self.supports_device_api(device)
 
     def supported(self) -> bool:
@@ -140,7 +140,16 @@ class Target:
 
     def machine_model(self) -> MachineModel:
         """The sizes and rates to schedule for."""
-        return MachineModel(self._vector_bytes(), self.vector_registers())
+        return MachineModel(
+            self._vector_bytes(),
+            self.vector_registers(),
+            has_byte_dot=any(map(self._has_instructions, ("avx512vnni", "avxvnni", "dotprod"))),
+            has_bfloat_dot=self._has_instructions("avx512bf16"),
+        )
+
+    def _has_instructions(self, name: str) -> bool:
+        """By LLVM's name for them. The host may have some that no feature of Halide's stands for alone."""
+        return self.supported() and f"+{name}" in self._llvm_features().split(",")
 
     def _permutes_lanes_of(self, bits: int) -> bool:
         """Whether one instruction picks elements of this width from two 64-byte registers, by a vector of indices."""

@@ -31,6 +31,10 @@ class MachineModel:
     instructions: int = 4
     latency: int = 4
     """From one step of a sum to the next."""
+    has_byte_dot: bool = False
+    """Whether one instruction adds four products of bytes to each 32-bit lane, as with VNNI or Arm's `sdot`."""
+    has_bfloat_dot: bool = False
+    """The same for two products of bfloat16 values."""
 
     def cycles_per_byte(self, size: float) -> float:
         """The time to read or write one byte, among `size` bytes that are in use together."""

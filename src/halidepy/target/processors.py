@@ -31,7 +31,11 @@ EXTENSIONS = {
         _F.AVX512_Zen5: Extension("avx512vp2intersect", (_F.AVX512_Zen4, _F.AVXVNNI)),
         _F.AVX512_SapphireRapids: Extension("amx-int8 amx-bf16", (_F.AVX512_Zen4, _F.AVXVNNI)),
     },
-    TargetArch.ARM: {_F.ARMDotProd: Extension("dotprod"), _F.ARMFp16: Extension("fullfp16")},
+    TargetArch.ARM: {
+        _F.ARMDotProd: Extension("dotprod"),
+        _F.ARMFp16: Extension("fullfp16"),
+        _F.ARMv86a: Extension("i8mm", (_F.ARMDotProd,)),
+    },
 }
 BASELINE_CPUS = {TargetArch.X86: "x86-64", TargetArch.ARM: "generic"}
 LLVM_ARCHES = {TargetArch.X86: "x86_64", TargetArch.ARM: "aarch64"}

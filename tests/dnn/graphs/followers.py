@@ -52,6 +52,9 @@ def _away_from_zero(draft, shape):
 
 def unary(draft, x):
     op = draft.pick(UNARY)
+    if op == "Sign" and draft.aside().chance(50):
+        draft.is_portable = False  # It is in another of ONNX's domains.
+        return draft("ai.onnx.ml.Binarizer", x, threshold=0.25)
     if op in INTO_DOMAIN:
         x = draft(INTO_DOMAIN[op], x)
     return draft(op, x, **{name: draft.pick(options) for name, options in ATTRIBUTES.get(op, {}).items()})

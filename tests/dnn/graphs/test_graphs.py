@@ -1,6 +1,7 @@
 """Fusion, folding, layouts and the fast kernels never change a result, on random graphs."""
 
 import importlib.util
+import re
 from unittest import mock
 
 import numpy as np
@@ -86,4 +87,4 @@ def test_the_hunt_finds_a_planted_bug_and_leaves_only_the_nodes_that_show_it():
 def test_the_hunt_counts_what_ran(capsys):
     assert hunt.main(["--count", "3", "--steps", "compiled"]) == 0
     report = capsys.readouterr().out
-    assert "0 of 3 failed" in report and "kernel: " in report and "transposition 0" not in report
+    assert "0 of 3 failed" in report and re.search(r"^kernel: .* [1-9]", report, re.MULTILINE)

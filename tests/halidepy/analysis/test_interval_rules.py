@@ -3,6 +3,7 @@
 import math
 import random
 
+import ml_dtypes
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -22,7 +23,7 @@ from tests.programs.dice import Dice
 from tests.programs.indices import Awkward, coordinate
 from tests.programs.values import INTEGERS, Value, dtype, halide_type
 
-TYPES = [*INTEGERS, "f16", "f32", "f64", "bool"]
+TYPES = [*INTEGERS, "f16", "bf16", "f32", "f64", "bool"]
 POINTS = 400
 NOT_ON_NUMBERS = {Op.PACK, Op.UNDEF, Op.CALL, Op.RAISES, Op.EXTERN, Op.WINDOW}
 
@@ -51,7 +52,7 @@ def samples(type_, count, rng):
     if type_.kind == "bool":
         return rng.random(count) < 0.5
     if type_.is_float:
-        most = np.finfo(type_.dtype)
+        most = ml_dtypes.finfo(type_.dtype)
         special = [
             0.0,
             -0.0,

@@ -146,7 +146,7 @@ def test_an_expr_has_no_truth():
         (lambda: hl.sqrt(hl.Func()), "Index it"),
         (lambda: hl.sqrt("2"), "type str"),
         (lambda: hl.cast(np.uint8, x), "not a Halide type"),
-        (lambda: hl.cast(hl.BFloat(16), x), "cannot have the type bfloat16"),
+        (lambda: hl.cast(hl.BFloat(32), x), "cannot have the type bfloat32"),
         (lambda: hl.Param(hl.Handle()), "cannot have the type handle64"),
         (lambda: hl.cast(hl.Int(32, 4), x), "vector type"),
         (lambda: hl.reinterpret(hl.Int(8), x), "another width"),

@@ -212,7 +212,7 @@ def _approximately(op: Op, end: Expr, outermost: Callable[..., Expr]) -> Expr:
 
 
 def _rounding_error(value: Expr) -> float:
-    return _ERROR_IN_ULPS * float(np.finfo(value.type.dtype).eps)
+    return _ERROR_IN_ULPS * (2.0**-7 if value.type.kind == "bfloat" else float(np.finfo(value.type.dtype).eps))
 
 
 def as_remainder(node: Expr) -> tuple[Expr, ...] | None:

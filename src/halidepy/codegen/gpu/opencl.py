@@ -11,13 +11,14 @@ from halidepy.codegen.gpu.opencl_expressions import Expressions
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Effect, Load
-from halidepy.ir.types import F16, I32, U16, U64
+from halidepy.ir.types import I32, U16, U64
 from halidepy.lower.lane_reductions import as_accumulation
 from halidepy.target import Target, TargetFeature
 
 _PRELUDE = {
     "double": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n",
     "atom_cmpxchg": "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n",
+    "bfloat_": c.BFLOAT_FUNCTIONS,
     "half_": c.HALF_FUNCTIONS,
     "half_bits_of_double": c.HALF_OF_DOUBLE,
 }
@@ -42,7 +43,7 @@ class OpenCLModule:
 
 
 def _element(memory: s.Memory) -> str:
-    return c.c_type(U16 if memory.type is F16 else memory.type)
+    return c.c_type(U16 if memory.type in c.SHORT_FLOATS else memory.type)
 
 
 class _Kernel(Expressions):
@@ -123,7 +124,7 @@ class _Kernel(Expressions):
         # Everything is worked out first, since the first lane's store may change what the others read.
         parts = [[self.lane(part, lane) for part in stmt.expressions()] for lane in range(lanes)]
         for index, element, *mask in parts:
-            element = f"half_bits({element})" if stmt.memory.type is F16 else element
+            element = c.stored(element, stmt.memory.type)
             self.line(f"{f'if ({mask[0]}) ' if mask else ''}{self.pointers[stmt.memory]}[{index}] = {element};")
 
     def store_atomically(self, stmt: s.Store) -> None:

@@ -16,7 +16,7 @@ from halidepy.ir.build import as_int, is_op
 from halidepy.ir.expr import Apply, Broadcast, Const, Effect, Expr, Load, Ramp, Reduce, Shuffle, Sum
 from halidepy.ir.ops import Op
 from halidepy.ir.stmt import Memory
-from halidepy.ir.types import F16, Type
+from halidepy.ir.types import Type
 
 
 class Expressions(ABC):
@@ -75,7 +75,7 @@ class Expressions(ABC):
 
     def fused_product(self, node: Expr) -> Expr | None:
         is_sum = is_op(node, Op.ADD) or is_op(node, Op.SUB)
-        if not (is_sum and self.may_fuse and node.type.is_float and node.type is not F16):
+        if not (is_sum and self.may_fuse and node.type.is_float and node.type.bits > 16):
             return None
         products = [arg for arg in node.args if is_op(arg, Op.MUL) and arg.reads_data]
         return products[-1] if products and node.args[0] is not node.args[1] else None
@@ -190,5 +190,5 @@ class Expressions(ABC):
             zero = c.literal(node.type.element, 0)
             elements = [c.choose(self.lane(node.mask, lane), each, zero) for lane, each in enumerate(elements)]
         if lanes == 1:
-            return f"half_of({elements[0]})" if node.type is F16 else elements[0]
+            return c.loaded(elements[0], node.type)
         return f"({c.c_type(node.type)})({', '.join(f'({c.c_type(node.type.element)}){each}' for each in elements)})"

@@ -1,6 +1,7 @@
 """The OpenCL C for each operator, on scalars and on vectors. Operands are names or literals, so they may be repeated.
 
-A bool is a uchar that is 0 or 1. An f16, which few devices compute in, is a float that is rounded after each step.
+A bool is a uchar that is 0 or 1. An f16 or a bfloat, which few devices compute in, is a float that is rounded after
+each step.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from halidepy.ir.ops import COMPARISONS, STRICT_FORM, TRANSCENDENTALS, Op
-from halidepy.ir.types import F16, F32, Number, Type
+from halidepy.ir.types import BF16, F16, F32, Number, Type
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _SIGNS = {strict: plain.value for plain, strict in STRICT_FORM.items()}
@@ -20,9 +21,26 @@ HALF_FUNCTIONS = """\
 static ushort half_bits(float value) { ushort bits; vstore_half(value, 0, (half *)&bits); return bits; }
 static float half_of(ushort bits) { return vload_half(0, (half *)&bits); }
 """
+BFLOAT_FUNCTIONS = """\
+static ushort bfloat_bits(float value) {
+  uint bits = as_uint(value);
+  return (value != value ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+static float bfloat_of(ushort bits) { return as_float((uint)bits << 16); }
+"""
+SHORT_FLOATS = {F16: "half", BF16: "bfloat"}
 HALF_OF_DOUBLE = """\
 static ushort half_bits_of_double(double value) { ushort bits; vstore_half(value, 0, (half *)&bits); return bits; }
 """
+
+
+def stored(value: str, type_: Type) -> str:
+    """As it is in memory, where a 16-bit float is its bits."""
+    return f"{SHORT_FLOATS[type_]}_bits({value})" if type_ in SHORT_FLOATS else value
+
+
+def loaded(element: str, type_: Type) -> str:
+    return f"{SHORT_FLOATS[type_]}_of({element})" if type_ in SHORT_FLOATS else element
 
 
 def c_type(type_: Type) -> str:
@@ -78,7 +96,7 @@ def apply(op: Op, type_: Type, operands: Sequence[str]) -> str:
         return choose(f"{a} {'<' if op is Op.MIN else '>'} {b}", a, b)
     if type_.is_float:
         exact = _float(op, operands)
-        return f"half_of(half_bits({exact}))" if type_ is F16 else exact
+        return loaded(stored(exact, type_), type_)
     result = _integer(op, type_, a, b)
     return f"({result}) & {literal(type_, 1)}" if type_.kind == "bool" else result
 
@@ -140,20 +158,20 @@ def divide_magnitudes(op: Op, type_: Type, a: str, b: str) -> str:
 
 
 def reinterpret(value: str, source: Type, to: Type) -> str:
-    if source is F16:
-        value = f"half_bits({value})"
-    return f"half_of(as_ushort({value}))" if to is F16 else f"as_{c_type(to)}({value})"
+    return loaded(f"as_{'ushort' if to in SHORT_FLOATS else c_type(to)}({stored(value, source)})", to)
 
 
 def cast(value: str, source: Type, to: Type, is_in_range: bool) -> str:
     if to.kind == "bool":
         return as_bool(f"{value} != {literal(source, 0)}", to.lanes)
+    if to is BF16:
+        return loaded(stored(convert(value, F32), to), to)
     if to is F16:
         return f"half_of({'half_bits_of_double' if source.bits == 64 and source.is_float else 'half_bits'}({value}))"
     if to.is_float or not source.is_float or is_in_range:
         return convert(value, to)
     # The saturating conversion would make 0 of NaN.
-    source = F32 if source is F16 else source
+    source = F32 if source in SHORT_FLOATS else source
     lowest, highest = literal(source, to.lowest), literal(source, to.highest)
     above = choose(f"{value} > {lowest}", value, lowest)
     if source.round(to.highest) == to.highest:

@@ -14,7 +14,7 @@ from halidepy.ir.build import as_int
 from halidepy.ir.expr import Effect
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import postorder
-from halidepy.ir.types import F16
+from halidepy.ir.types import BF16, F16
 from halidepy.lower.state import Lowering
 
 WIDTHS = (2, 3, 4, 8, 16)
@@ -68,7 +68,9 @@ def _without(loop: s.For, block: s.Block) -> s.Block:
 
 
 def _can_be_spelt(loop: s.For) -> bool:
-    is_scalar_only = (isinstance(node, Effect) or node.type is F16 for node in postorder(s.expressions_in(loop.body)))
+    is_scalar_only = (
+        isinstance(node, Effect) or node.type in (F16, BF16) for node in postorder(s.expressions_in(loop.body))
+    )
     is_shared = (
         isinstance(each, s.Atomic) or (isinstance(each, s.For) and each.kind.is_gpu) for each in s.walk(loop.body)
     )
