@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import halidepy as hl
-from dnn.kernels.machine import Machine
+from dnn.graph import Graph
+from dnn.kernels.machine import Floats, Machine
 from dnn.kernels.site import Choice
+from dnn.optimize.quantized import with_integer_layers
 from dnn.scheduler_file import SchedulerFile
 
 
@@ -21,6 +24,7 @@ class Options:
     gpu: hl.TargetFeature | None = None
     check_bounds: bool = False
     """Whether the fast kernels check each access, as tests have them do. It slows them, and their compiling."""
+    floats: Floats = "float32"
 
     def target(self) -> hl.Target:
         """Only `gpu` moves a network to a GPU, whatever HL_JIT_TARGET says."""
@@ -29,7 +33,13 @@ class Options:
         return host.with_feature(self.gpu) if self.gpu else host
 
     def chosen_machine(self) -> Machine:
-        return self.machine or Machine.of(self.target())
+        return replace(self.machine or Machine.of(self.target()), floats=self.floats)
+
+    def prepared(self, graph: Graph, wanted: Sequence[str]) -> Graph:
+        """The graph to trace. The reference backend and a GPU run a quantised one just as it is written."""
+        if self.interpret or self.gpu:
+            return graph
+        return with_integer_layers(graph, wanted, prefers_signed=self.target().arch is hl.TargetArch.ARM)
 
     def choice(self, layer: str) -> Choice:
         choice = self.scheduler.kernels.get(layer, Choice())

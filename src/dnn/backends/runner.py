@@ -132,7 +132,12 @@ class Runner:
         with self._lock:
             is_compiled = not self.options.interpret
             root = self._roots.get(wanted) or _Branch(
-                Tracer(self.graph, wanted, is_compiled, enters_scans=is_compiled and not self.options.gpu)
+                Tracer(
+                    self.options.prepared(self.graph, wanted),
+                    wanted,
+                    is_compiled,
+                    enters_scans=is_compiled and not self.options.gpu,
+                )
             )
             self._roots = dict([*self._roots.items(), (wanted, root)][-MAX_PLANS:])
             return root
@@ -193,6 +198,7 @@ class Runner:
 
 def traces(graph: Graph, wanted: Sequence[str], inputs: Mapping[str, Array], on_gpu: bool = False) -> Iterator[Trace]:
     """Those that a forward goes through. Only the ones whose results decide later shapes are run."""
+    graph = graph if on_gpu else Options().prepared(graph, wanted)
     tracer, values, trace, symbols = Tracer(graph, wanted, True, not on_gpu), dict(inputs), None, tuple[Any, ...]()
     while trace is None or not trace.complete:
         if trace is not None:

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias, cast
 
 import halidepy as hl
@@ -22,6 +22,7 @@ from dnn.kernels.call import Call, Strided
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import PARALLEL_WORK, Machine
 from dnn.kernels.sharing import Sharing
+from dnn.layers.tensor import halide_type
 from dnn.optimize.fusion import Chain
 from dnn.optimize.memory import Slot
 from dnn.optimize.views import Stored
@@ -98,6 +99,7 @@ class Calls:
     ) -> None:
         """`work` counts vector operations. The call is skipped where `when` is 0 or the output is empty."""
         epilogue, arrays = Epilogue.of(chain, operands, output, tile_axes)
+        epilogue = replace(epilogue, stored=halide_type(output.stored.dtype))
         numbers, count = list[int](), len(inputs)
 
         def note(number: _AtRunTime, _: str) -> object:

@@ -76,7 +76,7 @@ def clamped(position: hl.Expr | hl.Var | hl.RVar, size: hl.Expr | int) -> hl.Exp
 def zero_outside(value: hl.Expr | hl.FuncRef, position: hl.Expr, size: int) -> hl.Expr:
     """With a mask, since a `select` on a condition that all lanes share becomes a branch."""
     mask = hl.select((position >= 0) & (position < size), -1, 0)
-    return hl.reinterpret(hl.Float(32), hl.reinterpret(hl.Int(32), value) & mask)
+    return hl.reinterpret(hl.Float(32), hl.reinterpret(hl.Int(32), hl.f32(value)) & mask)
 
 
 def plane_and_row_of_taps(planes: Axis | None, rows: Axis, tap_y: hl.RVar, *tap_z: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
@@ -95,14 +95,20 @@ def with_edges_repeated(image: hl.ImageParam | hl.Func, rows: Axis, columns: Axi
 
 
 def padded(
-    image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis, fill: float, planes: Axis | None = None
+    image: hl.ImageParam | hl.Func, rows: Axis, columns: Axis, fill: float | hl.Expr, planes: Axis | None = None
 ) -> hl.Func:
-    """The image with `fill` all around it. Volumes lie end to end along `n`, each with its own planes of padding."""
+    """The image with `fill` all around it: in f32 if that is a float, and otherwise in the image's own type.
+
+    Volumes lie end to end along `n`, each with its own planes of padding.
+    """
     inside = (x >= 0) & (x < columns.size) & (y >= 0) & (y < rows.size)
     result, source = hl.Func("padded"), hl.Expr(n)
     if planes:
         volume, plane = n // planes.span(planes.outputs), n % planes.span(planes.outputs) - planes.before
         inside &= (plane >= 0) & (plane < planes.size)
         source = clamped(volume * planes.size + plane, image.dim(3).extent())  # type: ignore[union-attr]
-    result[HERE] = hl.select(inside, image[lane, clamped(x, columns.size), clamped(y, rows.size), source, block], fill)
+    value = hl.Expr(image[lane, clamped(x, columns.size), clamped(y, rows.size), source, block])
+    if isinstance(fill, float):
+        value, fill = hl.f32(value), hl.f32(fill)
+    result[HERE] = hl.select(inside, value, hl.cast(value.type(), fill))
     return result

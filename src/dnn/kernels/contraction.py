@@ -125,9 +125,9 @@ def _as_matrices(site: Site, position: int, own: list[str], axes: list[list[str]
             .broadcast(full)
         )
 
-    found = Strided.of(arranged(site.layouts.view(name)).reshaped(shape))
+    found = Strided.of(arranged(site.layouts.view_in_own_type(name)).reshaped(shape))
     if found and (same(found.strides[-1], 1) or (position and same(found.strides[-2], 1))):
         return found
-    source = site.layouts.view(name)
+    source = site.layouts.view_in_own_type(name)
     site.layouts.copy(arranged(source), View.of(dense := Slot.new(full, source.stored.dtype)))
     return Strided.dense(dense.reshape(shape), 0)

@@ -41,12 +41,12 @@ class Transposition(NamedTuple):
     """Squares in a run."""
     runs_in_task: int
 
-    def define(self, inputs: Sequence[hl.ImageParam], _: Epilogue) -> hl.Func:
+    def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         (source,), lanes, output, guard = inputs, self.lanes, hl.Func("transposition"), hl.TailStrategy.GuardWithIf
         (x, y, *outer), (run, x_task, y_task) = variables(self.rank)[::-1], hl.vars("run x_task y_task")
         row = hl.min(x * lanes + vector, source.dim(1).extent() - 1) if self.is_ragged else x * lanes + vector
         squares = transposed(source[y * lanes + lane, row, *outer], [x, y, *outer], lanes, hl.LoopLevel(output, x))
-        output[x, y, *outer] = squares[x % lanes, y % lanes, x // lanes, y // lanes, *outer]
+        output[x, y, *outer] = epilogue(squares[x % lanes, y % lanes, x // lanes, y // lanes, *outer], ())
 
         output.split(x, x, lane, lanes, guard if self.is_ragged else hl.TailStrategy.RoundUp)
         output.split(y, y, vector, lanes, guard).vectorize(lane).unroll(vector)
@@ -62,7 +62,9 @@ def add(calls: Calls, source: Stored, target: Stored, loops: Sequence[Loop]) -> 
     lanes, dense = calls.machine.lanes, [loop for loop in loops[:-1] if same(loop.strides[0], 1)]
     if dense and same(loops[-1].strides[1], 1) and not any(same(loops[-1].strides[0], stride) for stride in (0, 1)):
         sides, shortest = (dense[0].extent, loops[-1].extent), min(elementwise.SHUFFLED, lanes - 1)
-        if source.dtype.itemsize == 4 and all(is_open(side) or typical(side) > shortest for side in sides):
+        if max(source.dtype.itemsize, target.dtype.itemsize) <= 4 and all(
+            is_open(side) or typical(side) > shortest for side in sides
+        ):
             outer = [loop for loop in loops[:-1] if loop is not dense[0]]
             return _add_transposition(calls, source, target, outer, dense[0], loops[-1])
     return elementwise.add(calls, Chain("copy"), [source, target], loops, cost=0)

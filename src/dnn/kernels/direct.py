@@ -16,7 +16,7 @@ numbers of channels, are not.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,10 @@ from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, TASKS, Machine, Tile, even_piece
 from dnn.kernels.site import Site, Target, merged
+from dnn.kernels.words import BFLOATS, FLOATS, Words, padded_to
 from dnn.layers.window import Window
+from dnn.optimize.folding import ONE
+from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import in_blocks, out_of_blocks
 from dnn.optimize.memory import Slot
 from dnn.optimize.views import View
@@ -90,9 +93,10 @@ class Convolution(NamedTuple):
         is_dilated = self.rows.dilation * self.columns.dilation > 1
         return self.is_padded and is_dilated and self.rows.share_inside * self.columns.share_inside < MOSTLY_INSIDE
 
-    def with_whole_blocks(self, lanes: int) -> Convolution:
-        """Merge neighbouring groups until no block of outputs belongs to two."""
-        fits = (count for count in range(self.groups, 1, -1) if self.groups % count == 0)
+    def with_whole_blocks(self, lanes: int, terms: int = 1) -> Convolution:
+        """Merge neighbouring groups until no block of outputs belongs to two, nor any word of so many inputs."""
+        counts = (count for count in range(self.groups, 1, -1) if self.groups % count == 0)
+        fits = (count for count in counts if self.inputs // count % terms == 0)
         return self._replace(groups=next((count for count in fits if self.outputs // count % lanes == 0), 1))
 
     def blocks_in_group(self, lanes: int) -> int:
@@ -172,9 +176,11 @@ class Sums(NamedTuple):
     blocks_in_group: int | None
     tile: Tile
     skips_padding: bool
+    words: Words
 
     @classmethod
-    def of(cls, conv: Convolution, tile: Tile, source_lanes: int, lanes: int) -> Sums:
+    def of(cls, conv: Convolution, tile: Tile, source_lanes: int, lanes: int, words: Words = FLOATS) -> Sums:
+        """The convolution's inputs and the source's lanes are counted in words."""
         has_one_tap = conv.rows.kernel == conv.columns.kernel == 1 and not conv.is_padded
         fixed = ("kernel", "dilation", "before") if has_one_tap else ()
         return cls(
@@ -185,18 +191,24 @@ class Sums(NamedTuple):
             at_run_time(conv.outputs // conv.groups // lanes) if conv.groups > 1 else None,
             tile,
             conv.skips_padding,
+            words,
         )
 
     def in_tiles(
-        self, source: hl.ImageParam | hl.Func, weights: hl.ImageParam, epilogue: Epilogue, tail: hl.TailStrategy
+        self,
+        source: hl.ImageParam | hl.Func,
+        weights: hl.ImageParam,
+        epilogue: Epilogue,
+        tail: hl.TailStrategy,
+        start: hl.Expr | None = None,
     ) -> hl.Func:
         """The convolution of a padded source, with `x` and `block` counting tiles. The caller orders those loops.
 
-        `tail` is for the last tile of blocks.
+        `tail` is for the last tile of blocks. The sums begin at `start`, or at zero.
         """
         rows, columns, channels, tile = self.rows, self.columns, self.channels, self.tile
         extents = [channels.run, channels.runs, *(axis.kernel for axis in (columns, rows, self.planes) if axis)]
-        r = hl.RDom([(0, extent) for extent in extents], "r")
+        (r, term), terms = self.words.domain(extents), self.words.terms
         step, run, tap_x, tap_y, *tap_z = (r[axis] for axis in range(len(extents)))
         channels.stop_at_last(r)
         plane, row_of_taps = plane_and_row_of_taps(self.planes, rows, tap_y, *tap_z)
@@ -211,10 +223,10 @@ class Sums(NamedTuple):
             first, reach = columns.position(x_tile * tile.pixels, tap_x), tile.pixels * columns.stride
             r.where((row >= 0) & (row < rows.size) & (first > -reach) & (first < columns.size))
             column, row = hl.clamp(first, -reach, columns.size) + x * columns.stride, clamped(row, rows.size)
-        sums[*here] = hl.f32(0)
-        sums[*here] += (
-            weights[lane, run * channels.run + step, tap_x, row_of_taps, block]
-            * source[input_lane, column, row, plane, input_block]
+        sums[*here] = hl.f32(0) if start is None else start
+        sums[*here] += self.words.product(
+            source[input_lane * terms + term, column, row, plane, input_block],
+            weights[lane * terms + term, run * channels.run + step, tap_x, row_of_taps, block],
         )
         output[HERE] = epilogue(sums[*at], HERE)
 
@@ -225,7 +237,9 @@ class Sums(NamedTuple):
         extents_in_tile = [(x, tile.pixels), (block, tile.vectors), *[(x_tile, 1)] * self.skips_padding]
         compute_in_tiles(sums, output, x, xi, extents_in_tile, epilogue.is_costly)
         # With blocks inside pixels, a tile's weights stay in registers while each pixel is broadcast in turn.
-        unroll_tile(sums.update().reorder(lane, block, x, step, run, tap_x, tap_y, *tap_z, y, n), lane, block, x)
+        unroll_tile(
+            self.words.order(sums.update(), term, lane, block, x, step, run, tap_x, tap_y, *tap_z, y, n), lane, block, x
+        )
         channels.unroll(sums.update(), step, run)
         if isinstance(source, hl.ImageParam) and channels.lanes > 1 and not isinstance(channels.runs, int):
             sums.update().prefetch(source, run, run, hl.select(channels.runs > RUNS_AHEAD, RUNS_AHEAD, 0))
@@ -265,13 +279,26 @@ class Direct(NamedTuple):
     sums: Sums
     task: Task
     is_padded: bool
+    """Or copied for some other reason."""
     lanes: int
+    plain_channels: int | None = None
+    """Given for a few planes of bytes, which are interleaved into words as they are padded."""
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
-        """The image is only ever read one value at a time, so it may have any number of lanes, or be plain."""
-        (image, weights), sums, guard = inputs, self.sums, hl.TailStrategy.GuardWithIf
-        staged = padded(image, sums.rows, sums.columns, 0.0, sums.planes) if self.is_padded else None
-        output = sums.in_tiles(image if staged is None else staged, weights, epilogue, hl.TailStrategy.ShiftInwards)
+        """The image is only ever read one word at a time, so it may have any number of lanes, or be plain."""
+        (image, weights, *integers), sums, guard = inputs, self.sums, hl.TailStrategy.GuardWithIf
+        fill, start = 0.0 if sums.words == FLOATS else hl.i32(0), None
+        if integers:
+            zero, corrections = integers
+            fill, start = hl.i32(zero[0]), hl.i32(zero[0]) * corrections[lane, block]
+        source: hl.ImageParam | hl.Func = image
+        if self.plain_channels:
+            source, type_ = hl.Func("pixels"), image.type() if sums.words.terms == 4 else hl.Int(16)
+            source[HERE] = hl.cast(type_, image[0, x, y, n, hl.min(lane, self.plain_channels - 1)])
+        staged = padded(source, sums.rows, sums.columns, fill, sums.planes) if self.is_padded else None
+        output = sums.in_tiles(
+            image if staged is None else staged, weights, epilogue, hl.TailStrategy.ShiftInwards, start
+        )
         expect_extent(output, block, sums.tile.vectors)
 
         x_task, y_task, block_task = hl.vars("x_task y_task block_task")
@@ -285,36 +312,65 @@ class Direct(NamedTuple):
                 run_as_tasks(staged.compute_root(), [n, block])
             else:
                 staged.compute_at(output, task)
-            if sums.channels.lanes > 1:
-                staged.bound(lane, 0, sums.channels.lanes).vectorize(lane)
+            if self.plain_channels:
+                staged.bound(lane, 0, UNROLLED_CHANNELS).unroll(lane).vectorize(x, self.lanes, guard)
+            elif sums.channels.lanes * sums.words.terms > 1:
+                staged.bound(lane, 0, sums.channels.lanes * sums.words.terms).vectorize(lane)
             else:
                 staged.vectorize(x, self.lanes, guard)
         return output
 
 
+def with_groups_merged(weights: Array, conv: Convolution) -> Array:
+    """Each of the groups that were merged keeps to its own inputs, by having zeros for the others'."""
+    outputs, inputs, *kernel = weights.shape
+    if (merged := conv.inputs // conv.groups // inputs) == 1:
+        return weights
+    parts = weights.reshape(conv.groups, merged, -1, inputs, *kernel)
+    wide = np.zeros((*parts.shape[:3], merged, inputs, *kernel), weights.dtype)
+    for part in range(merged):
+        wide[:, part, :, part] = parts[:, part]
+    return wide.reshape(outputs, merged * inputs, *kernel)
+
+
 def pack(weights: Array, conv: Convolution, lanes: int) -> Array:
     """OIHW weights in the order in which they are read: (block, tap row, tap column, input channel, lane)."""
-    outputs, inputs, *kernel = weights.shape
-    merged = conv.inputs // conv.groups // inputs
-    if merged > 1:
-        # Each of the groups that were merged keeps to its own inputs, by having zeros for the others'.
-        parts = weights.reshape(conv.groups, merged, -1, inputs, *kernel)
-        wide = np.zeros((*parts.shape[:3], merged, inputs, *kernel), np.float32)
-        for part in range(merged):
-            wide[:, part, :, part] = parts[:, part]
-        weights = wide.reshape(outputs, merged * inputs, *kernel)
-    return in_blocks(with_whole_runs(weights, lanes).transpose(0, 2, 3, 1), lanes)
+    return in_blocks(with_whole_runs(with_groups_merged(weights, conv), lanes).transpose(0, 2, 3, 1), lanes)
 
 
 def packed_weights(site: Site, scale: Array) -> Strided:
-    lanes, layer = site.machine.lanes, Convolution.at(site)
+    lanes, layer, dtype = site.machine.lanes, Convolution.at(site), site.machine.stored_floats
     conv, outputs, inputs = layer.with_whole_blocks(lanes), layer.outputs, layer.inputs // layer.groups
 
     def unpack(packed: Array) -> Array:
         return np.ascontiguousarray(out_of_blocks(packed, outputs)[..., :inputs].transpose(0, 3, 1, 2))
 
-    form = "direct", lanes, conv.groups, conv.inputs  # Groups that were merged are told apart only by their inputs.
-    return site.packed(form, scale, 0, lambda w: pack(w, conv, lanes), unpack if conv.groups == layer.groups else None)
+    form = "direct", lanes, conv.groups, conv.inputs, dtype  # Merged groups are told apart only by their inputs.
+    is_exact = conv.groups == layer.groups and dtype == np.float32
+    return site.packed(
+        form, scale, 0, lambda w: pack(w.astype(dtype, copy=False), conv, lanes), unpack if is_exact else None
+    )
+
+
+def packed_words(
+    site: Site, words: Words, form: Hashable, convert: Callable[[Array], Array], scale: Array = ONE
+) -> Strided:
+    """Likewise, for weights that `convert` makes narrow, and that `form` tells apart from other conversions."""
+    lanes = site.machine.lanes
+    conv = Convolution.at(site).with_whole_blocks(lanes, words.terms)
+
+    def pack_words(weights: Array) -> Array:
+        whole = padded_to(with_groups_merged(convert(weights), conv), 1, words.terms)
+        if _stops_short(whole.shape[1] // words.terms, lanes // words.terms):
+            whole = padded_to(whole, 1, lanes)
+        return words.in_words(np.ascontiguousarray(whole.transpose(0, 2, 3, 1)), lanes)
+
+    return site.packed(("direct", lanes, conv.groups, conv.inputs, words, form), scale, 0, pack_words)
+
+
+def multiplies_bfloats(site: Site) -> bool:
+    """An odd channel would share its word with a lane that may hold a NaN."""
+    return site.machine.floats == "bfloat16" and site.input_shape[1] % 2 == 0
 
 
 def applies(site: Site) -> bool:
@@ -325,15 +381,27 @@ def cycles(site: Site) -> float:
     conv, machine = Convolution.at(site).with_whole_blocks(site.machine.lanes), site.machine
     row = machine.cycles(conv.tile(machine), ceil_div(conv.outputs, machine.lanes), typical(conv.columns.outputs))
     weight_bytes = conv.terms * ceil_div(conv.outputs, machine.lanes) * machine.vector_bytes
+    row /= 2 if multiplies_bfloats(site) else 1
     row *= conv.rows.share_inside * conv.columns.share_inside if conv.skips_padding else 1
     return typical(conv.batch * conv.rows.outputs) * conv.terms * row + machine.from_memory(weight_bytes)
 
 
 def add(site: Site) -> None:
-    conv, (scale, chain) = Convolution.at(site).with_whole_blocks(site.machine.lanes), site.folded()
+    scale, chain = site.folded()
+    if multiplies_bfloats(site):
+        weights = packed_words(site, BFLOATS, "bfloats", lambda w: w.astype(site.machine.stored_floats), scale)
+        return add_words(site, BFLOATS, chain, weights)
+    return add_words(site, FLOATS, chain, packed_weights(site, scale))
+
+
+def add_words(site: Site, words: Words, chain: Chain, weights: Strided, others: Sequence[Strided] = ()) -> None:
+    conv = Convolution.at(site).with_whole_blocks(site.machine.lanes, words.terms)
     name, (batch, channels, *plane) = site.step.node.inputs[0], site.input_shape
     # A few plain channels, such as a picture's three, are read where they are.
-    stays_plain = channels < site.machine.lanes and not site.layouts.is_blocked(name)
+    few = (
+        site.machine.lanes - 1 if words == FLOATS else UNROLLED_CHANNELS * (words.is_integer and not site.is_on_volumes)
+    )
+    stays_plain = channels <= few and not site.layouts.is_blocked(name)
     image = site.layouts.plain(name) if stays_plain else site.image().stored
     target = site.target(chain, blocked=True)
     # A pointwise convolution does not care where rows end, nor images, and tiles fit one long row better.
@@ -353,24 +421,38 @@ def add(site: Site) -> None:
     elif stays_plain:
         planar = image.reshape((batch, channels, conv.rows.size, conv.columns.size, 1))
         source = Strided.dense(planar).transposed(1, 0, 2, 3, 4)
-    add_call(site, conv, source, packed_weights(site, scale), target)
+    add_call(site, conv, source, weights, target, words, others)
 
 
-def add_call(site: Site, conv: Convolution, image: Strided, weights: Strided, target: Target) -> None:
+def add_call(
+    site: Site,
+    conv: Convolution,
+    image: Strided,
+    weights: Strided,
+    target: Target,
+    words: Words = FLOATS,
+    others: Sequence[Strided] = (),
+) -> None:
     machine, is_grouped = site.machine, conv.groups > 1
+    plain_channels = conv.inputs if words.is_integer and image.shape[-1] == 1 else None
+    # A float of 16 bits cannot be broadcast as it is loaded.
+    is_copied = bool(conv.is_padded or plain_channels or (words == FLOATS and image.stored.dtype != np.float32))
+    source_lanes = (UNROLLED_CHANNELS if plain_channels else image.shape[-1]) // words.terms
+    conv = conv._replace(inputs=ceil_div(conv.inputs, words.terms))
     family = (
         Direct,
         conv.is_pointwise,
-        (conv.is_padded, conv.skips_padding),
+        is_copied,
+        conv.skips_padding,
         conv.columns.stride,
         is_grouped,
         bool(conv.planes),
-        target.chain.meaning,
     )
     rows, blocks = conv.batch * conv.rows.outputs * conv.groups, conv.blocks_in_group(machine.lanes)
-    tile = site.tile((family, image.shape[-1]), blocks, conv.columns.outputs, conv.terms, rows, whole=is_grouped)
-    sums = Sums.of(conv, tile, image.shape[-1], machine.lanes)
+    alike = family, target.chain.meaning, source_lanes, words
+    tile = site.tile(alike, blocks, conv.columns.outputs, conv.terms, rows, is_grouped, words)
+    sums = Sums.of(conv, tile, source_lanes, machine.lanes, words)
     spare = -conv.columns.outputs % tile.pixels * conv.columns.stride
-    image = image.never_empty() if conv.is_padded else image.overhanging(-2, spare)
-    algorithm = Direct(sums, Task.of(conv, tile, machine), conv.is_padded, machine.lanes)
-    site.add_on_blocks(algorithm, [image, weights], target, math.prod(target.output.shape[:-1]) * conv.terms)
+    image = image.never_empty() if is_copied else image.overhanging(-2, spare)
+    algorithm = Direct(sums, Task.of(conv, tile, machine), is_copied, machine.lanes, plain_channels)
+    site.add_on_blocks(algorithm, [image, weights, *others], target, math.prod(target.output.shape[:-1]) * conv.terms)

@@ -12,7 +12,7 @@ from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import expect_extent, run_as_tasks
 from dnn.kernels.machine import TASKS
-from dnn.layers.tensor import Shape, cast, variables
+from dnn.layers.tensor import Shape, variables
 from dnn.optimize.fusion import Chain
 from dnn.optimize.views import Loop, Stored, View, loops_over
 from dnn.sizes import assumed, ceil_div, is_fixed, is_within, same, typical
@@ -27,7 +27,6 @@ SHUFFLED = 4
 
 class Elementwise(NamedTuple):
     rank: int
-    dtype: str
     lanes: int
     tail: hl.TailStrategy
     vectors_in_task: int | None
@@ -38,7 +37,7 @@ class Elementwise(NamedTuple):
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         output, at = hl.Func("output"), variables(self.rank)[::-1]
-        output[at] = cast(self.dtype, epilogue(inputs[0][at] if inputs else None, at))
+        output[at] = epilogue(inputs[0][at] if inputs else None, at)
 
         (x, y, *outer), guard = at[self.interleaves :], hl.TailStrategy.GuardWithIf
         lane, x_task, y_task = hl.vars("lane x_task y_task")
@@ -88,7 +87,6 @@ def add(calls: Calls, chain: Chain, arrays: Sequence[Stored], loops: Sequence[Lo
         tail = hl.TailStrategy.ShiftInwards  # A gather under a mask is slow.
     algorithm = Elementwise(
         len(output.shape),
-        output.stored.dtype.name,
         lanes,
         tail,
         None if is_one_vector else at_run_time(ceil_div(vectors, ceil_div(row_tasks, rows))),

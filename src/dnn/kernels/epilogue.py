@@ -26,6 +26,8 @@ class Epilogue:
     broadcasts: tuple[tuple[bool, ...], ...] = ()
     """For each operand, the axes along which it is read at 0, innermost first."""
     params: Sequence[hl.ImageParam] = field(default=(), compare=False)
+    stored: hl.Type | None = None
+    """The type to cast the result to, if any."""
 
     @classmethod
     def of(
@@ -55,11 +57,18 @@ class Epilogue:
     def __call__(self, head: Value | None, coordinates: Sequence[Any]) -> hl.Expr:
         """The value to store, given the kernel's at these coordinates of the output, innermost first."""
         elements = [
-            param[tuple(0 if is_broadcast else at for is_broadcast, at in zip(flags, coordinates))]
+            widened(param[tuple(0 if is_broadcast else at for is_broadcast, at in zip(flags, coordinates))])
             for param, flags in zip(self.params, self.broadcasts, strict=True)
         ]
         # A kernel hands over a call to its Func, which is not yet an Expr and has no `type()` for a formula to ask.
-        return self.chain.evaluate(None if head is None else hl.Expr(head), elements)
+        result = self.chain.evaluate(None if head is None else hl.Expr(head), elements)
+        return result if self.stored is None else hl.cast(self.stored, result)
+
+
+def widened(value: Value) -> hl.Expr:
+    """Floats are only ever stored in 16 bits, and are computed in 32."""
+    type_ = hl.Expr(value).type()
+    return hl.f32(value) if type_.is_float() and type_.bits() == 16 else hl.Expr(value)
 
 
 def _stretched(array: Strided, shape: Shape, tile_axes: int) -> Strided:

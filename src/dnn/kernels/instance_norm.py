@@ -44,7 +44,7 @@ class InstanceNorm(NamedTuple):
             partial, total, r = hl.Func("partial"), hl.Func("total"), hl.RDom([(0, PIECE // SHARES)], "r")
             r.where(r.x * SHARES < count)
             pixel = piece * PIECE + r.x * SHARES + share
-            value = term(image[lane, hl.min(pixel, self.pixels - 1), 0, n, block])
+            value = term(hl.f32(image[lane, hl.min(pixel, self.pixels - 1), 0, n, block]))
             partial[lane, share, piece, n, block] = hl.f32(0)
             partial[lane, share, piece, n, block] += hl.select(pixel < self.pixels, hl.likely(value), 0.0)
             total[here] = sum(partial[lane, each, piece, n, block] for each in range(SHARES))
@@ -63,7 +63,7 @@ class InstanceNorm(NamedTuple):
         gain[channel] = hl.f32(0)
         gain[channel] += squares + own * (total / own - mean[channel]) * (total / own - mean[channel])
         gain[channel] = 1 / hl.sqrt(gain[channel] / hl.f32(self.pixels) + self.epsilon)
-        output[HERE] = epilogue((image[HERE] - mean[channel]) * gain[channel], HERE)
+        output[HERE] = epilogue((hl.f32(image[HERE]) - mean[channel]) * gain[channel], HERE)
 
         pieces.compute_root().split(piece, x_task, piece, PIECES_IN_TASK, guard).vectorize(lane)
         run_as_tasks(pieces, [x_task, n, block])

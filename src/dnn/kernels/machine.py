@@ -6,11 +6,14 @@ import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 import halidepy as hl
 from dnn.sizes import ceil_div, is_open, maximum, typical
 
+Floats: TypeAlias = Literal["float32", "float16", "bfloat16"]
 FLOAT_BYTES = 4
 
 TASKS = 16
@@ -56,6 +59,8 @@ class Machine(hl.MachineModel):
     """A scheduler file's tile for one layer. Where it does not fit the shape or the registers, the nearest does."""
     is_gpu: bool = False
     """If so, the rest describes the host, and only `gpu.py` applies."""
+    floats: Floats = "float32"
+    """How blocks and packed weights are stored. bfloat16 is multiplied as it is, and float16 is first widened."""
 
     @classmethod
     def of(cls, target: hl.Target) -> Machine:
@@ -65,6 +70,14 @@ class Machine(hl.MachineModel):
     def lanes(self) -> int:
         """Floats in a vector, which is also the number of channels in a block."""
         return self.vector_bytes // FLOAT_BYTES
+
+    @property
+    def stored_floats(self) -> np.dtype[Any]:
+        if self.floats == "bfloat16":
+            import ml_dtypes  # slow to import
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.floats)
 
     def from_cache(self, size: float) -> float:
         """The cycles that reading so many bytes takes from the second-level cache."""

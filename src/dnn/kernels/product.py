@@ -11,9 +11,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import halidepy as hl
 from dnn.graph import Array
@@ -24,9 +25,11 @@ from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Tile
 from dnn.kernels.site import Site, Target
 from dnn.kernels.transposition import lane, transposed, vector
+from dnn.kernels.words import BFLOATS, FLOATS, Words
 from dnn.layers.tensor import Shape
 from dnn.optimize.folding import ONE, ZERO, Affine, fold_into_weights
-from dnn.optimize.layout import in_blocks, out_of_blocks
+from dnn.optimize.fusion import Chain
+from dnn.optimize.layout import in_blocks, out_of_blocks, reshaped
 from dnn.optimize.usual_chain import as_usual
 from dnn.sizes import ceil_div, is_open, is_within, maximum, minimum, same, typical
 
@@ -50,6 +53,8 @@ class Tiles(NamedTuple):
     tile: Tile
     lanes: int
     terms: int
+    """Counted in words."""
+    words: Words = FLOATS
 
     def of(
         self,
@@ -60,12 +65,14 @@ class Tiles(NamedTuple):
         is_costly: bool,
         is_ragged: bool,
         inner: hl.Var = row,
+        start: hl.Expr | None = None,
     ) -> hl.Func:
         """The product, with `row` and `panel` counting tiles, and `inner` the inner of those two loops."""
         tile, lanes, sums, output = self.tile, self.lanes, hl.Func("sums"), hl.Func("product")
-        r, here, at = hl.RDom([(0, self.terms)], "r"), (lane, block, row, *outer), (column, row, *outer)
-        sums[here] = hl.f32(0)
-        sums[here] += blocks[lane, r.x, block, *outer] * left[r.x, row, *outer]
+        (r, term), here, at = self.words.domain([self.terms]), (lane, block, row, *outer), (column, row, *outer)
+        position = r.x * self.words.terms + term
+        sums[here] = hl.f32(0) if start is None else start
+        sums[here] += self.words.product(left[position, row, *outer], blocks[lane, position, block, *outer])
         output[at] = epilogue(sums[column % lanes, column // lanes, row, *outer], at)
 
         ri, guard = hl.Var("ri"), hl.TailStrategy.GuardWithIf
@@ -80,7 +87,7 @@ class Tiles(NamedTuple):
         compute_in_tiles(sums, output, inner, ri, [(block, tile.vectors), (row, tile.pixels)], is_rolled)
         for func in (sums, sums.in_()) if is_rolled else (sums,):
             func.bound(lane, 0, lanes)
-        unroll_tile(sums.update().reorder(lane, block, row, r.x), lane, block, row)
+        unroll_tile(self.words.order(sums.update(), term, lane, block, row, r.x), lane, block, row)
         sums.update().never_partition_all()
         return output
 
@@ -104,6 +111,15 @@ def in_column_blocks(
     return blocks.vectorize(lane).unroll(vector).never_partition_all()
 
 
+class Coded(Protocol):
+    """Weights that are stored in some code, with `terms` of them in a word."""
+
+    @property
+    def terms(self) -> int: ...
+
+    def weight(self, inputs: Sequence[hl.ImageParam], lane: hl.Expr, k: hl.Expr, block: hl.Expr) -> hl.Expr: ...
+
+
 class Product(NamedTuple):
     """Both operands may have two further axes, as attention's do."""
 
@@ -113,21 +129,31 @@ class Product(NamedTuple):
     """Whether the last tile of a row may stick out."""
     blocks: int
     row_tiles_in_task: int
+    coded: Coded | None = None
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
-        (left, right), (tile, lanes, _), outer, in_task = inputs, self.tiles, (head, batch), hl.LoopLevel()
-        if self.right == "packed":
-            blocks, last = hl.Func("blocks"), self.blocks - 1
-            blocks[lane, k, block, *outer] = right[lane, k, hl.min(block, last) if self.is_ragged else block]
+        (left, right, *others), (tile, lanes, _, words), outer = inputs, self.tiles, (head, batch)
+        own, in_task, start = hl.min(block, self.blocks - 1) if self.is_ragged else hl.Expr(block), hl.LoopLevel(), None
+        if self.coded:
+            blocks = hl.Func("blocks")
+            blocks[lane, k, block, *outer] = self.coded.weight(inputs[1:], hl.Expr(lane), hl.Expr(k), own)
+            if tile.pixels > 1:
+                blocks.compute_at(in_task).bound_extent(block, tile.vectors).bound(lane, 0, lanes).vectorize(lane)
+                blocks.unroll(k, self.coded.terms, hl.TailStrategy.RoundUp)
+        elif self.right == "packed":
+            blocks, weight = hl.Func("blocks"), right[lane * words.terms + k % words.terms, k // words.terms, own]
+            if words.is_integer:
+                zero, corrections, *offsets = others
+                start = hl.i32(zero[0]) * corrections[lane, own]
+                weight = hl.i16(weight) - hl.i16(offsets[0][lane, own]) if offsets else weight
+            blocks[lane, k, block, *outer] = weight
         else:
             is_copied = tile.pixels > 1 or self.right == "in columns"
             blocks = in_column_blocks(right, lanes, outer, in_task if is_copied else None, self.right == "in columns")
             if is_copied:
                 blocks.bound_extent(block, tile.vectors)
-        output, strip = (
-            self.tiles.of(left, blocks, epilogue, outer, epilogue.is_costly, self.is_ragged),
-            hl.Var("strip"),
-        )
+        strip = hl.Var("strip")
+        output = self.tiles.of(left, blocks, epilogue, outer, epilogue.is_costly, self.is_ragged, start=start)
         output.split(row, strip, row, self.row_tiles_in_task, hl.TailStrategy.GuardWithIf).reorder(row, panel, strip)
         task = run_as_tasks(output, [panel, strip, head, batch])
         in_task.set(hl.LoopLevel(output, task))
@@ -150,7 +176,7 @@ def right_operand(matrices: Strided, width: int, lanes: int) -> tuple[Strided, b
     return matrices.transposed(*range(rank - 2), -1, -2).overhanging(-1, -terms % lanes), True
 
 
-def _tiles(site: Site, family: Hashable, shape: Shape, terms: int) -> Iterator[tuple[Tile, int]]:
+def _tiles(site: Site, family: Hashable, shape: Shape, terms: int, words: Words) -> Iterator[tuple[Tile, int]]:
     """Each tile that is needed, with a number that is zero where it is not the one to use."""
     machine, (images, heads, rows, columns) = site.machine, shape
     blocks, terms = typical(ceil_div(columns, machine.lanes)), typical(terms)
@@ -163,26 +189,44 @@ def _tiles(site: Site, family: Hashable, shape: Shape, terms: int) -> Iterator[t
         widths = range(min(blocks, WIDEST_ROW_TILE), 0, -1)
         yield Tile(min(widths, key=lambda width: machine.cycles(Tile(width, 1), blocks, 1)), 1), 1 - tall
     if not same(tall, 0):
-        yield site.tile(family, blocks, rows if typical(rows) > FEW_ROWS else MANY_ROWS, terms, images * heads), tall
+        yield (
+            site.tile(
+                family, blocks, rows if typical(rows) > FEW_ROWS else MANY_ROWS, terms, images * heads, words=words
+            ),
+            tall,
+        )
 
 
-def add_calls(site: Site, left: Strided, right: Strided, target: Target, is_packed: bool) -> None:
-    machine, output, terms = site.machine, Strided.dense(target.output, 0), left.shape[-1]
+def add_calls(
+    site: Site,
+    left: Strided,
+    right: Strided,
+    target: Target,
+    is_packed: bool,
+    words: Words = FLOATS,
+    others: Sequence[Strided] = (),
+    coded: Coded | None = None,
+) -> None:
+    machine, output = site.machine, Strided.dense(target.output, 0)
+    terms = ceil_div(left.shape[-1], words.terms) if words.is_dot else left.shape[-1]
     images, heads, rows, columns = output.shape
     blocks = ceil_div(columns, machine.lanes)
-    for tile, when in _tiles(site, (Product, is_packed, target.chain.meaning), output.shape, terms):
+    for tile, when in _tiles(site, (Product, is_packed, target.chain.meaning, words), output.shape, terms, words):
         width = tile.vectors * machine.lanes
         tasks = images * heads * ceil_div(columns, width)
         strips = maximum(ceil_div(FEW_TASKS, tasks), ceil_div(rows * terms * FLOAT_BYTES, machine.cache_bytes))
         matrices, is_transposed = (right, False) if is_packed else right_operand(right, width, machine.lanes)
+        own = FLOATS if coded and tile.pixels > 1 else words
         algorithm = Product(
-            Tiles(tile, machine.lanes, at_run_time(terms, 0)),
+            Tiles(tile, machine.lanes, at_run_time(ceil_div(left.shape[-1], own.terms), 0), own),
             "packed" if is_packed else "in columns" if is_transposed else "in rows",
             not same(columns % width, 0),
             at_run_time(blocks),
             at_run_time(ceil_div(ceil_div(rows, tile.pixels), strips)),
+            coded,
         )
-        inputs = [left.overhanging(-2, -rows % tile.pixels) if tile.pixels > 1 else left, matrices]
+        source = left.overhanging(-1, -left.shape[-1] % words.terms) if words.is_integer else left
+        inputs = [source.overhanging(-2, -rows % tile.pixels) if tile.pixels > 1 else source, matrices, *others]
         work = images * heads * maximum(rows, STREAMING_ROWS) * blocks * terms
         site.calls.add(algorithm, inputs, output, work, target.chain, target.operands, when=when)
 
@@ -193,11 +237,10 @@ def can_be_packed(site: Site) -> bool:
 
 
 def add_packed(site: Site) -> None:
-    attributes, (left, _, addend), lanes = (
-        site.step.node.attributes,
-        [*site.step.node.inputs, ""][:3],
-        site.machine.lanes,
-    )
+    attributes, addend, lanes = site.step.node.attributes, [*site.step.node.inputs, ""][2], site.machine.lanes
+    dtype = site.machine.stored_floats
+    # A last term by itself would share its word with a value of the next row, which may be a NaN.
+    words = BFLOATS if site.machine.floats == "bfloat16" and same(site.input_shape[-1] % 2, 0) else FLOATS
     *outer, columns = site.output_shape
     beta, is_transposed = attributes.get("beta", 1.0), bool(attributes.get("transB"))
     shift = beta * site.constants[addend].astype(np.float64) if addend and beta else ZERO
@@ -208,14 +251,32 @@ def add_packed(site: Site) -> None:
 
     def pack(weights: Array) -> Array:
         """As (block, term, lane)."""
-        return in_blocks(weights if is_transposed else weights.T, lanes)
+        rows = (weights if is_transposed else weights.T).astype(dtype, copy=False)
+        return in_blocks(rows, lanes) if words == FLOATS else words.in_words(np.ascontiguousarray(rows), lanes)
 
     def unpack(packed: Array) -> Array:
         weights = out_of_blocks(packed, columns)
         return weights if is_transposed else np.ascontiguousarray(weights.T)
 
-    weights = site.packed(("product", lanes, is_transposed), scale, 0 if is_transposed else 1, pack, unpack)
-    matrix = Strided.dense(site.layouts.plain(left).reshape((1, 1, math.prod(outer), site.input_shape[-1])), 0)
+    form, axis = ("product", lanes, is_transposed, dtype), 0 if is_transposed else 1
+    weights = site.packed(form, scale, axis, pack, unpack if dtype == np.float32 else None)
+    add_words(site, words, chain, np.float32 if words == FLOATS else dtype, weights)
+
+
+def add_words(
+    site: Site,
+    words: Words,
+    chain: Chain,
+    dtype: DTypeLike,
+    weights: Strided,
+    others: Sequence[Strided] = (),
+    coded: Coded | None = None,
+) -> None:
+    """For packed weights, by which the left operand is multiplied as a `dtype`."""
+    left, outer = site.layouts.plain(site.step.node.inputs[0], np.dtype(dtype)), site.output_shape[:-1]
+    matrix = Strided.dense(reshaped(left, (1, 1, math.prod(outer), site.input_shape[-1])), 0)
     site.add_on_rows(
-        chain, (0, 0, len(outer), 1), lambda target: add_calls(site, matrix, weights, target, is_packed=True)
+        chain,
+        (0, 0, len(outer), 1),
+        lambda target: add_calls(site, matrix, weights, target, True, words, others, coded),
     )

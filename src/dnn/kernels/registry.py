@@ -6,12 +6,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dnn.kernels import (
     channelwise,
     contraction,
     direct,
+    few_bits,
     instance_norm,
+    integer,
     narrow,
     planar,
     product,
@@ -22,6 +25,7 @@ from dnn.kernels import (
 )
 from dnn.kernels.fused import attention, expansion, separable
 from dnn.kernels.site import Site
+from dnn.optimize.layout import BYTES
 
 
 class Kernel(NamedTuple):
@@ -36,6 +40,8 @@ class Kernel(NamedTuple):
     """Zero if it is the best wherever it applies. Of several such, the first listed wins."""
     following: Callable[[Site], int] = lambda _: 0
     """How many of the groups that follow it computes too."""
+    dtypes: tuple[DTypeLike, ...] = (np.float32,)
+    """What its first input may have."""
 
 
 KERNELS = (
@@ -49,6 +55,11 @@ KERNELS = (
     Kernel("winograd", ("Conv",), winograd.applies, winograd.add, winograd.cycles),
     Kernel("transposed", ("ConvTranspose",), direct.applies, transposed.add),
     Kernel("pooling", ("MaxPool", "AveragePool"), windows.is_pooling, windows.add_pooling),
+    Kernel("pooling of bytes", ("MaxPool",), windows.is_pooling, windows.add_pooling, dtypes=BYTES),
+    Kernel("integer depthwise", ("ConvInteger",), integer.is_depthwise, integer.add_depthwise, dtypes=BYTES),
+    Kernel("integer convolution", ("ConvInteger",), integer.is_convolution, integer.add_convolution, dtypes=BYTES),
+    Kernel("integer product", ("MatMulInteger",), integer.is_product, integer.add_product, dtypes=BYTES),
+    Kernel("few bits", ("MatMulNBits",), few_bits.applies, few_bits.add),
     Kernel("global pooling", ("GlobalAveragePool", "ReduceMean"), windows.is_global, windows.add_global),
     Kernel("packed product", ("Gemm", "MatMul"), product.can_be_packed, product.add_packed),
     Kernel("product", ("Gemm", "MatMul", "Einsum"), contraction.applies, contraction.add),
@@ -61,9 +72,10 @@ KERNELS = (
 
 
 def best_for(site: Site) -> Kernel | None:
-    """All are for a CPU, and for float32."""
+    """All are for a CPU."""
     tensors = [*(site.step.outputs or ()), *filter(None, site.step.inputs[:1])]
-    if site.calls.machine.is_gpu or len(tensors) != 2 or any(t.dtype != np.float32 or t.is_empty for t in tensors):
+    if site.calls.machine.is_gpu or len(tensors) != 2 or any(each.is_empty for each in tensors):
         return None
-    fitting = [kernel for kernel in KERNELS if site.step.node.op in kernel.operators and kernel.applies(site)]
+    offered = (each for each in KERNELS if site.step.node.op in each.operators and tensors[1].dtype in each.dtypes)
+    fitting = [kernel for kernel in offered if kernel.applies(site)]
     return min(fitting, key=lambda kernel: kernel.cycles(site)) if fitting[1:] else next(iter(fitting), None)

@@ -15,6 +15,7 @@ from dnn.kernels.algorithm import Algorithm, Calls
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import Machine, Tile, expected
+from dnn.kernels.words import FLOATS, Words
 from dnn.layers.tensor import Shape
 from dnn.optimize.folding import ONE, ZERO, Affine, chain_of, fold_into_weights
 from dnn.optimize.fusion import Chain
@@ -92,9 +93,18 @@ class Site:
     def has_constant_weights(self) -> bool:
         return all(name in self.constants for name in self.step.node.inputs[1:] if name)
 
-    def tile(self, family: Hashable, blocks: int, pixels: int, terms: int, rows: int, whole: bool = False) -> Tile:
+    def tile(
+        self,
+        family: Hashable,
+        blocks: int,
+        pixels: int,
+        terms: int,
+        rows: int,
+        whole: bool = False,
+        words: Words = FLOATS,
+    ) -> Tile:
         """For so many rows of blocks x pixels: `Machine.tile`, or one that another layer of the family has."""
-        machine, width = self.machine, expected(pixels)[0]
+        machine, width = words.tiling(self.machine), expected(pixels)[0]
 
         def cycles(tile: Tile) -> float:
             fits = tile.vectors <= machine.widest(blocks, terms) and not (whole and blocks % tile.vectors)
@@ -175,7 +185,8 @@ class Site:
         if (has_epilogue or not whole.chain.operations) and (target := merged(whole, runs)):
             return add(target)
         # An operand, such as an attention mask, spans only some of the axes that the kernel treats as one.
-        raw, chain = Slot.new(whole.output.shape, whole.output.dtype), whole.chain
+        assert self.step.outputs
+        raw, chain = Slot.new(whole.output.shape, self.step.outputs[0].dtype), whole.chain
         add(merged(Target(raw, Chain(chain.head), []), runs) or whole)
         return elementwise.add_on_arrays(self.calls, chain, [raw, *whole.operands, whole.output], len(chain.operations))
 

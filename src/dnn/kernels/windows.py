@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels import direct
-from dnn.kernels.algorithm import at_run_time
+from dnn.kernels.algorithm import Algorithm, at_run_time
 from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, with_edges_repeated, x, y, zero_outside
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue, Value
@@ -19,7 +21,7 @@ from dnn.kernels.machine import FEW_TASKS, even_piece, expected
 from dnn.kernels.site import Site, Target
 from dnn.layers.pooling import first_tap_inside, larger_number, taps_inside, unless_all_nan
 from dnn.layers.window import Window
-from dnn.optimize.layout import in_blocks
+from dnn.optimize.layout import BYTES, in_blocks
 from dnn.sizes import ceil_div, is_fixed, key_of, maximum, minimum, same_shape, typical
 
 PIXELS = 7, 8, 6, 5, 4, 3, 2, 1
@@ -54,6 +56,8 @@ class Windows(NamedTuple):
     pixels: int
     strip_rows: int
     cut: Cut
+    lowest: int | None = None
+    """Given for the largest of some bytes."""
 
     def define(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
         output, (y_task, block_task), guard = (
@@ -70,21 +74,24 @@ class Windows(NamedTuple):
     def in_strips(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
         """All but the loops outside a strip."""
         (image, *weights), rows, columns = inputs, self.rows, self.columns
-        neutral, r = -math.inf if self.kind == "largest" else 0.0, hl.RDom([(0, columns.kernel), (0, rows.kernel)], "r")
+        r, is_on_bytes = hl.RDom([(0, columns.kernel), (0, rows.kernel)], "r"), self.lowest is not None
+        neutral = hl.i32(self.lowest) if self.lowest is not None else -math.inf if self.kind == "largest" else 0.0
         column, row = columns.position(x, r.x), rows.position(y, r.y)
         source = image
         if self.border == "copied":
             source = padded(image, rows, columns, neutral)
         elif self.border != "none":
             source = with_edges_repeated(image, rows, columns)
-        value: Value = source[lane, column, row, n, block]
+        value = (
+            hl.Expr(source[lane, column, row, n, block]) if is_on_bytes else hl.f32(source[lane, column, row, n, block])
+        )
         if self.border == "masked":
             r.where((row >= 0) & (row < rows.size))
             value = zero_outside(value, column, columns.size)
         partial, output = hl.Func("partial"), hl.Func("windows")
-        partial[HERE] = hl.f32(neutral)
+        partial[HERE] = hl.cast(value.type(), neutral)
         if self.kind == "largest":
-            partial[HERE] = larger_number(partial[HERE], value)
+            partial[HERE] = (hl.max if is_on_bytes else larger_number)(partial[HERE], value)
         else:
             partial[HERE] += value * weights[0][lane, r.x, r.y, block] if weights else value
         output[HERE] = epilogue(self._concluded(partial[HERE], source), HERE)
@@ -107,13 +114,13 @@ class Windows(NamedTuple):
         return output
 
     def _concluded(self, result: Value, source: hl.ImageParam | hl.Func) -> Value:
-        if self.kind == "weighted":
+        if self.kind == "weighted" or self.lowest is not None:
             return result
         size, outputs, kernel, strides, dilations, before = zip(self.rows, self.columns)
         window = Window(kernel, strides, dilations, before, (self.after_rows, self.after_columns), size, outputs)
         if self.kind == "largest":
             row, column = window.positions((y, x), first_tap_inside(window, (y, x)))
-            return hl.Expr(unless_all_nan(result, source[lane, column, row, n, block]))
+            return hl.Expr(unless_all_nan(result, hl.f32(source[lane, column, row, n, block])))
         if self.border == "none":
             return result / hl.f32(math.prod(kernel))
         return result / hl.f32(taps_inside(window, (y, x), self.kind == "mean with padding"))
@@ -165,13 +172,21 @@ def window_at(site: Site) -> Window:
     return replace(window, **fields)
 
 
-def _add(site: Site, kind: Combining, window: Window, inputs: Sequence[Strided], target: Target) -> None:
-    image, *weights = inputs
+def add(
+    site: Site,
+    kind: Combining,
+    inputs: Sequence[Strided],
+    target: Target,
+    within: Callable[[Windows], Algorithm] = lambda windows: windows,
+) -> None:
+    (image, *weights), window, given = inputs, window_at(site), site.step.inputs[0]
     family = kind, key_of(window.kernel), window.strides, target.chain.meaning
     algorithm = Windows.of(kind, window, image.shape[0] * image.shape[1], site, family)
+    if kind == "largest" and given and given.dtype in BYTES:
+        algorithm = algorithm._replace(lowest=int(np.iinfo(given.dtype).min))
     is_whole = algorithm.border != "none" or algorithm.pixels == 1
     image = image.never_empty() if is_whole else image.overhanging(-2, algorithm.pixels * window.strides[1])
-    site.add_on_blocks(algorithm, [image, *weights], target, math.prod(target.output.shape[:-1]) * window.taps)
+    site.add_on_blocks(within(algorithm), [image, *weights], target, math.prod(target.output.shape[:-1]) * window.taps)
 
 
 def is_depthwise(site: Site) -> bool:
@@ -191,7 +206,7 @@ def packed_weights(site: Site, scale: Array) -> Strided:
 def add_depthwise(site: Site) -> None:
     scale, chain = site.folded(in_usual_form=False)
     inputs = [site.image(), packed_weights(site, scale)]
-    _add(site, "weighted", window_at(site), inputs, site.target(chain, blocked=True))
+    add(site, "weighted", inputs, site.target(chain, blocked=True))
 
 
 def is_pooling(site: Site) -> bool:
@@ -203,9 +218,9 @@ def is_pooling(site: Site) -> bool:
 def add_pooling(site: Site) -> None:
     target, node = site.target(site.chain(), blocked=True), site.step.node
     if node.op == "MaxPool":
-        return _add(site, "largest", window_at(site), [site.image()], target)
+        return add(site, "largest", [site.image()], target)
     counts_padding = node.attributes.get("count_include_pad")
-    return _add(site, "mean with padding" if counts_padding else "mean", window_at(site), [site.image()], target)
+    return add(site, "mean with padding" if counts_padding else "mean", [site.image()], target)
 
 
 def is_global(site: Site) -> bool:
@@ -221,8 +236,8 @@ class PlaneMeans(NamedTuple):
         shares, partial, output, share = 4, hl.Func("partial"), hl.Func("plane_means"), hl.Var("share")
         r, rest = hl.RDom([(0, self.pixels // shares)], "r"), hl.RDom([(0, self.pixels % shares)], "rest")
         partial[lane, share, n, block] = hl.f32(0)
-        partial[lane, share, n, block] += inputs[0][lane, r.x * shares + share, n, block]
-        partial[lane, 0, n, block] += inputs[0][lane, self.pixels - 1 - rest.x, n, block]
+        partial[lane, share, n, block] += hl.f32(inputs[0][lane, r.x * shares + share, n, block])
+        partial[lane, 0, n, block] += hl.f32(inputs[0][lane, self.pixels - 1 - rest.x, n, block])
         total = sum((partial[lane, each, n, block] for each in range(1, shares)), hl.Expr(partial[lane, 0, n, block]))
         output[HERE] = epilogue(total / hl.f32(self.pixels), HERE)
 

@@ -153,7 +153,7 @@ class Winograd(NamedTuple):
         left, top, n = strips.corner(place.z)
         right, down = clamped(place.x, columns.outputs - left), clamped(place.y, rows.outputs - top)
         at = lane, clamped(left + right, columns.outputs), clamped(top + down, rows.outputs), n, block
-        output[HERE] = hl.undef(hl.Float(32))
+        output[HERE] = hl.undef(epilogue.stored or hl.Float(32))
         output[at] = epilogue(tiles[lane, right, down, place.z, block], at)
 
         # With one task in all, the threads share each stage of each strip. With many, those loops run on the spot.

@@ -8,12 +8,13 @@ import numpy as np
 
 import halidepy as hl
 from dnn.errors import expect
+from dnn.graph import Array
 from dnn.layers.convolution import conv
-from dnn.layers.indexing import axis_of, expect_floats, expect_integers, expect_shape, replaced, reshaped
+from dnn.layers.indexing import axis_of, converted, expect_floats, expect_integers, expect_shape, replaced, reshaped
 from dnn.layers.matrix import product
 from dnn.layers.pointwise import elementwise
-from dnn.layers.registry import operator
-from dnn.layers.tensor import Tensor, Value, cast, compute, constant, highest, lowest
+from dnn.layers.registry import Kind, operator
+from dnn.layers.tensor import Index, Tensor, Value, cast, compute, constant, highest, lowest
 
 DType = np.dtype[Any] | None
 
@@ -122,3 +123,93 @@ def quantized_conv(
 ) -> Tensor:
     sums = conv(_centred(x, x_zero, 1), _centred(weights, weights_zero, 0), bias, **attributes)
     return _requantized(sums, reshaped(x_scale, ()), _spread(weights_scale, sums, 1), scale, zero)
+
+
+def unpacked_zero_points(zeros: Array, shape: tuple[int, ...], bits: int) -> Array:
+    """MatMulNBits's, with one for each scale. Bytes hold several, the first in the lowest bits."""
+    if zeros.dtype != np.uint8:
+        return zeros.reshape(shape)
+    codes = zeros.reshape(shape[0], -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
+    return codes.reshape(shape[0], -1)[:, : shape[1]]
+
+
+@operator("MatMulNBits")
+def few_bits_matmul(
+    a: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+) -> Tensor:
+    """ONNX Runtime's product with quantised weights. Each run of `block_size` in a column has a scale of its own."""
+    expect(bits in (2, 4, 8), f"weights of {bits} bits are not supported")
+    expect(block_size >= 16 and block_size % 8 == 0 and min(K, N) > 0, f"the block size cannot be {block_size}")
+    runs, in_byte = -(-K // block_size), 8 // bits
+    expect(codes.dtype == np.uint8 and codes.size * in_byte == N * runs * block_size, "the weights have the wrong size")
+    expect(scales.size == N * runs, f"there must be {N * runs} scales, not {scales.size}")
+    is_packed = zeros is not None and zeros.dtype == np.uint8
+    count = N * (-(-runs // in_byte) if is_packed else runs)
+    expect(zeros is None or zeros.size == count, f"there must be {count} zero points")
+    codes, scales = reshaped(codes, (N, codes.size // N)), reshaped(scales, (N, runs))
+    offsets = zeros and reshaped(zeros, (N, count // N))
+
+    def field(packed: Tensor, column: Value, at: Value) -> Value:
+        return hl.f32(packed[column, at // in_byte] >> hl.u8(at % in_byte * bits) & (1 << bits) - 1)
+
+    def weight(i: Index) -> Value:
+        (k, column), run = i, i[0] // block_size
+        zero = 1 << bits - 1 if offsets is None else field(offsets, column, run) if is_packed else offsets[column, run]
+        return (field(codes, column, k) - zero) * scales[column, run]
+
+    return converted(product(a, compute((K, N), a.dtype, weight)), a.dtype)
+
+
+# What `dnn.optimize.quantized` rewrites the operators above into. Being elementwise, these fuse into other kernels.
+
+_ROUNDER = 1.5 * 2**23
+"""Floats near this are one apart, so adding it rounds to the nearest integer, and leaves that in the low bits."""
+
+
+def rescaled(value: Value, scale: Value, shift: Value) -> Value:
+    return hl.f32(value) * scale + shift
+
+
+def _as_byte(real: Value, low: Value, high: Value, dtype: np.dtype[Any]) -> Value:
+    return cast(dtype, hl.reinterpret(hl.Int(32), hl.min(hl.max(real, low), high) + _ROUNDER))
+
+
+@operator("Rescale", Kind.ELEMENTWISE)
+def rescale(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return elementwise(rescaled, x, scale, shift, dtype=np.float32)
+
+
+@operator("Saturate", Kind.ELEMENTWISE)
+def saturate(x: Tensor, low: Tensor, high: Tensor, *, to: np.dtype[Any]) -> Tensor:
+    """The nearest byte within the limits."""
+    return elementwise(lambda *values: _as_byte(*values, dtype=to), x, low, high, dtype=to)
+
+
+@operator("Quantize", Kind.ELEMENTWISE)
+def quantize_whole(x: Tensor, scale: Tensor, zero: Tensor, *, to: np.dtype[Any]) -> Tensor:
+    """QuantizeLinear, to the bit, with one scale for the whole tensor."""
+
+    def formula(value: Value, step: Value, offset: Value) -> Value:
+        return _as_byte(hl.round(hl.f32(value) / step) + offset, lowest(to), highest(to), to)
+
+    return elementwise(formula, x, scale, zero, dtype=to)
+
+
+@operator("Dequantize", Kind.ELEMENTWISE)
+def dequantize_whole(x: Tensor, zero: Tensor, scale: Tensor) -> Tensor:
+    """Likewise."""
+    return elementwise(lambda code, offset, step: (hl.f32(code) - offset) * step, x, zero, scale, dtype=np.float32)
+
+
+@operator("Widen", Kind.ELEMENTWISE)
+def widen(x: Tensor) -> Tensor:
+    """Bytes as floats, for a layer whose kernel can convert them as it reads them."""
+    return elementwise(hl.f32, x, dtype=np.float32)

@@ -276,6 +276,8 @@ def halide_type(dtype: DTypeLike) -> hl.Type:
     if dtype.kind == "b":
         return hl.Bool()
     if dtype.kind not in "iu" and dtype.char not in "efd":
+        if dtype.name == "bfloat16":  # No tensor has it, but a kernel may store one so.
+            return hl.BFloat(16)
         raise error(f"tensors of type {dtype} are not supported")
     return {"i": hl.Int, "u": hl.UInt, "f": hl.Float}[dtype.kind](8 * dtype.itemsize)
 

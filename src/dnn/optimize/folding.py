@@ -20,6 +20,7 @@ import numpy as np
 import halidepy as hl
 from dnn.graph import Array
 from dnn.layers.activations import swish
+from dnn.layers.quantization import rescaled
 from dnn.optimize.fusion import Chain, Operand, Operation
 from dnn.sizes import same_shape
 from dnn.trace import Constants, Step
@@ -77,11 +78,14 @@ def chain_of(head: str | None, steps: Sequence[Step], constants: Constants) -> C
 def _is_swish(gate: Step, product: Step) -> bool:
     """Exporters write it as two operators."""
     factors = {*gate.node.inputs, *gate.node.outputs}
-    return (gate.node.op, product.node.op) == ("Sigmoid", "Mul") and set(product.node.inputs) == factors
+    is_half = any(each and each.dtype == np.float16 for each in gate.inputs)
+    return (gate.node.op, product.node.op) == ("Sigmoid", "Mul") and not is_half and set(product.node.inputs) == factors
 
 
 def _operation(step: Step, constants: Constants) -> Operation:
     operation = Operation.of(step)
+    if step.node.op == "Rescale":  # A kernel may hand it integer sums as floats, and they need not go back.
+        return operation._replace(formula=rescaled)
     if step.node.op == "Pow" and (power := _SMALL_POWERS.get(_float_exponent(step, constants))):
         return Operation(power[1], operation.inputs[:1], operation.output, power[0])
     if step.node.op != "BatchNormalization" or step.geometry.result != np.float32:  # type: ignore[attr-defined]

@@ -25,7 +25,12 @@ from dnn.trace import Step, Trace
 
 LONGEST_GROUP = 16
 CHEAP_OPERATORS = {"Add", "Sub", "Mul", "Sum", "Neg", "Abs", "Relu", "LeakyRelu", "PRelu", "Clip", "Where", "IsNaN"}
-"""Those that take an instruction or two."""
+CHEAP_OPERATORS |= {"Rescale", "Saturate", "Dequantize"}
+"""Those that take a few instructions."""
+_TO_OR_FROM_BYTES = {"Rescale", "Saturate", "Quantize", "Dequantize"}
+_FLOATS = np.float32, np.float16
+_STORED = *_FLOATS, np.uint8, np.int8
+"""What a group of several steps may give."""
 
 
 def group_steps(trace: Trace, fuse: bool) -> list[list[Step]]:
@@ -40,7 +45,7 @@ def group_steps(trace: Trace, fuse: bool) -> list[list[Step]]:
     free, groups = set(range(len(trace.steps))), []
     for position, step in enumerate(trace.steps):
         if position in free:
-            can_lead = fuse and step.kind not in (Kind.HOST, Kind.RESHAPE) and _is_one_float_tensor(step)
+            can_lead = fuse and step.kind not in (Kind.HOST, Kind.RESHAPE) and _can_lead(step)
             groups.append(_grow(trace.steps, position, readers, free) if can_lead else [position])
             free.difference_update(groups[-1])
     groups = _with_branches_joined(trace.steps, groups, readers) if fuse else groups
@@ -67,6 +72,11 @@ def _with_branches_joined(
             whole[:] = sorted(whole + group)
             group_of |= dict.fromkeys(group, whole)
             group.clear()
+    # Any kernel's epilogue can read bytes.
+    follows = {position: group for group in groups for position in group[1:]}
+    for group in (each for each in groups if len(each) == 1 and _reads_bytes(steps[each[0]], steps, readers)):
+        if whole := follows.get(min(readers[steps[group[0]].node.outputs[0]])):
+            whole[1:] = sorted([*whole[1:], group.pop()])
     return list(filter(None, groups))
 
 
@@ -102,19 +112,34 @@ def _grow(steps: Sequence[Step], first: int, readers: Mapping[str, set[int]], fr
             break
         members.append(following)
         unserved = waiting - {following}
-        if not unserved and _is_one_float_tensor(steps[following]):
+        # Bytes are better stored as they are. Their Dequantize joins whichever group its reader is in.
+        if not unserved and _gives(steps[following], _STORED) and not _reads_bytes(steps[following], steps, readers):
             best = list(members)
     return best
 
 
-def _is_one_float_tensor(step: Step) -> bool:
-    return [output.dtype for output in step.outputs or ()] == [np.float32]
+def _gives(step: Step, dtypes: Sequence[type]) -> bool:
+    return len(step.outputs or ()) == 1 and all(output.dtype in dtypes for output in step.outputs or ())
+
+
+def _can_lead(step: Step) -> bool:
+    return _gives(step, _STORED) or step.node.op in ("ConvInteger", "MatMulInteger")
+
+
+def _reads_bytes(step: Step, steps: Sequence[Step], readers: Mapping[str, set[int]]) -> bool:
+    """Whether it only makes floats of them, for one elementwise step."""
+    if not (step.node.op in ("Dequantize", "Rescale") and step.inputs[0] and step.inputs[0].dtype.itemsize == 1):
+        return False
+    later = readers[step.node.outputs[0]]
+    return len(later) == 1 and all(at < len(steps) and _can_follow(steps[at], step) for at in later)
 
 
 def _can_follow(step: Step, first: Step) -> bool:
-    """An attention's masks may be booleans. Elsewhere the result may be in blocks, which only floats can be."""
+    """An attention's masks may be booleans. Elsewhere the result may be in blocks, which those cannot be."""
     assert first.outputs
-    dtypes = (np.float32, np.bool_) if first.node.op in ("MatMul", "Softmax") else (np.float32,)
+    dtypes: tuple[type, ...] = (*_FLOATS, np.bool_) if first.node.op in ("MatMul", "Softmax") else _FLOATS
+    if step.node.op in _TO_OR_FROM_BYTES or (step.node.op == "Cast" and first.outputs[0].dtype == np.int32):
+        dtypes = *_STORED, np.int32
     return (
         isinstance(step.geometry, Pointwise)
         and step.kind is Kind.ELEMENTWISE

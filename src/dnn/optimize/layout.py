@@ -1,4 +1,4 @@
-"""Layouts: a float image is kept plain, in channel blocks, or both, and converted when a reader first needs the other.
+"""Layouts: an image is kept plain, in channel blocks, or both, and converted when a reader first needs the other.
 
 An NCHW image in blocks is an array of shape (blocks, N, H, W, lanes). A pixel's block of channels is then one vector
 whatever the width, the stride or the padding. With the blocks outermost, each part of a concatenation of channels is
@@ -8,12 +8,16 @@ A signal and a volume are stored likewise, with one axis fewer or more.
 Convolutions write blocks, and the layers that treat each channel alone keep them. So a typical network converts nothing
 until its classifier or its detection heads. A tensor that only rearranges another is a view of that one, in neither
 layout until it is needed.
+
+Blocks may be stored in another type than their tensor has: floats in 16 bits, for a target that asks for that, and
+bytes in 16 bits where the processor multiplies only those. A plain tensor always has its own type.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +30,12 @@ from dnn.optimize.views import Loop, Stored, View, as_slot, in_exact_parts, loop
 from dnn.sizes import ceil_div, is_fixed, key_of, same
 from dnn.trace import Constants, Trace
 
+BYTES = np.dtype(np.uint8), np.dtype(np.int8)
+IN_BLOCKS = np.float32, np.float16, np.int32, *BYTES
+
 
 def can_be_blocked(tensor: TensorType) -> bool:
-    return len(tensor.shape) in (3, 4, 5) and tensor.dtype == np.float32 and not tensor.is_empty
+    return len(tensor.shape) in (3, 4, 5) and tensor.dtype in IN_BLOCKS and not tensor.is_empty
 
 
 def blocked_shape(shape: Sequence[int], lanes: int) -> Shape:
@@ -43,7 +50,7 @@ def in_blocks(array: Array, lanes: int) -> Array:
     blocks = np.moveaxis(result, -1, 1)
     blocks[:whole] = array[: whole * lanes].reshape(whole, lanes, *array.shape[1:])
     if rest:
-        blocks[whole, :rest], blocks[whole, rest:] = array[whole * lanes :], 0
+        blocks[whole, :rest], blocks[whole, rest:] = array[whole * lanes :], np.zeros((), array.dtype)
     return result
 
 
@@ -53,11 +60,17 @@ def out_of_blocks(packed: Array, count: int) -> Array:
 
 
 class Layouts:
-    """Where each tensor is. `copy(source, target, loops)` must add a kernel."""
+    """Where each tensor is. `copy(source, target, loops)` must add a kernel. `storage` gives the types of blocks."""
 
     def __init__(
-        self, trace: Trace, constants: Constants, lanes: int, copy: Callable[[Stored, Stored, list[Loop]], None]
+        self,
+        trace: Trace,
+        constants: Constants,
+        lanes: int,
+        copy: Callable[[Stored, Stored, list[Loop]], None],
+        storage: Mapping[np.dtype[Any], np.dtype[Any]],
     ) -> None:
+        self._storage = storage
         self.types, self._constants, self._lanes, self._copy = trace.types, constants, lanes, copy
         self._plain: dict[str, Stored] = {
             name: Slot.new(each.shape, each.dtype, name) for name, each in trace.inputs.items()
@@ -67,24 +80,28 @@ class Layouts:
             self._plain.setdefault(name, Slot.new(table.shape, table.dtype, table))
         self._blocked: dict[tuple[str, Hashable], Stored] = {}
         self._views: dict[str, View] = {}
+        self._converted: dict[tuple[str, np.dtype[Any]], Slot] = {}
         self.before_convolutions: set[str] = set()
         """The tensors that some convolution's input is computed from."""
         for step in reversed(trace.steps):
             if step.node.op in ("Conv", "ConvTranspose") or not self.before_convolutions.isdisjoint(step.node.outputs):
                 self.before_convolutions.update(step.node.inputs)
 
+    def stored_as(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """In blocks."""
+        return self._storage.get(dtype, dtype)
+
     def create(self, name: str, blocked: bool = False) -> Slot:
         """The place for a tensor that is about to be written."""
         shape, dtype = self.types[name].shape, self.types[name].dtype
         if blocked:
-            return as_slot(
-                self._blocked.setdefault(self._own(name), Slot.new(blocked_shape(shape, self._lanes), dtype))
-            )
+            slot = Slot.new(blocked_shape(shape, self._lanes), self.stored_as(dtype))
+            return as_slot(self._blocked.setdefault(self._own(name), slot))
         return as_slot(self._plain.setdefault(name, Slot.new(shape, dtype)))
 
     def bind(self, name: str, view: View) -> None:
         """Say where a tensor already is."""
-        if (dense := view.as_dense()) is not None:
+        if (dense := view.as_dense()) is not None and dense.dtype == self.types[name].dtype:
             self._plain[name] = dense
         else:
             self._views[name] = view
@@ -108,6 +125,10 @@ class Layouts:
             return View.of_blocks(in_blocks, self.types[name].shape[1])
         return View.of(self.plain(name)) if is_plain else self._views[name]
 
+    def view_in_own_type(self, name: str) -> View:
+        view = self.view(name)
+        return view if view.stored.dtype == self.types[name].dtype else View.of(self.plain(name))
+
     def shape_of(self, name: str) -> Shape:
         return self._constants.weights[name].shape if name in self._constants else self.types[name].shape
 
@@ -119,7 +140,13 @@ class Layouts:
             name in self._views and self._views[name].in_blocks(self._lanes) is not None
         )
 
-    def plain(self, name: str) -> Stored:
+    def plain(self, name: str, dtype: np.dtype[Any] | None = None) -> Stored:
+        """With a `dtype`, it is cast to that."""
+        if dtype is not None and dtype != self.types[name].dtype:
+            if (key := (name, dtype)) not in self._converted:
+                self._converted[key] = Slot.new(self.types[name].shape, dtype)
+                self.copy(self.view(name), View.of(self._converted[key]))
+            return self._converted[key]
         if name in self._constants:
             return self._constants.weights[name].packed("plain", lambda array: np.asarray(array, order="C"))
         if name not in self._plain:
@@ -136,8 +163,10 @@ class Layouts:
         if (key := (name, key_of(shape))) not in self._blocked:
             source = self.view(name, blocked=True).reshaped(shape) or View.of(self.plain(name).reshape(shape))
             vectors = source.in_blocks(self._lanes)
-            if vectors is None or (target := vectors.as_dense()) is None:
-                target = Slot.new(blocked_shape(shape, self._lanes), source.stored.dtype)
+            dtype = self.stored_as(self.types[name].dtype)
+            is_ready = source.stored.dtype == dtype or self.is_blocked(name)
+            if vectors is None or not is_ready or (target := vectors.as_dense()) is None:
+                target = Slot.new(blocked_shape(shape, self._lanes), dtype)
                 image = View.of_blocks(target, shape[1])
                 if not (self.copy(vectors, View.of(target)) if vectors else self.copy(source, image)):
                     self.copy(View.of(self.plain(name).reshape(shape)), image)

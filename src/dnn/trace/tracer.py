@@ -169,7 +169,7 @@ class Tracer:
         return True
 
     def _type_of(self, trace: Trace, name: str, given: Array | TensorType) -> TensorType:
-        halide_type(given.dtype)
+        expect(not halide_type(given.dtype).is_bfloat(), "tensors of type bfloat16 are not supported")
         if self.any_size:
             return trace.symbols.of_shape(trace.scope, name, given, self._declared.get(name))
         return TensorType.of(given)

@@ -7,11 +7,14 @@ import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
 
 import halidepy as hl
 from dnn.backends.compiled import scan
 from dnn.backends.options import Options
-from dnn.kernels import copies, elementwise, plain, registry
+from dnn.kernels import copies, elementwise, integer, plain, registry
 from dnn.kernels.algorithm import Action, Calls, HostCall
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import Machine
@@ -21,8 +24,9 @@ from dnn.layers.movement import Range
 from dnn.optimize import rearranging
 from dnn.optimize.folding import chain_of
 from dnn.optimize.fusion import Chain, group_steps
-from dnn.optimize.layout import Layouts, can_be_blocked, longest_runs
+from dnn.optimize.layout import BYTES, IN_BLOCKS, Layouts, can_be_blocked, longest_runs
 from dnn.optimize.memory import Slot
+from dnn.optimize.retyping import retyped
 from dnn.optimize.scales import with_scales_moved
 from dnn.optimize.views import Stored, View, loops_over
 from dnn.scheduler_file.apply import Directed, final_steps, image_shape
@@ -48,9 +52,19 @@ def lower(trace: Trace, options: Options, machine: Machine) -> Program:
 
 class _Lowering:
     def __init__(self, trace: Trace, options: Options, calls: Calls) -> None:
+        is_halved = calls.machine.is_gpu and calls.machine.floats == "float16"
+        trace = retyped(trace, np.float32, np.float16) if is_halved else retyped(trace, np.float16, np.float32)
         self.trace, self.options, self.machine, self.types = trace, options, calls.machine, trace.types
         self.calls, self.constants = calls, Constants(trace.constants)
-        self.layouts = Layouts(trace, self.constants, self.machine.lanes, functools.partial(copies.add, calls))
+        copy = functools.partial(copies.add, calls)
+        self.layouts = Layouts(trace, self.constants, self.machine.lanes, copy, self._storage())
+
+    def _storage(self) -> dict[np.dtype[Any], np.dtype[Any]]:
+        """Blocks are stored as the convolutions multiply them."""
+        convolutions = [step for step in self.trace.steps if step.node.op == "ConvInteger"]
+        has_wide = any(integer.has_wide_weights(step, self.constants) for step in convolutions)
+        widened = BYTES if has_wide or not self.machine.has_byte_dot else ()
+        return {np.dtype(np.float32): self.machine.stored_floats, **dict.fromkeys(widened, np.dtype(np.int16))}
 
     def program(self) -> Program:
         trace, scheduler, program = self.trace, self.options.scheduler, Program(self.calls.added)
@@ -98,6 +112,8 @@ class _Lowering:
                 self.layouts.create(name)
         elif step.kind is Kind.RESHAPE and outputs == step.node.outputs[:1]:
             self.layouts.reshape(outputs[0], step.node.inputs[0])
+        elif step.node.op == "Widen" and len(group) == 1 and not self.machine.is_gpu:
+            self.layouts.bind(outputs[0], self.layouts.view(step.node.inputs[0], blocked=True))
         elif directed:
             self._add_directed(group, directed)
         elif step.kind is Kind.ELEMENTWISE:
@@ -135,7 +151,7 @@ class _Lowering:
         result = self.types[name]
         is_blocked = (
             can_be_blocked(result)
-            and all(given.dtype == result.dtype for step in steps for given in step.inputs if given)
+            and all(given.dtype in IN_BLOCKS for step in steps for given in step.inputs if given)
             and any(
                 same_shape(each.shape, result.shape) and self.layouts.is_blocked(each.name) for each in chain.operands
             )
@@ -169,7 +185,9 @@ class _Lowering:
             place = View.of(output).sliced(axis, Range(start, source.shape[axis]))
             assert place
             whole, run = source.as_dense(), place.as_dense()
-            if not (isinstance(whole, Slot) and isinstance(run, Slot) and whole.move_into(run)):
+            if not (
+                isinstance(whole, Slot) and isinstance(run, Slot) and whole.dtype == run.dtype and whole.move_into(run)
+            ):
                 self.layouts.copy(source, place)
             start += source.shape[axis]
         return None

@@ -54,7 +54,7 @@ class Attention(NamedTuple):
     row_tiles_in_task: int
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
-        (queries, keys, values, *operands), (tile, lanes, _), length = inputs, self.first, self.second.terms
+        (queries, keys, values, *operands), (tile, lanes, *_), length = inputs, self.first, self.second.terms
         count, at, here = len(self.on_scores.broadcasts), (column, row, *OUTER), (row, *OUTER)
         on_scores, on_weights = self.on_scores.reading(operands[:count]), self.on_weights.reading(operands[count:])
         in_task, in_tile, in_panel, is_tall = hl.LoopLevel(), hl.LoopLevel(), hl.LoopLevel(), tile.pixels > 1
@@ -93,7 +93,7 @@ class Attention(NamedTuple):
 
     def _over_rows(self, matrix: hl.Func, combine: Combine, neutral: float, level: hl.LoopLevel) -> hl.Func:
         """The tile's rows are reduced side by side, so that none waits for the step before."""
-        (tile, lanes, _), partial, here = self.first, hl.Func("partial"), (lane, row, *OUTER)
+        (tile, lanes, *_), partial, here = self.first, hl.Func("partial"), (lane, row, *OUTER)
         r = hl.RDom([(0, (self.second.terms + lanes - 1) // lanes)], "r")
         partial[here] = hl.f32(neutral)
         partial[here] = combine(partial[here], matrix[r.x * lanes + lane, row, *OUTER])
@@ -232,7 +232,7 @@ def add(site: Site) -> None:
     assert parts
     chains = list(parts.chains(site))
     names, result = _names(site, parts, chains), _new_output(parts.second.output_shape, True)
-    views = {name: layouts.view(name) for name in names}
+    views = {name: layouts.view_in_own_type(name) for name in names}
     for name, view in views.items():
         if not any(dims[-1:] and same(dims[-1].stride, 1) for dims in view.axes[-1 - (name == names[1]) :]):
             views[name] = View.of(layouts.plain(name))

@@ -70,6 +70,8 @@ def saves_time(conv: Convolution, machine: Machine) -> bool:
 
 def is_pointwise(site: Site) -> bool:
     """And over all channels of an image, with no scheduler file's wishes to heed."""
+    if site.machine.floats != "float32":  # The tensors are then small, and are not read as they are stored.
+        return False
     if not (site.step.node.op == "Conv" and direct.applies(site) and len(site.input_shape) == 4):
         return False
     conv = Convolution.at(site)
