@@ -24,6 +24,7 @@ DNN_PMODE_CROP_CENTER = 1
 DNN_PMODE_LETTERBOX = 2
 
 CV_8U = 0
+CV_8S = 1
 CV_32F = 5
 
 Array = NDArray[Any]

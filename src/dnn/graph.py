@@ -99,6 +99,8 @@ class Graph:
     aliases: dict[str, str] = field(default_factory=dict)
     # What a loop's body declares of its outputs, which is all that is known if it never runs.
     output_types: list[Input] = field(default_factory=list)
+    # From `Net.quantize`: the scale and the zero point of each input and output, as int8.
+    grids: dict[str, tuple[float, int]] | None = None
 
     def nodes(self) -> Iterator[tuple[Layer, Node]]:
         return ((layer, node) for layer in self.layers for node in layer.nodes)

@@ -27,6 +27,7 @@ from dnn.cli.arguments import (
 from dnn.cli.drawing import Drawing
 from dnn.cli.output import bar, errors_as_one_line, print_table, progress_of, say, spelled
 from dnn.cli.picture import read_picture
+from dnn.cli.quantize import quantize
 from dnn.cli.results import Report
 from dnn.errors import expect
 from dnn.graph import Array
@@ -226,6 +227,9 @@ def loops(
             dot.write_text(net.drawLoopNest(layer).source, encoding="utf-8")
     for line in nest.splitlines():
         say(line)
+
+
+app.command()(quantize)
 
 
 def _timed_forward(net: Net) -> tuple[float, Array]:

@@ -61,7 +61,20 @@ def attention(
     """It projects its own queries, keys and values. Its past is the keys and the values, stacked."""
     projected = b.node("MatMul", x, weights)
     projected = b.node("Add", projected, bias) if bias else projected
-    sizes = [b.constant(list(qkv_hidden_sizes))] if qkv_hidden_sizes else []
+    return of_projections(b, projected, mask, past, score_bias, qkv_hidden_sizes, settings)
+
+
+def of_projections(
+    b: GraphBuilder,
+    projected: str,
+    mask: str,
+    past: str,
+    score_bias: str,
+    widths: Sequence[int],
+    settings: dict[str, float],
+) -> list[str]:
+    """The queries, the keys and the values lie side by side."""
+    sizes = [b.constant(list(widths))] if widths else []
     parts = b.node_with_outputs("Split", [projected, *sizes], 3, {"axis": -1})
     pasts = [past and b.node("Gather", past, b.constant(position)) for position in range(2)]
     result, *presents = _attend(b, parts, pasts, mask, score_bias, **settings)  # type: ignore[arg-type]

@@ -14,6 +14,7 @@ from dnn.errors import expect
 from dnn.graph import GraphBuilder, Layer, Node
 from dnn.importers import onnx_attention
 from dnn.importers.onnx_legacy import EXPERIMENTAL
+from dnn.importers.onnx_quantized import QUANTIZED
 from dnn.importers.onnx_recurrent import ACTIVATIONS
 
 # Each activation's parameters, in the order in which a fused node lists them. Clip's become inputs.
@@ -184,6 +185,7 @@ _SPELT_OUT: dict[str, Callable[..., list[str]]] = {
     "com.microsoft.SkipSimplifiedLayerNormalization": _skip_rms_norm,
     "com.microsoft.TransposeMatMul": _fused_matmul,
     "com.microsoft.Trilu": lambda b, x, k="", *, upper=1: [b.node("Trilu", x, k, upper=upper)],
+    **{f"com.microsoft.{op}": spell for op, spell in QUANTIZED.items()},
     # These were never in the standard, or not yet, but files put them in its domain.
     "ai.onnx.LayerNormalization": lambda b, x, gain, offset="", *, axis=-1, epsilon=1e-5, stash_type=1: [
         b.node("LayerNormalization", x, gain, offset, axis=axis, epsilon=epsilon)

@@ -10,6 +10,7 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.graph import Graph, GraphBuilder, Node
+from dnn.importers.onnx_dynamic import dynamic_product
 from dnn.layers.indexing import choose
 
 # Each activation's parameters, which it takes in turn from activation_alpha and activation_beta.
@@ -32,6 +33,7 @@ class _Cell:
         attributes: dict[str, Any],
         may_end: bool,
         has_peepholes: bool,
+        is_quantized: bool,
     ) -> None:
         self.kind, self.activations, self.attributes = kind, activations, attributes
         self.builder = GraphBuilder()
@@ -41,6 +43,7 @@ class _Cell:
         self.running = self.builder.input("running") if may_end else ""
         self.weights, self.bias = map(self.builder.input, ("weights", "bias"))
         self.peepholes = self.builder.input("peepholes") if has_peepholes else ""
+        self.grid = [self.builder.input(name) for name in ("scale", "zero") if is_quantized]
 
     def graph(self, layer: str) -> Graph:
         """A sequence that has ended keeps its states, and gives zeros."""
@@ -57,6 +60,8 @@ class _Cell:
         return self.builder.node_with_outputs("Split", [x], parts, {"axis": axis})
 
     def feedback(self, state: str, weights: str, bias: str) -> str:
+        if self.grid:
+            return self.node("Add", dynamic_product(self.builder, state, (weights, *self.grid)), bias)
         return self.node("Gemm", state, weights, bias, transB=1)
 
     def gate(self, activation: int, *terms: str) -> str:
@@ -126,7 +131,8 @@ def _activations(names: Sequence[str], attributes: dict[str, Any]) -> Iterator[A
         yield op, {name: values[name].pop(0) for name in choose(ACTIVATIONS, "activation", op) if values[name]}
 
 
-def add_recurrent(builder: GraphBuilder, node: Node) -> None:
+def add_recurrent(builder: GraphBuilder, node: Node, grids: Sequence[str] = ()) -> None:
+    """`grids` are the scale and the zero point of each of the two weights, if those are quantised and transposed."""
     kind, attributes, add, constant = RECURRENT[node.op], node.attributes, builder.node, builder.constant
     x, input_weights, state_weights, biases, lengths, *initial, peepholes = [*node.inputs, *[""] * 8][:8]
     directions = choose(_DIRECTIONS, "direction", attributes.get("direction", "forward"))
@@ -135,7 +141,9 @@ def add_recurrent(builder: GraphBuilder, node: Node) -> None:
     batch_first = attributes.get("layout", 0)
     if batch_first:
         x, *initial = (name and add("Transpose", name, perm=[1, 0, 2]) for name in (x, *initial))
-    steps, batch, width = (add("Shape", t, start=n, end=n + 1) for t, n in ((x, 0), (x, 1), (state_weights, 2)))
+    steps, batch, width = (
+        add("Shape", t, start=n, end=n + 1) for t, n in ((x, 0), (x, 1), (state_weights, 1 if grids else 2))
+    )
     zero = add("CastLike", constant(0), x)
     may_end = bool(lengths)
     lengths = add("Cast", lengths, to=np.dtype(np.int64)) if lengths else add("Expand", steps, batch)
@@ -153,12 +161,15 @@ def add_recurrent(builder: GraphBuilder, node: Node) -> None:
             return add("ReverseSequence", sequence, lengths) if backwards and may_end else sequence
 
         input_bias, state_bias = builder.node_with_outputs("Split", [own(biases) or zeros(2 * kind.gates)], 2)
-        drive = add("Add", add("MatMul", x, add("Transpose", own(input_weights))), input_bias)
+        if grids:
+            drive = dynamic_product(builder, x, list(map(own, (input_weights, *grids[:2]))))
+        else:
+            drive = add("MatMul", x, add("Transpose", own(input_weights)))
+        drive = add("Add", drive, input_bias)
         states = [own(state) or zeros(1, batch) for state in initial[: kind.states]]
-        captured = [own(state_weights), state_bias, *filter(None, [own(peepholes)])]
-        body = _Cell(kind, activations[number * len(kind.activations) :], attributes, may_end, bool(peepholes)).graph(
-            node.op
-        )
+        captured = [own(state_weights), state_bias, *filter(None, [own(peepholes)]), *map(own, grids[2:])]
+        functions = activations[number * len(kind.activations) :]
+        body = _Cell(kind, functions, attributes, may_end, bool(peepholes), bool(grids)).graph(node.op)
         settings = {"body": body, "num_scan_inputs": 1 + may_end, "captured": len(captured)}
         if backwards and not may_end:
             settings |= {"scan_input_directions": [1], "scan_output_directions": [1]}

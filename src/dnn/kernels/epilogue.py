@@ -23,8 +23,8 @@ class Epilogue:
 
     chain: Chain = field(default=Chain("head"), compare=False)
     meaning: Hashable = ()
-    broadcasts: tuple[tuple[bool, ...], ...] = ()
-    """For each operand, the axes along which it is read at 0, innermost first."""
+    broadcasts: tuple[tuple[bool, ...] | None, ...] = ()
+    """For each operand, the axes along which it is read at 0, innermost first. Then None for each table."""
     params: Sequence[hl.ImageParam] = field(default=(), compare=False)
     stored: hl.Type | None = None
     """The type to cast the result to, if any."""
@@ -44,7 +44,8 @@ class Epilogue:
             axes = len(array.shape) if same(math.prod(array.shape), 1) and operand is not chain.loose else axes
             arrays.append(_stretched(array._replace(compiled_in=compiled_in), output.shape, axes))
             flags.append(tuple(axis < axes and same(size, 1) for axis, size in enumerate(array.shape[::-1])))
-        return cls(chain, chain.meaning, tuple(flags)), arrays
+        tables = list(map(Strided.dense, chain.tables))
+        return cls(chain, chain.meaning, (*flags, *[None] * len(tables))), [*arrays, *tables]
 
     def reading(self, params: Sequence[hl.ImageParam]) -> Epilogue:
         return replace(self, params=params)
@@ -57,7 +58,9 @@ class Epilogue:
     def __call__(self, head: Value | None, coordinates: Sequence[Any]) -> hl.Expr:
         """The value to store, given the kernel's at these coordinates of the output, innermost first."""
         elements = [
-            widened(param[tuple(0 if is_broadcast else at for is_broadcast, at in zip(flags, coordinates))])
+            param
+            if flags is None
+            else widened(param[tuple(0 if is_broadcast else at for is_broadcast, at in zip(flags, coordinates))])
             for param, flags in zip(self.params, self.broadcasts, strict=True)
         ]
         # A kernel hands over a call to its Func, which is not yet an Expr and has no `type()` for a formula to ask.

@@ -13,18 +13,21 @@ import numpy as np
 
 import halidepy as hl
 from dnn.graph import Array
-from dnn.kernels import direct, product, windows
+from dnn.kernels import direct, product, windows, winograd
 from dnn.kernels.blocked import HERE
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.site import Site
 from dnn.kernels.words import Words
+from dnn.layers.window import Window
 from dnn.optimize.layout import BYTES, in_blocks
 from dnn.sizes import is_fixed, same
 from dnn.trace import Constants, Step
 
 EXACT_TAPS = 2**24 // (255 * 255)
 """A float32 holds a sum of so many products of bytes exactly."""
+SPEED_IN_16_BITS = 1.7
+"""Beside floats. A word has two products, but they take an instruction more to add."""
 
 
 def weights_zero(step: Step, constants: Constants) -> Array:
@@ -37,6 +40,8 @@ def has_wide_weights(step: Step, constants: Constants) -> bool:
     weights, zero = step.inputs[1], [*step.node.inputs, "", ""][3]
     if not (weights and weights.dtype in BYTES and (not zero or zero in constants)):
         return False
+    if isinstance(step.geometry, Window) and _has_one_filter_for_each_channel(step, step.geometry):
+        return False  # It multiplies floats.
     return bool((weights_zero(step, constants) != np.iinfo(weights.dtype).min + 128).any())
 
 
@@ -82,21 +87,24 @@ def add_convolution(site: Site) -> None:
 
 
 def is_depthwise(site: Site) -> bool:
-    if not is_convolution(site) or site.is_on_volumes:
-        return False
-    window = windows.window_at(site)
-    return window.groups == site.input_shape[1] == site.output_shape[1] and window.taps <= EXACT_TAPS
+    return is_convolution(site) and _has_one_filter_for_each_channel(site.step, windows.window_at(site))
 
 
-class CentredWindows(NamedTuple):
-    """A depthwise convolution has no channels to put in a word, so it multiplies floats that hold integers."""
+def _has_one_filter_for_each_channel(step: Step, window: Window) -> bool:
+    assert step.inputs[1]
+    filters, depth = step.inputs[1].shape[:2]
+    return (filters, depth) == (window.groups, 1) and len(window.kernel) < 3 and window.taps <= EXACT_TAPS
 
-    windows: windows.Windows
+
+class OnFloats(NamedTuple):
+    """An algorithm for floats, given bytes less their zero point. A depthwise layer has no channels to fill words."""
+
+    algorithm: windows.Windows | winograd.Winograd
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         (image, weights, zero), centred = inputs, hl.Func("centred")
         centred[HERE] = hl.f32(image[HERE]) - hl.f32(zero[0])
-        return self.windows.define([centred, weights], epilogue)
+        return self.algorithm.define([centred, weights], epilogue)
 
 
 def add_depthwise(site: Site) -> None:
@@ -106,7 +114,31 @@ def add_depthwise(site: Site) -> None:
         return in_blocks((codes[:, 0] - zero).astype(np.float32), lanes)
 
     inputs = [site.image(), site.packed(("depthwise", lanes, zero.tobytes()), np.ones(1), 0, pack), _zero(site)]
-    windows.add(site, "weighted", inputs, site.target(site.chain(), blocked=True), CentredWindows)
+    windows.add(site, "weighted", inputs, site.target(site.chain(), blocked=True), OnFloats)
+
+
+def suits_winograd(site: Site) -> bool:
+    """Without a dot product for bytes, fewer products in floats may beat all of them in 16 bits.
+
+    Its sums are rounded, so it serves only where they are about to be scaled as floats.
+    """
+    is_scaled = [step.node.op for step in site.group[1:2]] == ["Rescale"]
+    is_plain = not site.machine.has_byte_dot and not site.is_on_volumes and is_scaled
+    return is_plain and is_convolution(site) and winograd.applies(site)
+
+
+def direct_cycles(site: Site) -> float:
+    return direct.cycles(site) / (4 if site.machine.has_byte_dot else SPEED_IN_16_BITS)
+
+
+def add_winograd(site: Site) -> None:
+    lanes, zero = site.machine.lanes, weights_zero(site.step, site.constants).reshape(-1, 1, 1, 1)
+
+    def pack(codes: Array) -> Array:
+        return winograd.pack((codes - zero).astype(np.float32), lanes)
+
+    weights = site.packed(("winograd", lanes, zero.tobytes()), np.ones(1), 0, pack)
+    winograd.add_call(site, site.chain(), [weights, _zero(site)], OnFloats)
 
 
 # Matrix products

@@ -18,13 +18,15 @@ import numpy as np
 import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels import direct
-from dnn.kernels.algorithm import at_run_time
+from dnn.kernels.algorithm import Algorithm, at_run_time
 from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, x, y, zero_outside
+from dnn.kernels.call import Strided
 from dnn.kernels.direct import Channels, Convolution
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Machine, Tile, even_piece
 from dnn.kernels.site import Site
+from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import in_blocks
 from dnn.optimize.memory import aligned_empty
 from dnn.sizes import ceil_div, same, typical
@@ -110,8 +112,9 @@ class Winograd(NamedTuple):
     channels: Channels
     strips: Strips
 
-    def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
+    def define(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
         (image, weights), rows, columns, channels, strips = inputs, self.rows, self.columns, self.channels, self.strips
+        assert isinstance(weights, hl.ImageParam)
         i, j, t, tap = hl.vars("i j t tap")
         half_in, patches, sums, products, half_out, tiles, output = map(
             hl.Func, ("half_in", "patches", "sums", "products", "half_out", "tiles", "winograd")
@@ -121,6 +124,7 @@ class Winograd(NamedTuple):
         left, top, n = strips.corner(hl.min(t, strips.total - 1))
         row = top - rows.before + y
         if planes := self.planes:  # A plane of padding is read as rows of padding.
+            assert isinstance(image, hl.ImageParam)
             plane = planes.position(n % planes.outputs, tap)
             row = hl.select((plane >= 0) & (plane < planes.size), row, -1)
             n = clamped(n // planes.outputs * planes.size + plane, image.dim(3).extent())
@@ -206,7 +210,17 @@ def cycles(site: Site) -> float:
 
 
 def add(site: Site) -> None:
-    conv, lanes, (scale, chain) = Convolution.at(site), site.machine.lanes, site.folded()
+    lanes, (scale, chain) = site.machine.lanes, site.folded()
+    add_call(site, chain, [site.packed(("winograd", lanes), scale, 0, lambda weights: pack(weights, lanes))])
+
+
+def add_call(
+    site: Site,
+    chain: Chain,
+    others: Sequence[Strided],
+    within: Callable[[Winograd], Algorithm] = lambda winograd: winograd,
+) -> None:
+    conv, lanes = Convolution.at(site), site.machine.lanes
     choose = functools.partial(site.tile, (Winograd, chain.meaning), terms=1, rows=POINTS * conv.depth)
     *counts, tile = Strips.of(conv, site.machine, choose)
     rows, columns = (axis.compiling_in("kernel", "stride", "dilation") for axis in (conv.rows, conv.columns))
@@ -218,6 +232,5 @@ def add(site: Site) -> None:
         Channels.of(conv.inputs, lanes, tile),
         Strips(across, down, total, length, in_task, tile),
     )
-    inputs = [site.image().never_empty(), site.packed(("winograd", lanes), scale, 0, lambda w: pack(w, lanes))]
-    target = site.target(chain, blocked=True)
-    site.add_on_blocks(algorithm, inputs, target, math.prod(target.output.shape[:-1]) * conv.terms)
+    inputs, target = [site.image().never_empty(), *others], site.target(chain, blocked=True)
+    site.add_on_blocks(within(algorithm), inputs, target, math.prod(target.output.shape[:-1]) * conv.terms)

@@ -213,3 +213,13 @@ def dequantize_whole(x: Tensor, zero: Tensor, scale: Tensor) -> Tensor:
 def widen(x: Tensor) -> Tensor:
     """Bytes as floats, for a layer whose kernel can convert them as it reads them."""
     return elementwise(hl.f32, x, dtype=np.float32)
+
+
+def looked_up(code: Value, table: hl.Buffer | hl.ImageParam) -> Value:
+    return table[hl.i32(hl.u8(code))]
+
+
+@operator("Lookup", Kind.ELEMENTWISE)
+def look_up(x: Tensor, *, table: tuple[int, ...], to: np.dtype[Any]) -> Tensor:
+    """The table is in the order of the bytes' bits, as if they were unsigned."""
+    return elementwise(lambda code: looked_up(code, hl.Buffer(np.array(table, to))), x, dtype=to)

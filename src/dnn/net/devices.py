@@ -30,11 +30,16 @@ DNN_TARGET_CUDA_FP16 = 7
 DNN_TARGET_HDDL = 8
 DNN_TARGET_NPU = 9
 DNN_TARGET_CPU_FP16 = 10
+DNN_TARGET_CPU_BF16 = 100  # Our own.
 
 _BACKENDS = {value: name for name, value in dict(globals()).items() if name.startswith("DNN_BACKEND_")}
 _TARGETS = {value: name for name, value in dict(globals()).items() if name.startswith("DNN_TARGET_")}
 _OUR_BACKENDS = (DNN_BACKEND_DEFAULT, DNN_BACKEND_HALIDE, DNN_BACKEND_OPENCV, DNN_BACKEND_REFERENCE)
 _GPUS = {DNN_TARGET_OPENCL: hl.TargetFeature.OpenCL, DNN_TARGET_CUDA: hl.TargetFeature.CUDA}
+_GPUS |= {DNN_TARGET_OPENCL_FP16: hl.TargetFeature.OpenCL, DNN_TARGET_CUDA_FP16: hl.TargetFeature.CUDA}
+_CPUS = DNN_TARGET_CPU, DNN_TARGET_CPU_FP16, DNN_TARGET_CPU_BF16
+_FLOATS = dict.fromkeys((DNN_TARGET_OPENCL_FP16, DNN_TARGET_CUDA_FP16, DNN_TARGET_CPU_FP16), "float16")
+_FLOATS |= {DNN_TARGET_CPU_BF16: "bfloat16"}
 
 _warned: set[str] = set()
 
@@ -42,9 +47,11 @@ _warned: set[str] = set()
 def getAvailableTargets(be: int) -> NDArray[np.int32] | tuple[()]:
     """The targets that this machine has for a backend; `()` if there are none."""
     if be == DNN_BACKEND_CUDA:
-        candidates = [DNN_TARGET_CUDA]
+        candidates = [DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16]
+    elif be == DNN_BACKEND_REFERENCE:
+        candidates = [DNN_TARGET_CPU]
     else:
-        candidates = [DNN_TARGET_CPU, *(() if be == DNN_BACKEND_REFERENCE else _GPUS)] if be in _OUR_BACKENDS else []
+        candidates = sorted([*_CPUS, *_GPUS]) if be in _OUR_BACKENDS else []
     found = [target for target in candidates if _why_absent(target) is None]
     return np.array(found, np.int32) if found else ()
 
@@ -55,17 +62,19 @@ def check_backend(backend: int) -> None:
         _warn_once(_BACKENDS[backend], _why_absent(DNN_TARGET_CUDA) if backend == DNN_BACKEND_CUDA else "")
 
 
-def gpu_for(target: int) -> hl.TargetFeature | None:
-    """None stands for the CPU."""
+def options_for(target: int) -> dict[str, object]:
     expect(target in _TARGETS, f"{target!r} is not one of the DNN_TARGET_ constants")
     _warn_once(_TARGETS[target], why := _why_absent(target))
-    return _GPUS.get(target) if why is None else None
+    target = target if why is None else DNN_TARGET_CPU
+    return {"gpu": _GPUS.get(target), "floats": _FLOATS.get(target, "float32")}
 
 
 def _why_absent(target: int) -> str | None:
     """None if this machine has it."""
+    if target == DNN_TARGET_CPU_BF16 and not hl.get_jit_target_from_environment().machine_model().has_bfloat_dot:
+        return ", in float32. This processor has no dot product for bfloat16."
     if target not in _GPUS:
-        return None if target == DNN_TARGET_CPU else ""
+        return None if target in _CPUS else ""
     try:
         hl.Buffer(hl.UInt(8), [1]).device_malloc(hl.get_host_target().with_feature(_GPUS[target]))
     except hl.HalideError as problem:

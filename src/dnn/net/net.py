@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 import halidepy as hl
 from dnn import scheduler_file
 from dnn.backends.runner import Options, Runner, traces
-from dnn.blob import CV_32F
+from dnn.blob import CV_8S, CV_32F
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Input
 from dnn.importers.files import Source
@@ -28,6 +28,8 @@ from dnn.net import inputs as feeding
 from dnn.net.costs import LayerCost, Shapes
 from dnn.net.formats import read_model_optimizer
 from dnn.net.pending import AsyncArray
+from dnn.quantizer.calibration import in_batches
+from dnn.quantizer.qdq import quantized
 from dnn.recycling import Recycler
 from dnn.scheduler_file.check import check as check_scheduler_file
 from dnn.trace import Trace
@@ -222,8 +224,11 @@ class Net:
         self._set_options(interpret=backendId == devices.DNN_BACKEND_REFERENCE)
 
     def setPreferableTarget(self, targetId: int) -> None:
-        """`DNN_TARGET_OPENCL` and `DNN_TARGET_CUDA` run on a GPU. A target that is absent warns, and means the CPU."""
-        self._set_options(gpu=devices.gpu_for(targetId))
+        """`DNN_TARGET_OPENCL` and `DNN_TARGET_CUDA` run on a GPU. The FP16 and BF16 targets store floats in 16 bits.
+
+        A target that is absent warns, and means float32 on the CPU.
+        """
+        self._set_options(**devices.options_for(targetId))
 
     def enableFusion(self, fusion: bool) -> None:
         """Without fusion no layer is folded into another, so each has its own time in `getPerfProfile`."""
@@ -250,6 +255,42 @@ class Net:
             options = replace(self._options, **changes)
             if options != self._options:
                 self._options, self._runner = options, None
+
+    # Quantising
+
+    def quantize(
+        self, calibData: Sequence[ArrayLike], inputsDtype: int, outputsDtype: int, perChannel: bool = True
+    ) -> Net:
+        """A new Net that computes in 8 bits, within the ranges that this one's tensors have on `calibData`.
+
+        That has a blob for each input, whose batch is the samples. The dtypes are `CV_32F` or `CV_8S`.
+        """
+        with self._lock, located(self._graph.source):
+            graph = self._complete_graph()
+            for dtype in inputsDtype, outputsDtype:
+                expect(dtype in (CV_32F, CV_8S), f"a dtype must be CV_32F ({CV_32F}) or CV_8S ({CV_8S}), not {dtype!r}")
+            blobs = [calibData] if isinstance(calibData, np.ndarray) else list(calibData)
+            expect(
+                len(blobs) == len(graph.inputs) > 0,
+                "calibData must have one blob for each input",
+            )
+            batches = in_batches(graph, feeding.named(graph, {x.name: blob for x, blob in zip(graph.inputs, blobs)}))
+            graph = replace(graph, outputs=list(self._names.results(None).values()))
+            return Net(quantized(graph, batches, inputsDtype == CV_8S, outputsDtype == CV_8S, bool(perChannel)))
+
+    def getInputDetails(self) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        """For a Net from `quantize`, the inputs' scales and zero points. A code means `(code - zero) * scale`."""
+        return self._details([given.name for given in self._graph.inputs])
+
+    def getOutputDetails(self) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        """Likewise, for the outputs."""
+        return self._details(self._graph.outputs)
+
+    def _details(self, tensors: Sequence[str]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        if self._graph.grids is None:
+            raise error("this net did not come from quantize", self._graph.source)
+        scales, zeros = zip(*(self._graph.grids[name] for name in tensors))
+        return np.array(scales, np.float32), np.array(zeros, np.int32)
 
     # Building and changing
 

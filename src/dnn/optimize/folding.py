@@ -20,7 +20,7 @@ import numpy as np
 import halidepy as hl
 from dnn.graph import Array
 from dnn.layers.activations import swish
-from dnn.layers.quantization import rescaled
+from dnn.layers.quantization import looked_up, rescaled
 from dnn.optimize.fusion import Chain, Operand, Operation
 from dnn.sizes import same_shape
 from dnn.trace import Constants, Step
@@ -84,6 +84,9 @@ def _is_swish(gate: Step, product: Step) -> bool:
 
 def _operation(step: Step, constants: Constants) -> Operation:
     operation = Operation.of(step)
+    if step.node.op == "Lookup":  # Its table is an argument, so that all share their code.
+        table = np.array(step.node.attributes["table"], step.node.attributes["to"])
+        return operation._replace(formula=looked_up, meaning=("Lookup", table.dtype), table=table)
     if step.node.op == "Rescale":  # A kernel may hand it integer sums as floats, and they need not go back.
         return operation._replace(formula=rescaled)
     if step.node.op == "Pow" and (power := _SMALL_POWERS.get(_float_exponent(step, constants))):

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 import halidepy as hl
+from dnn.graph import Array
 from dnn.layers import Kind
 from dnn.layers.pointwise import Pointwise
 from dnn.layers.tensor import Shape
@@ -27,7 +28,7 @@ LONGEST_GROUP = 16
 CHEAP_OPERATORS = {"Add", "Sub", "Mul", "Sum", "Neg", "Abs", "Relu", "LeakyRelu", "PRelu", "Clip", "Where", "IsNaN"}
 CHEAP_OPERATORS |= {"Rescale", "Saturate", "Dequantize"}
 """Those that take a few instructions."""
-_TO_OR_FROM_BYTES = {"Rescale", "Saturate", "Quantize", "Dequantize"}
+_TO_OR_FROM_BYTES = {"Rescale", "Saturate", "Quantize", "Dequantize", "Lookup"}
 _FLOATS = np.float32, np.float16
 _STORED = *_FLOATS, np.uint8, np.int8
 """What a group of several steps may give."""
@@ -187,6 +188,8 @@ class Operation(NamedTuple):
     meaning: Hashable
     """Equal for operations whose formulas are the same."""
     is_costly: bool = False
+    table: Array | None = None
+    """An array that the formula takes whole, after its inputs."""
 
     @classmethod
     def of(cls, step: Step) -> Operation:
@@ -233,11 +236,16 @@ class Chain:
         raw = Operand(f"{self.head}\0raw", ())
         return Chain(raw.name, (Operation(formula, (raw, operand), self.head, meaning or formula), *self.operations))
 
-    def evaluate(self, head: hl.Expr | None, elements: Sequence[hl.Expr]) -> hl.Expr:
-        """The last operation's value, given the head's and one element of each of `operands`."""
+    @property
+    def tables(self) -> list[Array]:
+        return [operation.table for operation in self.operations if operation.table is not None]
+
+    def evaluate(self, head: hl.Expr | None, elements: Sequence[hl.Expr | hl.ImageParam]) -> hl.Expr:
+        """The last operation's value, given the head's, one element of each of `operands`, and then the `tables`."""
+        tables = iter(elements[len(self.operands) :])
         loaded, computed, result = dict(zip(self.operands, elements)), {self.head: head}, head
-        for formula, inputs, output, *_ in self.operations:
+        for formula, inputs, output, *_, table in self.operations:
             arguments = [each and (computed[each.name] if each.name in computed else loaded[each]) for each in inputs]
-            result = computed[output] = formula(*arguments)
+            result = computed[output] = formula(*arguments, *([] if table is None else [next(tables)]))
         assert result is not None
         return result

@@ -17,6 +17,8 @@ from halidepy.codegen.builder import Builder, Value, llvm_type
 from halidepy.codegen.gpu.launches import Launches
 from halidepy.codegen.memory import Pointer
 from halidepy.codegen.statements import Frame
+from halidepy.ir.build import as_int
+from halidepy.ir.function import Parameter
 from halidepy.ir.message import Message
 from halidepy.ir.stmt import Memory
 from halidepy.ir.types import BF16, F32, I64, Type
@@ -50,7 +52,7 @@ class Module:
             if parameter.dimensions is not None:
                 address = frame.b.raw(f"load ptr, ptr {next(words)}, align 1")
                 if memory := memory_of.get(parameter):
-                    frame.pointers[memory] = Pointer(address, self.alias_tag(memory))
+                    frame.pointers[memory] = Pointer(address, self.alias_tag(memory), _length_of(parameter, lowering))
             for var in parameter.variables():
                 type_ = F32 if var.type is BF16 else var.type if var.type.is_float else I64
                 value = Value(type_, frame.b.raw(f"load {llvm_type(type_)}, ptr {next(words)}, align 1"))
@@ -79,3 +81,12 @@ class Module:
             metadata += [f'!{kind} = !{{!"buffer {number}", !0, i64 0}}', f"!{kind + 1} = !{{!{kind}, !{kind}, i64 0}}"]
         header = f'target triple = "{self.target._llvm_triple()}"'
         return "\n\n".join([header, *self.functions, "\n".join(sorted(self.declarations)), "\n".join(metadata)]) + "\n"
+
+
+def _length_of(parameter: Parameter, lowering: Lowering) -> int | None:
+    """That of a dense input table whose bounds are constrained to constants, and start at zero."""
+    known = {var: as_int(value) for var, value, _ in lowering.program.parameters[parameter].constraints}
+    if parameter.dimensions != 1 or parameter in lowering.program.output_buffers:
+        return None
+    first, extent, stride = parameter.shape(0)
+    return known.get(extent) if (known.get(first), known.get(stride)) == (0, 1) else None

@@ -10,15 +10,19 @@ from dnn.kernels.registry import KERNELS
 from dnn.layers import OPERATORS, Kind
 
 FAST_KERNELS = {kernel.name for kernel in KERNELS}
+QUANTIZED_KERNELS = {kernel.name for kernel in KERNELS if np.float32 not in kernel.dtypes} | {"few bits"}
+QUANTIZING = {"Rescale", "Saturate", "Quantize", "Dequantize", "Lookup"}
+"""These and those kernels are drawn by `quantized.py`."""
 NEVER_ON_FLOATS_ALONE = {
     *("And", "Or", "Xor", "Not", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitShift", "Where"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"),
 }
 FUSABLE = {name for name, each in OPERATORS.items() if each.kind is Kind.ELEMENTWISE} - NEVER_ON_FLOATS_ALONE
+FUSABLE -= {*QUANTIZING, "Widen"}
 COPIES = "elementwise", "transposition"
 REWRITES = {"swish", "square", "cube", "multiply-add"}
 FEATURES = {
-    *(f"kernel: {name}" for name in (*FAST_KERNELS, "generic", *COPIES)),
+    *(f"kernel: {name}" for name in (*FAST_KERNELS - QUANTIZED_KERNELS, "generic", *COPIES)),
     *(f"fused: {name}" for name in (*FUSABLE, *REWRITES, "bias", "gain")),
     *("graph: folded into weights", "graph: written into a concatenation", "graph: several outputs", "graph: NaN"),
 }

@@ -18,6 +18,25 @@ TURNS = [function(normal(12, 8)) for function in (np.cos, np.sin)]
 GROUPED = {"num_heads": 4, "kv_num_heads": 2}
 
 
+def codes(*shape, dtype=np.uint8):
+    """Signed ones keep to 7 bits, since without VNNI ONNX Runtime's sums saturate."""
+    low, high = (0, 256) if dtype == np.uint8 else (-64, 64)
+    return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
+
+
+def grid(scale, zero, dtype=np.uint8):
+    return np.array(scale, np.float32), np.array(zero, dtype)
+
+
+BYTES, RESULT = [codes(2, 4, 5, 6), *grid(0.0213, 120)], grid(0.0371, 101)
+OTHER = [codes(4, 1, 6), *grid(0.0117, 7)]
+COLUMNS = [codes(8, 24, dtype=np.int8), *grid(np.linspace(0.01, 0.02, 24), [0] * 24, np.int8)]
+MATRIX = [codes(5, 8), *grid(0.02, 99)]
+LSTM_WEIGHTS = [codes(2, 8, 12, dtype=np.int8), codes(2, 3, 12, dtype=np.int8), normal(2, 24), *[None] * 4]
+LSTM_GRIDS = [*grid([0.01, 0.02], [0, 1], np.int8), *grid(np.full((2, 12), 0.015), np.zeros((2, 12)), np.int8)]
+FEW_BITS = {"K": 40, "N": 9, "block_size": 16}
+
+
 def grouped(length, room, last_keys, total):
     """The inputs of GroupQueryAttention, with heads of 16 elements and a cache of this much room."""
     parts = [normal(len(last_keys), length, heads * 16, seed=seed) for seed, heads in enumerate((4, 2, 2))]
@@ -28,6 +47,42 @@ PACKED = [normal(1, 3, 128), None, None, *grouped(3, 2, [4], 5)[3:]]
 
 # The operator, its inputs, its attributes, and which of its outputs to compare.
 CASES = [
+    ("QLinearAdd", [*BYTES, *OTHER, *RESULT], {}, "y"),
+    ("QLinearMul", [*BYTES, *OTHER, *RESULT], {}, "y"),
+    ("QLinearSigmoid", [*BYTES, *grid(1 / 256, 0)], {}, "y"),
+    ("QLinearLeakyRelu", [*BYTES, *RESULT], {"alpha": 0.13}, "y"),
+    ("QLinearGlobalAveragePool", [*BYTES, *RESULT], {"channels_last": 1}, "y"),
+    ("QLinearAveragePool", [*BYTES, *RESULT], {"kernel_shape": [3, 2], "pads": [1, 0, 1, 0]}, "y"),
+    ("QLinearSoftmax", [*BYTES, *grid(1 / 256, 0)], {"axis": 1, "opset": 13}, "y"),
+    ("QLinearSoftmax", [*BYTES, *grid(1 / 256, 0)], {"axis": 2, "opset": 11}, "y"),
+    ("QLinearConcat", [*RESULT, *BYTES, codes(2, 3, 5, 6), *RESULT], {"axis": 1}, "y"),
+    ("QLinearWhere", [IMAGE > 0, *BYTES, *OTHER, *RESULT], {}, "y"),
+    (
+        "QLinearConv",
+        [*BYTES, codes(3, 6, 2, 2, dtype=np.int8), *grid(0.004, 0, np.int8), *RESULT],
+        {"channels_last": 1},
+        "y",
+    ),
+    ("QGemm", [*MATRIX, *COLUMNS, np.arange(24, dtype=np.int32) * 90], {"alpha": 0.5}, "y"),
+    ("QGemm", [*MATRIX, COLUMNS[0].T.copy(), *COLUMNS[1:], None, *RESULT], {"transB": 1}, "y"),
+    ("MatMulIntegerToFloat", [MATRIX[0], COLUMNS[0], MATRIX[1], COLUMNS[1], MATRIX[2], None, normal(24)], {}, "y"),
+    ("DynamicQuantizeMatMul", [ROWS, *COLUMNS, normal(24)], {}, "y"),
+    ("DynamicQuantizeMatMul", [ROWS, codes(8, 24), *grid(0.01, 117)], {}, "y"),
+    (
+        "DynamicQuantizeLSTM",
+        [ROWS, *LSTM_WEIGHTS, *LSTM_GRIDS],
+        {"hidden_size": 3, "direction": "bidirectional"},
+        "yzw",
+    ),
+    (
+        "QAttention",
+        [codes(2, 5, 8), COLUMNS[0], normal(24), MATRIX[1], COLUMNS[1], SEEN, MATRIX[2]],
+        {"num_heads": 2},
+        "y",
+    ),
+    ("MatMulNBits", [normal(3, 40), codes(9, 3, 8), normal(27)], FEW_BITS, "y"),
+    ("MatMulNBits", [normal(1, 40), codes(9, 3, 8), normal(27), codes(18), None, normal(9)], FEW_BITS, "y"),
+    ("MatMulNBits", [normal(3, 40), codes(9, 3, 16), normal(27), codes(27)], FEW_BITS | {"bits": 8}, "y"),
     ("FusedConv", CONV, {"activation": "Relu", "pads": [1] * 4}, "y"),
     ("FusedConv", CONV, {"activation": "Clip", "activation_params": [-1.0, 2.0]}, "y"),
     ("FusedConv", [*CONV, normal(2, 3, 3, 4)], {"activation": "HardSigmoid", "activation_params": [0.1, 0.4]}, "y"),
@@ -77,7 +132,7 @@ CASES = [
 
 def model_of(op, arrays, attributes, outputs, domain="com.microsoft", opset=21):
     """The first array and any of integers are inputs, and the rest constants."""
-    named = {f"x{at}": np.ascontiguousarray(x) for at, x in enumerate(arrays) if x is not None}
+    named = {f"x{at}": np.asarray(x, order="C") for at, x in enumerate(arrays) if x is not None}
     inputs = {name: x for name, x in named.items() if name == "x0" or x.dtype.kind == "i"}
     names = ["" if x is None else f"x{at}" for at, x in enumerate(arrays)]
     node = helper.make_node(op, names, [name.strip() for name in outputs], domain=domain, **attributes)

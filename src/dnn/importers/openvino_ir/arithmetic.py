@@ -128,11 +128,25 @@ def prelu(e: Emitter, x: Value, slope: Value, *, channels: int) -> Value:
     return binary("PRelu")(e, x, slope)
 
 
+def _grid_of_bytes(ends: list[Value], levels: int, rank: int | None) -> tuple[float, np.uint8] | None:
+    """The scale and the zero point, if the ends are the same going in and out, and zero is one of the levels."""
+    arrays = [end.array for end in ends if end.array is not None and end.array.size == 1]
+    if levels not in (255, 256) or len(arrays) < 4 or any(array.ndim > (rank or 0) for array in arrays):
+        return None
+    low, high, *outer = (float(array.item()) for array in arrays)
+    if [low, high] != outer or not (low <= 0 <= high and 0 < high - low < 1e30):
+        return None
+    step = (high - low) / (levels - 1)
+    return (step, np.uint8(round(-low / step))) if abs(low / step - round(low / step)) < 1e-3 else None
+
+
 @rule("FakeQuantize")
 def fake_quantize(
     e: Emitter, x: Value, low: Value, high: Value, out_low: Value, out_high: Value, *, levels: int
 ) -> Value:
     """Outside the range, which may be empty or reversed, the result is one end of the output's range."""
+    if x.array is None and (grid := _grid_of_bytes([low, high, out_low, out_high], levels, x.rank)):
+        return e.on_bytes(x if levels == 256 else e.elementwise("Min", x, high), *grid)
     fraction = e.elementwise("Div", e.elementwise("Sub", x, low), e.elementwise("Sub", high, low))
     level = e.node("Round", e.elementwise("Mul", fraction, levels - 1))
     step = e.elementwise("Div", e.elementwise("Sub", out_high, out_low), levels - 1)

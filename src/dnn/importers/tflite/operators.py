@@ -11,7 +11,7 @@ from dnn.importers.tensorflow import arithmetic, rules, shapes, windows
 from dnn.importers.tensorflow.quantization import round_to_grid
 from dnn.importers.tflite.flatbuffer import Grid
 from dnn.importers.translation import Emitter, Rules, Value
-from dnn.importers.translation.emitter import INTEGER, integers
+from dnn.importers.translation.emitter import FLOAT, INTEGER, integers
 
 RULES = Rules(rules.RULES)
 rule = RULES.rule
@@ -36,6 +36,8 @@ def on_grid(e: Emitter, x: Value, grid: Grid | None) -> Value:
     if grid is None:
         return x
     codes = np.iinfo(grid.dtype)
+    if codes.bits == 8 and x.array is None and x.dtype == FLOAT and codes.min <= grid.zero <= codes.max:
+        return e.on_bytes(x, grid.step, grid.dtype.type(grid.zero))
     return round_to_grid(e, x, grid.step, codes.min - grid.zero, codes.max - grid.zero)
 
 

@@ -92,7 +92,8 @@ class SubgraphTranslator(Translator):
 
 def _ignores_layout(graph: Graph) -> bool:
     """Such a network takes any shape as it comes, and gives the same back."""
-    are_elementwise = all(n.op in OPERATORS and OPERATORS[n.op].kind is Kind.ELEMENTWISE for _, n in graph.nodes())
+    ops = {node.op for _, node in graph.nodes()} - {"QuantizeLinear", "DequantizeLinear"}
+    are_elementwise = all(op in OPERATORS and OPERATORS[op].kind is Kind.ELEMENTWISE for op in ops)
     return are_elementwise and all(array.size == 1 for array in graph.constants.values())
 
 

@@ -228,6 +228,11 @@ class Emitter:
             value = self.node("Cast", value, to=INTEGER if dtype == np.uint32 else np.dtype(np.int32))
         return self.narrowed(value, dtype)
 
+    def on_bytes(self, value: Value, step: float, zero: np.integer[Any]) -> Value:
+        """The nearest reals that bytes with this scale and zero point stand for, as the integer kernels know them."""
+        real = self.node("DequantizeLinear", self.node("QuantizeLinear", value, step, zero), step, zero)
+        return replace(real, channels=value.channels)
+
     def shape(self, value: Value) -> Value:
         """The sizes, in the file's order. Only a list of indices keeps its declared length whatever the input."""
         if value.rank == 0 or (value.rank == 1 and value.length is not None and value.dtype == INTEGER):

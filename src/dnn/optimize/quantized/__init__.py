@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dnn.graph import Graph, Node
+from dnn.optimize.quantized.on_codes import add_on_codes
 from dnn.optimize.quantized.requantizing import Requantizer
 from dnn.optimize.quantized.rewriter import Rewriter
 from dnn.optimize.quantized.sums import add_integer_sums, spelt_out
@@ -43,5 +44,5 @@ def _add(rewriter: Rewriter, requantizer: Requantizer, node: Node) -> None:
         return
     if node.op == "QuantizeLinear" and requantizer.add(node):
         return
-    if not (add_integer_sums(rewriter, node) or rewriter.add_on_codes(node)):
+    if not (add_integer_sums(rewriter, node) or add_on_codes(rewriter, node)):
         rewriter.add_reader(node)

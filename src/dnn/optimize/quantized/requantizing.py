@@ -1,34 +1,27 @@
-"""QuantizeLinear, done as early and as cheaply as it can be.
+"""QuantizeLinear, done as cheaply as it can be.
 
-Rounding keeps the order of values and treats each alone, so it may come before any layer that only picks or moves
-them. If those values were dequantised from the same grid, no arithmetic is left at all:
-
-    Quantize(MaxPool(Dequantize(codes)))      ->      MaxPool(codes)
-
-Otherwise its division joins the multiplications before it, and a rectifier joins its clamp.
+Of values that are on its grid already, it is nothing at all. Of a concatenation it is done to each part, by the kernel
+that makes that. Otherwise its division joins the multiplications before it, and a rectifier joins its clamp.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dnn.graph import Array, Node
 from dnn.optimize.quantized.rewriter import Grid, Rewriter
+from dnn.optimize.quantized.tables import Tables
 
-_SELECTING = {
-    *("MaxPool", "GlobalMaxPool", "Concat", "Split", "Slice", "Gather", "Transpose", "DepthToSpace", "SpaceToDepth"),
-    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile", "Resize"),
-}
 DEEPEST = 8
-"""How many layers back it looks."""
+"""How many additions back it looks."""
 
 
 class Requantizer:
     def __init__(self, rewriter: Rewriter, prefers_signed: bool) -> None:
         self.rewriter, self.preferred = rewriter, np.dtype(np.int8 if prefers_signed else np.uint8)
+        self.tables = Tables(rewriter)
         self._codes: dict[tuple[str, Grid], str] = {}
 
     def add(self, node: Node) -> bool:
@@ -50,33 +43,24 @@ class Requantizer:
         rewriter = self.rewriter
         if (known := rewriter.dequantized.get(real)) and known.grid == grid:
             return known.tensor
-        if (real, grid) not in self._codes and not known and self._is_selected_from_codes(real, DEEPEST):
-            node = rewriter.makers[real]
-            data = _data_of(node)
-            inputs = [*(self.codes(name, grid) for name in data), *node.inputs[len(data) :]]
-            rewriter.append(
-                moved := replace(node, inputs=inputs, outputs=[rewriter.fresh_name() for _ in node.outputs])
-            )
-            self._codes |= {(old, grid): new for old, new in zip(node.outputs, moved.outputs)}
-        elif (real, grid) not in self._codes:
-            self._codes[real, grid] = self._rounded(real, grid)
+        if (real, grid) not in self._codes:
+            joining = rewriter.made_by(real, "Concat")
+            if joining and any(name in rewriter.dequantized for name in joining.inputs):
+                parts = [self._codes_of_part(name, grid) for name in joining.inputs]
+                self._codes[real, grid] = rewriter.add("Concat", *parts, **joining.attributes)
+            else:
+                self._codes[real, grid] = self._rounded(real, grid)
         return self._codes[real, grid]
 
-    def _is_selected_from_codes(self, real: str, depth: int) -> bool:
-        if real in self.rewriter.dequantized:
-            return True
-        node = self.rewriter.made_by(real, *_SELECTING)
-        if node is None or not depth or (node.op == "MaxPool" and len(node.outputs) > 1):
-            return False
-        if node.op == "Resize" and not _copies_elements(node.attributes):
-            return False
-        return any(self._is_selected_from_codes(name, depth - 1) for name in _data_of(node))
+    def _codes_of_part(self, real: str, grid: Grid) -> str:
+        known = self.rewriter.dequantized.get(real)
+        return known.tensor if known and known.grid == grid else self._rounded(real, grid)
 
     def _rounded(self, real: str, grid: Grid) -> str:
         rewriter, (inner, low, high) = self.rewriter, self._unrectified(real)
         if not self._is_scaled(inner, DEEPEST):
             numbers = rewriter.constant(grid.scale), rewriter.constant(grid.zero)
-            return rewriter.add("Quantize", real, *numbers, to=grid.dtype)
+            return self.tables.add(real, grid) or rewriter.add("Quantize", real, *numbers, to=grid.dtype)
         scaled = self._scaled(inner, np.float64(1 / grid.scale), np.float64(grid.zero))
         return rewriter.add("Saturate", scaled, *self._limits(grid, low, high), to=grid.dtype)
 
@@ -128,11 +112,3 @@ class Requantizer:
 
     def _rescaled(self, tensor: str, scale: Any, shift: Any) -> str:
         return self.rewriter.add("Rescale", tensor, self.rewriter.constant(scale), self.rewriter.constant(shift))
-
-
-def _data_of(node: Node) -> list[str]:
-    return node.inputs if node.op == "Concat" else node.inputs[:1]
-
-
-def _copies_elements(resize: dict[str, Any]) -> bool:
-    return resize.get("mode", "nearest") == "nearest" and "tf_crop_and_resize" not in resize.values()

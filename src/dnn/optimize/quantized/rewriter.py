@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from dnn.layers import OPERATORS, Kind
 from dnn.optimize.layout import BYTES
 from dnn.trace import Tracer
 
-_ON_CONSTANTS = {"QuantizeLinear", "Cast", "Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze"}
+_ON_CONSTANTS = {"QuantizeLinear", "Cast", "Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Mul"}
 """What exporters leave between a constant and its DequantizeLinear."""
 
 
@@ -37,6 +37,13 @@ class Codes(NamedTuple):
     grid: Grid
 
 
+def evaluated(nodes: Sequence[Node], constants: Mapping[str, Any]) -> Array:
+    """The last node's result."""
+    name = nodes[-1].outputs[0]
+    arrays = {each: np.asarray(value) for each, value in constants.items()}
+    return Tracer(Graph(constants=arrays, layers=[Layer(name, "", list(nodes))]), [name]).trace({}).constants[name]
+
+
 class Rewriter:
     def __init__(self, graph: Graph, wanted: Sequence[str]) -> None:
         self.constants: dict[str, Any] = dict(graph.constants)
@@ -50,6 +57,7 @@ class Rewriter:
         """For a file's codes, a tensor that has them too, perhaps as the other kind of byte."""
         self.code_types = {given.name: given.dtype for given in graph.inputs}
         """What is known of the types of tensors, for the nodes that have no zero point to tell it."""
+        self._folded: set[str] = set()
         self._serials = itertools.count()
 
     def fresh_name(self) -> str:
@@ -65,6 +73,8 @@ class Rewriter:
     def append(self, node: Node) -> str:
         self.nodes.append(node)
         self.makers |= dict.fromkeys(node.outputs, node)
+        if node.op in _ON_CONSTANTS and all(map(self.is_constant, filter(None, node.inputs))):
+            self._folded.update(node.outputs)
         return node.outputs[0]
 
     def made_by(self, name: str, *ops: str) -> Node | None:
@@ -72,17 +82,14 @@ class Rewriter:
         return node if node and node.op in ops else None
 
     def is_constant(self, name: str) -> bool:
-        node = self.made_by(name, *_ON_CONSTANTS)
-        return name in self.constants or (node is not None and all(map(self.is_constant, filter(None, node.inputs))))
+        return name in self.constants or name in self._folded
 
     def value(self, name: str) -> Array:
         """The contents of a tensor that `is_constant`."""
         if name in self.constants:
             return np.asarray(self.constants[name])
         node = self.makers[name]
-        inputs = {each: self.value(each) for each in node.inputs if each}
-        alone = Graph(constants=inputs, layers=[Layer(name, node.op, [node])])
-        return Tracer(alone, [name]).trace({}).constants[name]
+        return evaluated([node], {each: self.value(each) for each in node.inputs if each})
 
     def grid_of(self, node: Node, dtype: np.dtype[Any] | None) -> Grid | None:
         """A node's, if it has one for the whole tensor. `dtype` serves if the node has no zero point."""
@@ -115,14 +122,3 @@ class Rewriter:
             own = {name: self.dequantize(self.dequantized[name]) for name in node.inputs if name in self.dequantized}
             node = replace(node, inputs=[own.get(name, name) for name in node.inputs])
         self.append(node)
-
-    def add_on_codes(self, node: Node) -> bool:
-        """A mean of real values is the real value of the codes' mean, so these layers read the codes themselves."""
-        is_interpolation = node.op == "Resize" and node.attributes.get("mode") == "linear"
-        codes = self.dequantized.get(node.inputs[0]) if is_interpolation or node.op == "GlobalAveragePool" else None
-        if codes is None or "tf_crop_and_resize" in node.attributes.values():
-            return False
-        mean, (scale, zero, _) = self.fresh_name(), codes.grid
-        self.append(replace(node, inputs=[self.add("Widen", codes.tensor), *node.inputs[1:]], outputs=[mean]))
-        self.add("Rescale", mean, self.constant(scale), self.constant(-zero * scale), output=node.outputs[0])
-        return True

@@ -3,74 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from dnn.graph import Array, Node
+from dnn.graph import Node
 from dnn.optimize.layout import BYTES
 from dnn.optimize.quantized.rewriter import Rewriter
+from dnn.optimize.quantized.weights import quantized_constant, real_constant, recovered, transposed
 
 MOST_TERMS = 2**31 // (255 * 255)
 """A longer sum of products of bytes could overflow 32 bits, so its layer stays in floats."""
-
-
-class _Weights(NamedTuple):
-    """The scale and the zero point broadcast against the codes."""
-
-    codes: str
-    scale: Array
-    zero: Array
-    shape: tuple[int, ...]
-
-
-def _quantized_constant(rewriter: Rewriter, name: str) -> _Weights | None:
-    if turn := rewriter.made_by(name, "Transpose"):
-        found = _quantized_constant(rewriter, turn.inputs[0])
-        return found and _transposed(rewriter, found, turn.attributes.get("perm"))
-    node = rewriter.made_by(name, "DequantizeLinear")
-    if not (node and all(map(rewriter.is_constant, filter(None, node.inputs)))) or node.attributes.get("block_size"):
-        return None
-    codes = node.inputs[0] if node.inputs[0] in rewriter.constants else None
-    codes = codes or rewriter.constant(values := rewriter.value(node.inputs[0]), values.dtype)
-    shape, dtype, scale = (
-        rewriter.constants[codes].shape,
-        rewriter.constants[codes].dtype,
-        rewriter.value(node.inputs[1]),
-    )
-    zero = rewriter.value(node.inputs[2]) if any(node.inputs[2:]) else np.zeros((), dtype)
-    axis, along = node.attributes.get("axis", 1), [1] * len(shape)
-    if max(scale.size, zero.size) > 1:
-        if not -len(shape) <= axis < len(shape) or {scale.shape, zero.shape} - {(), (1,), (shape[axis],)}:
-            return None
-        along[axis] = -1
-    is_usual = scale.dtype == np.float32 and zero.dtype == dtype and not node.attributes.get("output_dtype")
-    return _Weights(codes, scale.reshape(along), zero.reshape(along), shape) if is_usual and scale.size else None
-
-
-def _transposed(rewriter: Rewriter, weights: _Weights, order: list[int] | None = None) -> _Weights:
-    codes = np.asarray(rewriter.constants[weights.codes]).transpose(order)
-    parts = weights.scale.transpose(order), weights.zero.transpose(order)
-    return _Weights(rewriter.constant(codes, codes.dtype), *parts, codes.shape)
-
-
-def _real_constant(rewriter: Rewriter, name: str) -> Array | None:
-    if not name or rewriter.is_constant(name):
-        return rewriter.value(name).astype(np.float64) if name else np.zeros(())
-    found = _quantized_constant(rewriter, name)
-    return found and (rewriter.value(found.codes).astype(np.float64) - found.zero) * found.scale
 
 
 def add_integer_sums(rewriter: Rewriter, node: Node) -> bool:
     """Only a scale for each output channel, or one for all, can be taken out of the sum."""
     if node.op not in ("Conv", "Gemm", "MatMul") or node.attributes.get("transA") or len(node.inputs) < 2:
         return False
-    x, weights = rewriter.dequantized.get(node.inputs[0]), _quantized_constant(rewriter, node.inputs[1])
-    bias, is_conv = _real_constant(rewriter, [*node.inputs, ""][2]), node.op == "Conv"
-    if x is None or weights is None or bias is None or weights.zero.dtype not in BYTES:
+    if (x := rewriter.dequantized.get(node.inputs[0])) is None:
         return False
-    weights = _transposed(rewriter, weights) if node.attributes.get("transB") else weights
-    if not (len(weights.shape) > 2 if is_conv else len(weights.shape) == 2) or 0 in weights.shape:
+    name, is_conv, is_transposed = node.inputs[1], node.op == "Conv", node.attributes.get("transB")
+    weights = quantized_constant(rewriter, name) or recovered(rewriter, name, 0 if is_conv or is_transposed else 1)
+    bias = real_constant(rewriter, [*node.inputs, ""][2])
+    if weights is None or bias is None or weights.zero.dtype not in BYTES:
+        return False
+    weights = transposed(rewriter, weights) if is_transposed else weights
+    if not (len(weights.shape) > 2 if is_conv else len(weights.shape) == 2):
         return False
     axis = 0 if is_conv else 1
     outputs, is_per_output = weights.shape[axis], all(each.size == each.shape[axis] for each in weights[1:3])
