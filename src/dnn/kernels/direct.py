@@ -64,6 +64,8 @@ class Convolution(NamedTuple):
     is_padded: bool = False
     planes: Axis | None = None
     """Only for volumes, whose output planes `batch` counts."""
+    has_zero_point: bool = False
+    """If so the padding holds that, and its products count."""
 
     @classmethod
     def at(cls, site: Site) -> Convolution:
@@ -91,7 +93,8 @@ class Convolution(NamedTuple):
     @property
     def skips_padding(self) -> bool:
         is_dilated = self.rows.dilation * self.columns.dilation > 1
-        return self.is_padded and is_dilated and self.rows.share_inside * self.columns.share_inside < MOSTLY_INSIDE
+        may_skip = self.is_padded and is_dilated and not self.has_zero_point
+        return may_skip and self.rows.share_inside * self.columns.share_inside < MOSTLY_INSIDE
 
     def with_whole_blocks(self, lanes: int, terms: int = 1) -> Convolution:
         """Merge neighbouring groups until no block of outputs belongs to two, nor any word of so many inputs."""
@@ -131,10 +134,14 @@ class Channels(NamedTuple):
     """Given if the runs are whole blocks, of which the last stops short."""
 
     @classmethod
-    def of(cls, count: int, lanes: int, tile: Tile, is_grouped: bool = False) -> Channels:
-        """A small tile leaves no slack for its loop's own instructions, so it is given several channels in a turn."""
+    def of(cls, count: int, lanes: int, tile: Tile, is_grouped: bool = False, may_unroll: bool = True) -> Channels:
+        """A small tile leaves no slack for its loop's own instructions, so it is given several channels in a turn.
+
+        Unless it `may_unroll`, a loop stays even over a few. With no loop at all, LLVM moves each pixel's sums under the
+        test for storing it, and spills the broadcasts.
+        """
         run, most = math.gcd(count, lanes), max(UNROLLED_PRODUCTS // (tile.vectors * tile.pixels), 1)
-        if count <= UNROLLED_CHANNELS:
+        if count <= UNROLLED_CHANNELS and may_unroll:
             return cls(run, 1, count // run, lanes)
         unrolled = math.gcd(run, 1 << (min(most, UNROLLED_CHANNELS).bit_length() - 1))
         turns = run // unrolled
@@ -187,7 +194,9 @@ class Sums(NamedTuple):
             conv.rows.compiling_in(*fixed),
             conv.columns.compiling_in("stride", *fixed),
             conv.planes and conv.planes.compiling_in(),
-            Channels.of(conv.inputs // conv.groups, source_lanes, tile, conv.groups > 1),
+            Channels.of(
+                conv.inputs // conv.groups, source_lanes, tile, conv.groups > 1, words == FLOATS or not has_one_tap
+            ),
             at_run_time(conv.outputs // conv.groups // lanes) if conv.groups > 1 else None,
             tile,
             conv.skips_padding,
@@ -438,7 +447,7 @@ def add_call(
     # A float of 16 bits cannot be broadcast as it is loaded.
     is_copied = bool(conv.is_padded or plain_channels or (words == FLOATS and image.stored.dtype != np.float32))
     source_lanes = (UNROLLED_CHANNELS if plain_channels else image.shape[-1]) // words.terms
-    conv = conv._replace(inputs=ceil_div(conv.inputs, words.terms))
+    conv = conv._replace(inputs=ceil_div(conv.inputs, words.terms), has_zero_point=words.is_integer)
     family = (
         Direct,
         conv.is_pointwise,

@@ -58,9 +58,9 @@ class Words(NamedTuple):
         return words.reshape(-1, *packed.shape[1:-2], packed.shape[-2] * self.terms)[:outputs]
 
     def tiling(self, machine: Machine) -> Machine:
-        """Without a dot product that adds too, each product needs a register on its way to the sum."""
+        """Without a dot product that adds too, each product needs a register, and no sum waits for a multiplication."""
         needs_one = self.is_integer and not machine.has_byte_dot
-        return replace(machine, registers=machine.registers - 1) if needs_one else machine
+        return replace(machine, registers=machine.registers - 1, latency=1) if needs_one else machine
 
 
 FLOATS, BFLOATS = Words(), Words(2)

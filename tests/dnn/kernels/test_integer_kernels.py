@@ -52,7 +52,7 @@ def kernels_of(runner):
         [(1, 3, 8), (1, 4, 5), (1, 7, 33), (1, 32, 16), (1, 22, 40), (2, 6, 16), (3, 1, 2), (19, 1, 1)]
     ),
     plane=st.lists(st.integers(1, 13), min_size=1, max_size=3),
-    window=st.tuples(st.sampled_from([1, 3]), st.integers(1, 2), st.integers(1, 2)),
+    window=st.tuples(st.sampled_from([1, 3]), st.integers(1, 2), st.sampled_from([1, 1, 2, 6])),
 )
 def test_convolutions(machine, dtypes, zero, channels, plane, window):
     g, (groups, inputs, outputs), (kernel, stride, dilation), rank = Sketch(), channels, window, len(plane)

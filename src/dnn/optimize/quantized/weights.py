@@ -70,14 +70,15 @@ def recovered(rewriter: Rewriter, name: str, axis: int) -> Quantized | None:
     rows = moved.reshape(len(moved), -1).astype(np.float64)
     peaks = np.abs(rows).max(1, keepdims=True)
     fractions, counts = rows / np.where(peaks, peaks, 1), np.zeros((len(rows), 1))
+    spans = fractions.max(1, initial=0) - fractions.min(1, initial=0)
     for count in (*_USUAL_PEAKS, *range(1, 256)):
-        likely = np.flatnonzero((counts[:, 0] == 0) & _are_whole(fractions[:, :8] * count))
+        likely = np.flatnonzero((counts[:, 0] == 0) & (spans * count < 255.5) & _are_whole(fractions[:, :8] * count))
         counts[likely[_are_whole(fractions[likely] * count)]] = count
         if counts.all():
             break
     codes = np.rint(fractions * counts)
     low, high = codes.min(1, keepdims=True, initial=0), codes.max(1, keepdims=True, initial=0)
-    if not counts.all() or (high - low > 255).any():
+    if not counts.all():
         return None
     zero, along = np.where((low < -128) | (high > 127), -128 - low, 0), (-1, *[1] * (weights.ndim - 1))
     parts = (codes + zero).reshape(moved.shape), (peaks / counts).reshape(along), zero.astype(np.int8).reshape(along)
