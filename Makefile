@@ -40,6 +40,7 @@ bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/ocr-models $(V
 	$(BIN)/python benchmarks/race_networks.py --stream
 	$(BIN)/python benchmarks/race_generic_schedule.py
 	-$(BIN)/python benchmarks/sweep_layers.py
+	$(BIN)/python benchmarks/narrow_types.py
 	$(BIN)/python benchmarks/network_costs.py
 	$(BIN)/python benchmarks/network_memory.py
 	$(BIN)/python benchmarks/race_jobs.py

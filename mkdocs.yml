@@ -71,6 +71,7 @@ nav:
       - Examples: dnn-examples.md
       - Model formats: dnn-formats.md
       - Layers: dnn-layers.md
+      - Narrow types: dnn-quantization.md
       - Scheduling a network: dnn-scheduling.md
       - The command: dnn-command.md
   - Architecture: architecture.md

@@ -1,5 +1,8 @@
 """The whole path on real weights: timm's ResNet-18, from Hugging Face, looks at photographs."""
 
+import importlib
+from pathlib import Path
+
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
@@ -38,3 +41,10 @@ def test_the_interpreter_agrees_on_a_small_picture(net):
         scores(net, data.chelsea(), each, 48) for each in (dnn.DNN_BACKEND_HALIDE, dnn.DNN_BACKEND_REFERENCE)
     )
     np.testing.assert_allclose(compiled, interpreted, rtol=0, atol=1e-4 * np.ptp(interpreted))
+
+
+def test_quantised_it_stays_about_as_near_as_onnx_runtimes_quantiser_keeps_it(monkeypatch):
+    pytest.importorskip("onnxruntime")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    (_, ours), (_, theirs) = importlib.import_module("narrow_types").agreements(count=4).values()
+    assert ours < 1.2 * theirs < 0.5

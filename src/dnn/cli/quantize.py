@@ -43,7 +43,7 @@ def quantize(
         expect(not others and len(declared) == 4, "`quantize` needs a network whose one input is a picture")
         sides = parse_sizes(size) if size else [side for side in declared[:1:-1] if isinstance(side, int)]
         expect(not size or len(sides) == 2, f"--size takes a width and a height, not {spelled(sides)}")
-        factors, means = np.float32(per_channel(scale, "--scale")), per_channel(mean, "--mean")
+        factors, means = np.array(per_channel(scale, "--scale"), np.float32), per_channel(mean, "--mean")
 
         def blob(file: Path) -> dict[str, Array]:
             picture = read_picture(file)

@@ -18,7 +18,7 @@ from dnn.importers.onnx_recurrent import add_recurrent
 Spell = Callable[..., list[str]]
 
 
-def _real(b: GraphBuilder, codes: str, scale: str, zero: str = "", **axis: int) -> str:
+def _real(b: GraphBuilder, codes: str, scale: str, zero: str = "", **axis: Any) -> str:
     return b.node("DequantizeLinear", codes, scale, zero, **axis)
 
 

@@ -137,8 +137,8 @@ class Channels(NamedTuple):
     def of(cls, count: int, lanes: int, tile: Tile, is_grouped: bool = False, may_unroll: bool = True) -> Channels:
         """A small tile leaves no slack for its loop's own instructions, so it is given several channels in a turn.
 
-        Unless it `may_unroll`, a loop stays even over a few. With no loop at all, LLVM moves each pixel's sums under the
-        test for storing it, and spills the broadcasts.
+        Unless it `may_unroll`, a loop stays even over a few. With no loop at all, LLVM moves each pixel's sums under
+        the test for storing it, and spills the broadcasts.
         """
         run, most = math.gcd(count, lanes), max(UNROLLED_PRODUCTS // (tile.vectors * tile.pixels), 1)
         if count <= UNROLLED_CHANNELS and may_unroll:

@@ -76,7 +76,8 @@ class Machine(hl.MachineModel):
         if self.floats == "bfloat16":
             import ml_dtypes  # slow to import
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat
         return np.dtype(self.floats)
 
     def from_cache(self, size: float) -> float:

@@ -190,7 +190,7 @@ def rescale(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 @operator("Saturate", Kind.ELEMENTWISE)
 def saturate(x: Tensor, low: Tensor, high: Tensor, *, to: np.dtype[Any]) -> Tensor:
     """The nearest byte within the limits."""
-    return elementwise(lambda *values: _as_byte(*values, dtype=to), x, low, high, dtype=to)
+    return elementwise(lambda real, least, most: _as_byte(real, least, most, to), x, low, high, dtype=to)
 
 
 @operator("Quantize", Kind.ELEMENTWISE)

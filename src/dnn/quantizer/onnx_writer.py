@@ -91,4 +91,4 @@ def _attribute(name: str, value: Any, kind: Any) -> onnx.AttributeProto:
         value = numpy_helper.from_array(np.asarray(value))
     elif kind.name.startswith(("INT", "FLOAT")):
         value = np.asarray(value, int if kind.name.startswith("INT") else float).tolist()
-    return helper.make_attribute(name, value, attr_type=int(kind))  # type: ignore[arg-type]
+    return helper.make_attribute(name, value, attr_type=int(kind))

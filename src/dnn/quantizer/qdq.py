@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from dnn.errors import expect
 from dnn.graph import Array, Graph, GraphBuilder, Layer, Node
 from dnn.quantizer.calibration import Grids, calibrated
 from dnn.quantizer.choice import chosen_tensors, output_axis
+from dnn.quantizer.settling import settled
 
 
 def quantized(
@@ -22,10 +24,12 @@ def quantized(
         "Quantize" in node.op or "Integer" in node.op or "QLinear" in node.op for _, node in graph.nodes()
     )
     expect(not is_quantized, "the net is quantised already")
+    remaining = iter(batches)
+    graph = settled(graph, first := next(remaining))
     sources, inputs = chosen_tensors(graph), [given.name for given in graph.inputs]
     expect(sources, "the net has no convolution or product with float32 weights to quantise")
     measured = list(dict.fromkeys([*sources.values(), *inputs, *graph.outputs]))
-    grids = calibrated(Runner(graph, Options()), measured, batches)
+    grids = calibrated(Runner(graph, Options()), measured, itertools.chain([first], remaining))
     grids |= {name: grids[source] for name, source in sources.items() if source in grids}
     ends = {name for name in graph.outputs if name in grids and name not in inputs} if gives_bytes else set[str]()
     result = _Inserter(graph, grids, {*sources, *inputs} & grids.keys(), ends, per_channel).graph(takes_bytes)

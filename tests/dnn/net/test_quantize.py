@@ -106,3 +106,17 @@ def test_the_command_calibrates_on_a_folder_and_writes_a_file_that_others_can_ru
         assert_near(scores, result_of(dnn.Net(graph), blob))
     (empty := tmp_path / "empty").mkdir()
     assert "no pictures" in command(empty).output and "not a folder" in command(saved).output
+
+
+def test_opencvs_layers_are_quantised_and_saved_too():
+    net = dnn.Net()
+    net.addLayerToPrev(
+        "conv", "Convolution", CV_32F, {"kernel_size": 3, "num_output": 8, "blobs": [normal(8, 3, 3, 3)]}
+    )
+    net.addLayerToPrev("prelu", "PReLU", CV_32F, {"blobs": [normal(8)]})
+    net.addLayerToPrev("scores", "InnerProduct", CV_32F, {"num_output": 5, "blobs": [normal(1, 1, 5, 800)]})
+    small = net.quantize([SAMPLES], CV_32F, CV_32F)
+    assert [small.getParam(name).dtype for name in ("conv", "scores")] == [np.int8] * 2
+    saved = as_onnx(small._graph, [Input("scores", (None, 5))])
+    for scores in result_of(small, SAMPLES), run_onnxruntime(saved, {small.getInputs()[0].name: SAMPLES})[0]:
+        assert_near(scores, result_of(net, SAMPLES))

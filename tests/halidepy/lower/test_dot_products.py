@@ -1,5 +1,6 @@
 """A sum over a short vectorized RVar becomes the target's dot product, and changes no integer result."""
 
+import itertools
 import re
 
 import ml_dtypes
@@ -9,6 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import halidepy as hl
+from halidepy.codegen import bfloat
+from halidepy.codegen.builder import Value, constant
+from halidepy.codegen.dot_products import DotProducts
+from halidepy.ir.types import BF16
 
 x, xi, y = hl.vars("x xi y")
 HOST = hl.get_host_target()
@@ -32,9 +37,9 @@ def extreme_values(dtype, count, seed):
     return np.where(rng.random(count) < 0.6, ends, rng.integers(limits.min, limits.max, count, dtype))
 
 
-def sums(term, wide, arrays, terms=4, lanes=16, shared=False, stride=None, terms_outside=False):
+def sums(term, wide, arrays, terms=4, lanes=16, shared=False, stride=None, terms_outside=False, rows=3):
     a, b = map(hl.Buffer, arrays)
-    r, f = hl.RDom([(0, terms), (0, 3)], "r"), hl.Func("f")
+    r, f = hl.RDom([(0, terms), (0, rows)], "r"), hl.Func("f")
     at = (stride or terms) * (x + 5 * r.y) + r.x
     f[x] = wide(0)
     f[x] += term(wide, hl.Expr(a[terms * r.y + r.x if shared else at]), hl.Expr(b[at]))
@@ -111,3 +116,47 @@ def test_the_pass_as_a_reader_sees_it():
     f = sums(TERMS["product"], hl.i32, [np.zeros(1000, dtype) for dtype in ("uint8", "int8")], terms=2)
     before, after = (f.compile_to_lowered_stmt(after=name) for name in ("align_lanes", "dot_products"))
     assert "dot(" not in before and re.search(r"f\[.*\] = dot\(f\[.*\], \[.*, .*\], \[.*, .*\]\)", after)
+
+
+def imitation(dots, name, returns, *operands):
+    """What an instruction does, by its maker's manual, in plain LLVM."""
+    b, count = dots.b, returns.lanes
+    if "dpbf16ps" in name:
+        halves = (
+            Value(BF16.with_lanes(2 * count), b.raw(f"bitcast {each} to <{2 * count} x i16>")) for each in operands[1:]
+        )
+        total, terms = operands[0], b.binary("fmul", *(bfloat.widened(b, each) for each in halves))
+    else:
+        kinds = {"vpdpbusd": "us", "usdot": "us", "sdot": "ss", "udot": "uu", "pmadd": "ss", "psad": "uu"}
+        signs, wide = next(kinds[key] for key in kinds if key in name), returns.with_lanes(operands[-1].type.lanes)
+        left, right = (b.convert({"u": "zext", "s": "sext"}[sign], x, wide) for sign, x in zip(signs, operands[-2:]))
+        total = operands[0] if len(operands) == 3 else constant(returns, 0)
+        terms = (
+            b.intrinsic("abs", b.binary("sub", left, right), "i1 false")
+            if "psad" in name
+            else b.binary("mul", left, right)
+        )
+    each = terms.type.lanes // count
+    for term in range(each):
+        total = b.binary(
+            "fadd" if returns.is_float else "add", total, b.shuffle([terms], range(term, each * count, each))
+        )
+    return total
+
+
+@pytest.mark.parametrize(
+    ("rows", "name"), enumerate(["x86-64-linux-avx512_zen4", "arm-64-linux-arm_dot_prod", "arm-64-linux-armv86a"], 4)
+)
+def test_other_processors_instructions_are_given_the_right_operands(rows, name, monkeypatch):
+    """Each has its own number of rows, so that no program's code comes from the cache."""
+    start = DotProducts.__init__
+    monkeypatch.setattr(DotProducts, "__init__", lambda dots, b, value_of, _: start(dots, b, value_of, hl.Target(name)))
+    monkeypatch.setattr(DotProducts, "call", imitation)
+    cases = [("product", dtypes, 4) for dtypes in itertools.product(["uint8", "int8"], repeat=2)]
+    for term, dtypes, terms in [*cases, ("product", ("int16", "int8"), 3), ("distance", ("uint8", "uint8"), 8)]:
+        arrays = [extreme_values(dtype, 1000, side) for side, dtype in enumerate(dtypes)]
+        f = sums(TERMS[term], hl.i32, arrays, terms, lanes=24, shared=dtypes[0] == dtypes[1], rows=rows)
+        np.testing.assert_array_equal(f.realize([29]), hl.interpret(f, [29]))
+    arrays = np.random.default_rng(0).standard_normal((2, 1000)).astype(ml_dtypes.bfloat16)
+    f = sums(TERMS["product"], hl.f32, arrays, terms=2, shared=True, rows=rows)
+    np.testing.assert_allclose(f.realize([37]), hl.interpret(f, [37]), rtol=0, atol=4e-6)

@@ -68,7 +68,7 @@ class Requantizer:
         """The codes of a lowest and a highest real value."""
         whole = np.iinfo(grid.dtype)
         with np.errstate(over="ignore"):
-            codes = np.rint(np.float32(reals or (-np.inf, np.inf)) / np.float32(grid.scale)) + grid.zero
+            codes = np.rint(np.array(reals or (-np.inf, np.inf), np.float32) / np.float32(grid.scale)) + grid.zero
         return [self.rewriter.constant(code) for code in codes.clip(whole.min, whole.max)]
 
     def _unrectified(self, real: str) -> tuple[str, float, float]:

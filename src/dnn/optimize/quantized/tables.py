@@ -30,7 +30,7 @@ class Tables:
         if (found := self._function(real)) is None:
             return None
         (codes, values, nodes), rewriter = found, self.rewriter
-        values |= {"\0scale": np.float32(grid.scale), "\0zero": grid.dtype.type(grid.zero)}
+        values |= {"\0scale": np.array(grid.scale, np.float32), "\0zero": np.array(grid.zero, grid.dtype)}
         table = evaluated([*nodes, Node("QuantizeLinear", [real, "\0scale", "\0zero"], ["\0table"])], values)
         result = rewriter.add("Lookup", codes, table=tuple(table.tolist()), to=grid.dtype)
         self._tables[result] = codes, table

@@ -151,7 +151,10 @@ class _Tally:
         near = machine.cycles_per_byte(held)
         cycles = self.cycles + self.moved * near
         for source, need in self.needs.items():
-            size, far = graph.point_bytes(source), machine.cycles_per_byte(max(graph.bytes(source), SECOND_LEVEL))
+            size, far = (
+                graph.point_bytes(source),
+                machine.cycles_per_byte(max(graph.bytes(source), SECOND_LEVEL * machine.cache_factor)),
+            )
             far *= 2 if source is self.written else 1  # each line is fetched, and later written back
             whole = points_in(need.tile) * size
             once = min(whole, 2 * need.loaded)

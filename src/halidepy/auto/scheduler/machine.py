@@ -29,6 +29,9 @@ class Machine(MachineModel):
     clamped: float = 4
     """How many times slower a load is at a boundary that cannot be partitioned away."""
 
+    cache_factor: float = 1
+    memory_factor: float = 1
+    """The search by measuring tries caches that are so many times as large, and memory so many times as slow."""
     near: float = 0.01
     """A guess at the time to move one byte, for a Func that will be stored a few rows at a time."""
     run_bytes: int = 256
@@ -74,6 +77,9 @@ class Machine(MachineModel):
     def load(self) -> float:
         """Half of a stencil's vectors straddle two cache lines, and are loaded twice."""
         return 1.5 / self.loads
+
+    def cycles_per_byte(self, size: float) -> float:
+        return super().cycles_per_byte(size / self.cache_factor) * self.memory_factor
 
     def in_parallel(self, task: float, tasks: int) -> float:
         """The time for so many equal tasks. On average, the threads finish half a task apart."""

@@ -10,7 +10,7 @@ from halidepy.auto.scheduler.machine import Machine
 
 
 def _memory(size: float = 1, time: float = 1) -> Callable[[Machine], Machine]:
-    return lambda m: replace(m, memory=tuple((int(each * size), cycles * time) for each, cycles in m.memory))
+    return lambda m: replace(m, cache_factor=m.cache_factor * size, memory_factor=m.memory_factor * time)
 
 
 _DOUBTS: tuple[Callable[[Machine], Machine], ...] = (
