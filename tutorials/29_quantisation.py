@@ -117,7 +117,8 @@ CV_32F = 5
 net = dnn.Net()
 for name, inputs in ("first", 3), ("second", 16):
     filters = rng.normal(size=(16, inputs, 3, 3)).astype(np.float32) / inputs
-    net.addLayerToPrev(name, "Convolution", CV_32F, {"kernel_size": 3, "num_output": 16, "blobs": [filters]})
+    net.addLayerToPrev(name, "Convolution", CV_32F, {"kernel_size": 3, "num_output": 16})
+    net.getLayer(name).blobs = [filters]
     net.addLayerToPrev(f"{name} relu", "ReLU", CV_32F, {})
 
 samples = rng.random((8, 3, 32, 32), np.float32)

@@ -193,6 +193,23 @@ def test_fake_quantize_with_an_empty_or_reversed_range(low, high, expected, tmp_
     assert interpreted(dnn.readNet(path), f32(-2, 0, 0.5, 2))[0].tolist() == expected
 
 
+@pytest.mark.parametrize(("low", "high", "levels"), [(-1.28, 1.27, 256), (0, 2.55, 256), (-1.27, 1.27, 255)])
+def test_fake_quantize_lets_a_convolution_use_the_integer_kernels(low, high, levels, tmp_path):
+    def network(o, x):
+        peaks = np.abs(filters := noise(8, 4, 3, 3)).max((1, 2, 3), keepdims=True)
+        weights = o.fake_quantize(o.constant(filters), -peaks, peaks, -peaks, peaks, 255)
+        x = o.fake_quantize(x, *[f32(low), f32(high)] * 2, levels)
+        return o.convolution(x, weights, [1, 1], [1, 1], [1, 1], [1, 1])
+
+    net, x = dnn.readNet(built(network, tmp_path, (1, 4, 6, 6))), noise(1, 4, 6, 6)
+    net.setInput(x)
+    compiled, kernels = net.forward(), net._runner.last_traces()[0].program.kernels
+    assert list(kernels.values()) == ["integer convolution"]
+    opencv4.assert_close(compiled, interpreted(net, x)[0])
+    path = built(lambda o, x: o.fake_quantize(x, *[f32(low), f32(high)] * 2, levels), tmp_path, x.shape)
+    opencv4.assert_close(interpreted(dnn.readNet(path), x)[0], openvino_peer.run(path, x)[0])
+
+
 def test_slopes_lie_along_a_dynamic_number_of_channels(tmp_path):
     path, x = built(lambda o, x: o.prelu(x, noise(4)), tmp_path, (1, -1, 4)), noise(1, 4, 4)
     opencv4.assert_close(interpreted(dnn.readNet(path), x)[0], openvino_peer.run(path, x)[0])

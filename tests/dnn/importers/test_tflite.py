@@ -138,6 +138,21 @@ def test_a_quantised_network_takes_and_gives_codes(tmp_path):
     assert interpreted(net, codes.transpose(0, 3, 1, 2))[0].dtype == np.uint8
 
 
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 120), ("int8", 0)])
+def test_a_quantised_network_runs_on_the_integer_kernels(dtype, zero):
+    m, rng, limits = Model(), np.random.default_rng(0), np.iinfo(dtype)
+    y = m.input(*SHAPE, dtype=dtype, grid=(1 / 128, limits.min + 128, 0))
+    for _ in range(2):
+        weights = m.constant(rng.integers(limits.min, limits.max, (4, 3, 3, 4), dtype), (0.002, zero, 0))
+        bias = m.constant(ints(500, -900, 0, 4000), (0.002 / 128, 0, 0))
+        y = conv(m, y, weights, bias, SHAPE, RELU6, dtype=dtype, grid=(1 / 128, limits.min, 0))
+    net, codes = dnn.readNetFromTFLite(np.frombuffer(m.finish(y), np.uint8)), rng.integers(0, 128, SHAPE, dtype)
+    net.setInput(codes := codes.transpose(0, 3, 1, 2))
+    compiled, kernels = net.forward(), net._runner.last_traces()[0].program.kernels
+    assert list(kernels.values())[-1] == "integer convolution"
+    assert np.abs(compiled.astype(int) - interpreted(net, codes)[0]).max() <= 1
+
+
 def sparse_weights(m):
     """Rows are dense, and list the pairs of columns that they have."""
     rows = {0: np.int8(1), 2: np.int8(1), 3: {0: ints(0, 1, 1, 3)}, 4: np.int8(3), 5: {0: np.array([1, 0, 1], "u1")}}

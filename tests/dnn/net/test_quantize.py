@@ -110,11 +110,12 @@ def test_the_command_calibrates_on_a_folder_and_writes_a_file_that_others_can_ru
 
 def test_opencvs_layers_are_quantised_and_saved_too():
     net = dnn.Net()
-    net.addLayerToPrev(
-        "conv", "Convolution", CV_32F, {"kernel_size": 3, "num_output": 8, "blobs": [normal(8, 3, 3, 3)]}
-    )
-    net.addLayerToPrev("prelu", "PReLU", CV_32F, {"blobs": [normal(8)]})
-    net.addLayerToPrev("scores", "InnerProduct", CV_32F, {"num_output": 5, "blobs": [normal(1, 1, 5, 800)]})
+    for name, type_, params, blob in [
+        ("conv", "Convolution", {"kernel_size": 3, "num_output": 8}, normal(8, 3, 3, 3)),
+        ("prelu", "PReLU", {}, normal(8)),
+        ("scores", "InnerProduct", {"num_output": 5}, normal(1, 1, 5, 800)),
+    ]:
+        net.getLayer(net.addLayerToPrev(name, type_, CV_32F, params)).blobs = [blob]
     small = net.quantize([SAMPLES], CV_32F, CV_32F)
     assert [small.getParam(name).dtype for name in ("conv", "scores")] == [np.int8] * 2
     saved = as_onnx(small._graph, [Input("scores", (None, 5))])

@@ -145,7 +145,7 @@ def imitation(dots, name, returns, *operands):
 
 
 @pytest.mark.parametrize(
-    ("rows", "name"), enumerate(["x86-64-linux-avx512_zen4", "arm-64-linux-arm_dot_prod", "arm-64-linux-armv86a"], 4)
+    ("rows", "name"), [*enumerate(["x86-64-linux-avx512_zen4", "arm-64-linux-arm_dot_prod", "arm-64-linux-armv86a"], 4)]
 )
 def test_other_processors_instructions_are_given_the_right_operands(rows, name, monkeypatch):
     """Each has its own number of rows, so that no program's code comes from the cache."""
