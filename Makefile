@@ -38,6 +38,7 @@ bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/ocr-models $(V
 	$(BIN)/python benchmarks/race_networks.py
 	$(BIN)/python benchmarks/race_networks.py --batch 8 --size 160 --rounds 1
 	$(BIN)/python benchmarks/race_networks.py --stream
+	$(BIN)/python benchmarks/race_networks.py --int8
 	$(BIN)/python benchmarks/race_generic_schedule.py
 	-$(BIN)/python benchmarks/sweep_layers.py
 	$(BIN)/python benchmarks/narrow_types.py

@@ -1,13 +1,15 @@
-"""Time dnn beside OpenCV, ONNX Runtime and OpenVINO, in float32: `python benchmarks/race_networks.py [networks]`.
+"""Time dnn beside OpenCV, ONNX Runtime and OpenVINO: `python benchmarks/race_networks.py [networks]`.
 
 Peers that are not installed are left out. Prints a Markdown table, in which a speed above 1 means that dnn is faster
 than the fastest peer. Exits with 1 if any results differ.
 """
 
 import argparse
+import functools
 import importlib
 import importlib.util
 import itertools
+import logging
 import os
 import statistics
 import tempfile
@@ -22,6 +24,8 @@ from networks import NETWORKS
 
 THREADS = os.cpu_count()
 WARM_UP_SIZES, TIMED_SIZES = 4, 16
+INT8_TOLERANCE = 0.1
+"""Engines round a few values the other way, and the layers after carry that on."""
 OF_ONE_SIZE = {"shufflenet_v2"}
 """Its reshapes have the picture's size written into them."""
 
@@ -106,13 +110,30 @@ def measure_engine(engine, path, batch, size, is_stream):
     return Measurement(first_result, median_seconds(lambda: forward(next(inputs), wanted)), outputs)
 
 
+def quantized(path, target, options):
+    """By ONNX Runtime's tool, in the QDQ form. The weights keep to 7 bits, or without VNNI the peers would saturate."""
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        feeds = (random_inputs(onnx.load(path).graph, options.batch, [options.size], seed) for seed in range(3))
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    logging.disable(logging.WARNING)
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(path, target, Samples(), per_channel=True, reduce_range=True, activation_type=unsigned)
+    return target
+
+
 def race(engines, path, options):
     """The table's figures for one network, dnn's speed, and the peers whose results are not dnn's."""
     results = alternate(measure_engine, engines, options.rounds, str(path), options.batch, options.size, options.stream)
     ours, *theirs = (statistics.median(each.run for each in results[engine]) for engine in engines)
     first_result = statistics.median(each.first_result for each in results["dnn"])
     outputs = {engine: [output.ravel() for output in results[engine][0].outputs] for engine in engines}
-    dissenters = [peer for peer in engines[1:] if not all(map(agree, outputs["dnn"], outputs[peer]))]
+    is_near = functools.partial(agree, tolerance=INT8_TOLERANCE) if options.int8 else agree
+    dissenters = [peer for peer in engines[1:] if not all(map(is_near, outputs["dnn"], outputs[peer]))]
     figures = [1e3 * ours, *(1e3 * run for run in theirs), min(theirs) / ours, first_result]
     return figures, min(theirs) / ours, dissenters
 
@@ -124,12 +145,14 @@ def main():
     parser.add_argument("--size", type=int, default=224, help="the pictures' side, and any open size (default: 224)")
     parser.add_argument("--batch", type=int, default=1, help="pictures in a batch (default: 1)")
     parser.add_argument("--stream", action="store_true", help="give each call another height and width, or length")
+    parser.add_argument("--int8", action="store_true", help="quantise each network first, and leave OpenCV out")
     options = parser.parse_args()
     if unknown := [name for name in options.networks if name not in NETWORKS and not Path(name).is_file()]:
         parser.error(f"there is no file or network {', '.join(unknown)}")
     if min(options.rounds, options.size, options.batch) < 1:
         parser.error("rounds, size and batch must be at least 1")
     engines = [engine for engine, (module, _) in ENGINES.items() if importlib.util.find_spec(module)]
+    engines = [engine for engine in engines if not (options.int8 and engine == "OpenCV")]  # It refuses some such files.
     if len(engines) < 2:
         parser.error("no peer is installed: pip install 'halidepy[peers]'")
 
@@ -142,6 +165,7 @@ def main():
                 for dim, side in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], "hw" * options.stream):
                     dim.dim_param = side
                 onnx.save(model, path)
+            path = quantized(path, Path(scratch, path.name), options) if options.int8 else path
             figures, speed, dissenters = race(engines, path, options)
             rows.append([path.stem, *(f"{figure:.2f}" for figure in figures)])
             speeds.append(speed)

@@ -18,6 +18,7 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
         ("race_libraries.py", ["dilate"], ["cv2", "scipy"]),
         ("race_networks.py", ["resnet18", "--size", "32"], ["onnxruntime"]),
         ("race_networks.py", ["resnet18", "--size", "32", "--stream"], ["onnxruntime"]),
+        ("race_networks.py", ["resnet18", "--size", "32", "--int8"], ["onnxruntime"]),
         ("race_jobs.py", ["embed_sentences", "--items", "1"], ["onnxruntime"]),
         ("race_gpu.py", ["stencil"], ["halide", "pyopencl"]),
     ],

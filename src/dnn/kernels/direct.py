@@ -16,161 +16,33 @@ numbers of channels, are not.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 import halidepy as hl
-from dnn.graph import Array
 from dnn.kernels.algorithm import at_run_time
-from dnn.kernels.blocked import HERE, Axis, axes_of, block, clamped, lane, n, padded, plane_and_row_of_taps, x, y
+from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, n, padded, plane_and_row_of_taps, x, y
 from dnn.kernels.call import Strided
+from dnn.kernels.channels import UNROLLED_CHANNELS, Channels
+from dnn.kernels.convolution import Convolution
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, TASKS, Machine, Tile, even_piece
+from dnn.kernels.packing import packed_weights, packed_words
 from dnn.kernels.site import Site, Target, merged
-from dnn.kernels.words import BFLOATS, FLOATS, Words, padded_to
-from dnn.layers.window import Window
-from dnn.optimize.folding import ONE
+from dnn.kernels.words import BFLOATS, FLOATS, Words
 from dnn.optimize.fusion import Chain
-from dnn.optimize.layout import in_blocks, out_of_blocks
 from dnn.optimize.memory import Slot
 from dnn.optimize.views import View
 from dnn.sizes import ceil_div, maximum, same, typical
 
-UNROLLED_CHANNELS = 4
-"""A loop over no more input channels than this, as in a network's first layer, is too short to be worth its test."""
-UNROLLED_PRODUCTS = 32
-"""More than this in one turn of a loop take longer to compile, and run no faster."""
 RUNS_AHEAD = 2
 """A pixel's blocks are a whole plane apart, which the processor's own prefetcher does not follow, and another core
 has often just written them. Two runs of arithmetic last about as long as a line takes to come from that core."""
-MOSTLY_INSIDE = 0.7
-"""Where a smaller share of the taps meets the image, as under a large dilation, the others are tested for."""
 
 x_tile = hl.Var("x_tile")
-
-
-class Convolution(NamedTuple):
-    """A layer's sizes. Its channels, which count all groups, and its window's are numbers; the rest may be Sizes."""
-
-    batch: int
-    inputs: int
-    outputs: int
-    groups: int
-    rows: Axis
-    columns: Axis
-    is_padded: bool = False
-    planes: Axis | None = None
-    """Only for volumes, whose output planes `batch` counts."""
-    has_zero_point: bool = False
-    """If so the padding holds that, and its products count."""
-
-    @classmethod
-    def at(cls, site: Site) -> Convolution:
-        window, (batch, inputs, *_) = site.step.geometry, site.input_shape
-        assert isinstance(window, Window)
-        (planes, rows, columns), outputs = axes_of(window), site.output_shape[1]
-        is_padded = any(map(window.is_padded, range(len(window.kernel)))) or not planes.is_pointwise
-        conv = cls(batch * planes.outputs, inputs, outputs, window.groups, rows, columns, is_padded)
-        return conv if planes.is_pointwise else conv._replace(planes=planes)
-
-    @property
-    def terms(self) -> int:
-        """How many products make one output."""
-        return self.depth * self.rows.kernel * self.columns.kernel
-
-    @property
-    def depth(self) -> int:
-        """How many planes of the input a group reads for one of its output."""
-        return self.inputs // self.groups * (self.planes.kernel if self.planes else 1)
-
-    @property
-    def is_pointwise(self) -> bool:
-        return self.rows.is_pointwise and self.columns.is_pointwise and not self.planes
-
-    @property
-    def skips_padding(self) -> bool:
-        is_dilated = self.rows.dilation * self.columns.dilation > 1
-        may_skip = self.is_padded and is_dilated and not self.has_zero_point
-        return may_skip and self.rows.share_inside * self.columns.share_inside < MOSTLY_INSIDE
-
-    def with_whole_blocks(self, lanes: int, terms: int = 1) -> Convolution:
-        """Merge neighbouring groups until no block of outputs belongs to two, nor any word of so many inputs."""
-        counts = (count for count in range(self.groups, 1, -1) if self.groups % count == 0)
-        fits = (count for count in counts if self.inputs // count % terms == 0)
-        return self._replace(groups=next((count for count in fits if self.outputs // count % lanes == 0), 1))
-
-    def blocks_in_group(self, lanes: int) -> int:
-        return ceil_div(self.outputs // self.groups, lanes)
-
-    def tile(self, machine: Machine) -> Tile:
-        return machine.tile(
-            self.blocks_in_group(machine.lanes), self.columns.outputs, self.terms, whole=self.groups > 1
-        )
-
-
-def _stops_short(count: int, lanes: int) -> bool:
-    """Whether to take the channels a whole block at a time. Runs that divide this count would be too short."""
-    return count > UNROLLED_CHANNELS and math.gcd(count, lanes) < lanes // 2
-
-
-def with_whole_runs(weights: Array, lanes: int) -> Array:
-    """Bounds inference cannot see that the last run stops short, so OIHW weights go on to its end."""
-    count = weights.shape[1]
-    return np.pad(weights, [(0, 0), (0, -count % lanes), (0, 0), (0, 0)]) if _stops_short(count, lanes) else weights
-
-
-class Channels(NamedTuple):
-    """A loop over channels in runs that stay within a block, so that the inner loop steps through memory."""
-
-    unrolled: int
-    turns: int
-    """A run is so many turns of its loop, each of which takes `unrolled` channels."""
-    runs: int
-    lanes: int
-    total_turns: int | None = None
-    """Given if the runs are whole blocks, of which the last stops short."""
-
-    @classmethod
-    def of(cls, count: int, lanes: int, tile: Tile, is_grouped: bool = False, may_unroll: bool = True) -> Channels:
-        """A small tile leaves no slack for its loop's own instructions, so it is given several channels in a turn.
-
-        Unless it `may_unroll`, a loop stays even over a few. With no loop at all, LLVM moves each pixel's sums under
-        the test for storing it, and spills the broadcasts.
-        """
-        run, most = math.gcd(count, lanes), max(UNROLLED_PRODUCTS // (tile.vectors * tile.pixels), 1)
-        if count <= UNROLLED_CHANNELS and may_unroll:
-            return cls(run, 1, count // run, lanes)
-        unrolled = math.gcd(run, 1 << (min(most, UNROLLED_CHANNELS).bit_length() - 1))
-        turns = run // unrolled
-        if _stops_short(count, lanes) and not is_grouped:
-            return cls(
-                unrolled, lanes // unrolled, at_run_time(ceil_div(count, lanes)), lanes, at_run_time(count // unrolled)
-            )
-        return cls(unrolled, turns if run == lanes else at_run_time(turns), at_run_time(count // run), lanes)
-
-    @property
-    def run(self) -> int | hl.Expr:
-        turns = self.turns if isinstance(self.turns, int) else hl.min(self.turns, self.lanes // self.unrolled)
-        return turns * self.unrolled
-
-    def place(self, run: hl.Expr, step: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
-        """The lane and the block of a channel. The clamps here and in `run` only show that a run ends in its block."""
-        first = run * self.run
-        return hl.min(first % self.lanes, self.lanes - self.run) + step, first // self.lanes
-
-    def stop_at_last(self, domain: hl.RDom) -> None:
-        """The domain's first two variables are the step in a run, and the run."""
-        if self.total_turns is not None:
-            domain.where(domain.x // self.unrolled + domain.y * self.turns < self.total_turns)
-
-    def unroll(self, update: hl.Stage, step: hl.RVar, run: hl.RVar) -> None:
-        if isinstance(self.runs, int):
-            update.unroll(step).unroll(run)
-        elif self.unrolled > 1:
-            update.unroll(step, self.unrolled)
 
 
 class Sums(NamedTuple):
@@ -328,53 +200,6 @@ class Direct(NamedTuple):
             else:
                 staged.vectorize(x, self.lanes, guard)
         return output
-
-
-def with_groups_merged(weights: Array, conv: Convolution) -> Array:
-    """Each of the groups that were merged keeps to its own inputs, by having zeros for the others'."""
-    outputs, inputs, *kernel = weights.shape
-    if (merged := conv.inputs // conv.groups // inputs) == 1:
-        return weights
-    parts = weights.reshape(conv.groups, merged, -1, inputs, *kernel)
-    wide = np.zeros((*parts.shape[:3], merged, inputs, *kernel), weights.dtype)
-    for part in range(merged):
-        wide[:, part, :, part] = parts[:, part]
-    return wide.reshape(outputs, merged * inputs, *kernel)
-
-
-def pack(weights: Array, conv: Convolution, lanes: int) -> Array:
-    """OIHW weights in the order in which they are read: (block, tap row, tap column, input channel, lane)."""
-    return in_blocks(with_whole_runs(with_groups_merged(weights, conv), lanes).transpose(0, 2, 3, 1), lanes)
-
-
-def packed_weights(site: Site, scale: Array) -> Strided:
-    lanes, layer, dtype = site.machine.lanes, Convolution.at(site), site.machine.stored_floats
-    conv, outputs, inputs = layer.with_whole_blocks(lanes), layer.outputs, layer.inputs // layer.groups
-
-    def unpack(packed: Array) -> Array:
-        return np.ascontiguousarray(out_of_blocks(packed, outputs)[..., :inputs].transpose(0, 3, 1, 2))
-
-    form = "direct", lanes, conv.groups, conv.inputs, dtype  # Merged groups are told apart only by their inputs.
-    is_exact = conv.groups == layer.groups and dtype == np.float32
-    return site.packed(
-        form, scale, 0, lambda w: pack(w.astype(dtype, copy=False), conv, lanes), unpack if is_exact else None
-    )
-
-
-def packed_words(
-    site: Site, words: Words, form: Hashable, convert: Callable[[Array], Array], scale: Array = ONE
-) -> Strided:
-    """Likewise, for weights that `convert` makes narrow, and that `form` tells apart from other conversions."""
-    lanes = site.machine.lanes
-    conv = Convolution.at(site).with_whole_blocks(lanes, words.terms)
-
-    def pack_words(weights: Array) -> Array:
-        whole = padded_to(with_groups_merged(convert(weights), conv), 1, words.terms)
-        if _stops_short(whole.shape[1] // words.terms, lanes // words.terms):
-            whole = padded_to(whole, 1, lanes)
-        return words.in_words(np.ascontiguousarray(whole.transpose(0, 2, 3, 1)), lanes)
-
-    return site.packed(("direct", lanes, conv.groups, conv.inputs, words, form), scale, 0, pack_words)
 
 
 def multiplies_bfloats(site: Site) -> bool:

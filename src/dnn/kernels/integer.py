@@ -13,7 +13,7 @@ import numpy as np
 
 import halidepy as hl
 from dnn.graph import Array
-from dnn.kernels import direct, product, windows, winograd
+from dnn.kernels import direct, packing, product, windows, winograd
 from dnn.kernels.blocked import HERE
 from dnn.kernels.call import Strided
 from dnn.kernels.epilogue import Epilogue
@@ -82,7 +82,7 @@ def add_convolution(site: Site) -> None:
     is_wide = site.layouts.stored_as(site.step.inputs[0].dtype).itemsize > 1
     words, dtype = Words(2 if is_wide else 4, is_integer=True), np.int16 if is_wide else np.int8
     zero = weights_zero(site.step, site.constants).reshape(-1, 1, 1, 1)
-    weights = direct.packed_words(site, words, zero.tobytes(), lambda codes: (codes - zero).astype(dtype))
+    weights = packing.packed_words(site, words, zero.tobytes(), lambda codes: (codes - zero).astype(dtype))
     direct.add_words(site, words, site.chain(), weights, [_zero(site), _corrections(site, 0)])
 
 

@@ -25,7 +25,7 @@ from dnn.graph import Array
 from dnn.kernels import direct
 from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import HERE, Axis, block, lane, n, padded, plane_and_row_of_taps, x, y
-from dnn.kernels.direct import Convolution
+from dnn.kernels.convolution import Convolution
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, Machine, Tile, even_piece, expected

@@ -16,7 +16,7 @@ import halidepy as hl
 from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import Axis, clamped, lane, n, x, y
 from dnn.kernels.call import Strided
-from dnn.kernels.direct import Convolution
+from dnn.kernels.convolution import Convolution
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FLOAT_BYTES, TASKS, Machine, Tile, expected

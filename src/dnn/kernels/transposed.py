@@ -16,10 +16,11 @@ import numpy as np
 
 import halidepy as hl
 from dnn.graph import Array
-from dnn.kernels import direct
+from dnn.kernels import direct, packing
 from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, x, y
 from dnn.kernels.call import Strided
+from dnn.kernels.convolution import Convolution
 from dnn.kernels.elementwise import WORK
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import run_as_tasks
@@ -120,15 +121,15 @@ def add(site: Site) -> None:
     block_size = 1 if outputs <= lanes // 4 and not site.is_on_volumes and count > 1 else lanes
     ends = [(axis.before, axis.span(axis.outputs) - axis.before - axis.size) for axis in (rows, columns)]
     is_padded = site.is_on_volumes or not all(is_within(amount, most=0) for amount in itertools.chain(*ends))
-    groups = direct.Convolution(batch, inputs, outputs, window.groups, rows, columns).with_whole_blocks(lanes).groups
+    groups = Convolution(batch, inputs, outputs, window.groups, rows, columns).with_whole_blocks(lanes).groups
     channels = ceil_div(outputs, block_size) * block_size * count
     volumes = planes if site.is_on_volumes else None
-    conv = direct.Convolution(batch * planes.outputs, inputs, channels, groups, rows, columns, is_padded, volumes)
+    conv = Convolution(batch * planes.outputs, inputs, channels, groups, rows, columns, is_padded, volumes)
 
     def packed(weights: Array) -> Array:
         factors = scale.reshape(window.groups, 1, -1, 1, 1).repeat(inputs // window.groups, 1).reshape(inputs, -1, 1, 1)
         phased = pack(weights * factors, axes, window.groups, window.groups // groups, block_size)
-        return direct.pack(phased, conv, lanes)
+        return packing.pack(phased, conv, lanes)
 
     form = "transposed", lanes, block_size, window.strides, window.dilations, window.groups, scale.tobytes()
     weights = site.packed(form, np.ones(1), 1, packed)

@@ -17,11 +17,12 @@ import numpy as np
 
 import halidepy as hl
 from dnn.graph import Array
-from dnn.kernels import direct
+from dnn.kernels import direct, packing
 from dnn.kernels.algorithm import Algorithm, at_run_time
 from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, x, y, zero_outside
 from dnn.kernels.call import Strided
-from dnn.kernels.direct import Channels, Convolution
+from dnn.kernels.channels import Channels
+from dnn.kernels.convolution import Convolution
 from dnn.kernels.epilogue import Epilogue, Value
 from dnn.kernels.loops import compute_in_tiles, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Machine, Tile, even_piece
@@ -62,7 +63,7 @@ def interpolate(m: Sequence[Value]) -> list[hl.Expr]:
 
 def pack(weights: Array, lanes: int) -> Array:
     """G @ g @ G.T for OIHW weights, as (block, point row, point column, plane of taps, input channel, lane)."""
-    weights = direct.with_whole_runs(weights, lanes)
+    weights = packing.with_whole_runs(weights, lanes)
     outputs, inputs = weights.shape[:2]
     taps = in_blocks(weights.reshape(outputs, inputs, -1, 9).transpose(0, 3, 2, 1), lanes)
     points = aligned_empty((len(taps), PATCH, PATCH, *taps.shape[2:]), np.float32)

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import halidepy as hl
-from dnn.kernels import direct, windows
+from dnn.kernels import direct, packing, windows
 from dnn.kernels.blocked import Axis, lane, x
 from dnn.kernels.call import Strided
-from dnn.kernels.direct import Convolution
+from dnn.kernels.convolution import Convolution
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Machine, even_piece
 from dnn.kernels.site import Site
@@ -42,7 +42,7 @@ class Expanding(NamedTuple):
         family = Expanding, window.kernel, window.strides, chain.meaning
         tile = site.tile(family, ceil_div(conv.outputs, lanes), conv.columns.outputs, conv.terms, rows, whole=True)
         between, operands = site.inner_epilogue(chain, 0)
-        arrays = [site.image().overhanging(-2, tile.pixels), direct.packed_weights(site, scale), *operands]
+        arrays = [site.image().overhanging(-2, tile.pixels), packing.packed_weights(site, scale), *operands]
         return cls(direct.Sums.of(conv, tile, lanes, lanes), between), arrays
 
     def define(self, inputs: Sequence[hl.ImageParam], columns: Axis) -> hl.Func:

@@ -16,10 +16,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import halidepy as hl
-from dnn.kernels import direct, windows
+from dnn.kernels import direct, packing, windows
 from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import block, lane, n, x, y
-from dnn.kernels.direct import Convolution
+from dnn.kernels.convolution import Convolution
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.fused import expansion
 from dnn.kernels.fused.expansion import Expanding, is_pointwise
@@ -107,7 +107,7 @@ def add(site: Site) -> None:
         direct.Sums.of(conv, tile, machine.lanes, machine.lanes),
         at_run_time(rows_in_task),
     )
-    weights = windows.packed_weights(depthwise, taps_scale), direct.packed_weights(projection, scale)
+    weights = windows.packed_weights(depthwise, taps_scale), packing.packed_weights(projection, scale)
     target = projection.target(late, blocked=True)
     projection.add_on_blocks(
         algorithm, [*weights, *operands, *sources], target, math.prod(target.output.shape[:-1]) * conv.terms
