@@ -24,6 +24,7 @@ from dnn.backends.options import Options
 from dnn.errors import error, located
 from dnn.graph import Array, Graph
 from dnn.layers.registry import Body
+from dnn.optimize.branches import switches, with_branch
 from dnn.trace import Trace, Tracer
 
 __all__ = ["MAX_PLANS", "Options", "Runner"]
@@ -32,6 +33,9 @@ MAX_PLANS = 8
 """How many sets of requested outputs stay compiled, and traces at one place in the tree. The oldest go first."""
 MAX_SIZES = 16
 """How many filled plans are kept for each thread, so that a size that returns need not be replayed."""
+
+_Start = tuple[tuple[str, ...], tuple[str | None, ...]]
+"""What a root is for: the wanted tensors, and the branch that each switch takes."""
 
 
 @dataclass(eq=False)
@@ -65,7 +69,8 @@ class Runner:
         self.graph, self.options = graph, options
         self._lock = threading.RLock()
         """Held while tracing and compiling."""
-        self._roots: dict[tuple[str, ...], _Branch] = {}
+        self._switches = [] if options.interpret else list(switches(graph))
+        self._roots: dict[_Start, _Branch] = {}
         self._idle: list[_Workspace] = []
         self._bodies: dict[int, Runner] = {}
         self._is_rehearsed = False
@@ -80,7 +85,8 @@ class Runner:
         is_rehearsal: bool = False,
     ) -> list[Array]:
         """The wanted tensors, as arrays that are the caller's own. The inputs are only read."""
-        branch = self._roots.get(tuple(wanted)) or self._new_root(tuple(wanted))
+        start = tuple(wanted), tuple([switch.branch(inputs) for switch in self._switches])
+        branch = self._roots.get(start) or self._new_root(start)
         if self.options.interpret:
             self._interpreted_seconds = {}
             return reference.run(branch.tracer, inputs, self._interpreted_seconds)
@@ -128,19 +134,16 @@ class Runner:
 
     # The tree
 
-    def _new_root(self, wanted: tuple[str, ...]) -> _Branch:
+    def _new_root(self, start: _Start) -> _Branch:
         with self._lock:
-            is_compiled = not self.options.interpret
-            root = self._roots.get(wanted) or _Branch(
-                Tracer(
-                    self.options.prepared(self.graph, wanted),
-                    wanted,
-                    is_compiled,
-                    enters_scans=is_compiled and not self.options.gpu,
-                )
-            )
-            self._roots = dict([*self._roots.items(), (wanted, root)][-MAX_PLANS:])
-            return root
+            if start not in self._roots:
+                (wanted, taken), graph, is_compiled = start, self.graph, not self.options.interpret
+                for switch, branch in zip(self._switches, taken):
+                    graph = with_branch(graph, switch.node, branch) if branch else graph
+                enters_scans = is_compiled and not self.options.gpu
+                root = _Branch(Tracer(self.options.prepared(graph, wanted), wanted, is_compiled, enters_scans))
+                self._roots = dict([*self._roots.items(), (start, root)][-MAX_PLANS:])
+            return self._roots[start]
 
     @staticmethod
     def _find(
