@@ -1,5 +1,7 @@
 """The Halide language in Python. `import halidepy as hl` stands in for `import halide as hl`."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from halidepy.errors import HalideError, PlanError, ScheduleWarning
 from halidepy.ir.schedule import LoopAlignStrategy, MemoryType, Partition, TailStrategy
 from halidepy.lang import boundary as BoundaryConditions
@@ -55,6 +57,7 @@ from halidepy.lang.generator import (
 from halidepy.lang.generator_fields import GeneratorParam, InputBuffer, InputScalar, OutputBuffer, OutputScalar
 from halidepy.lang.interpret import interpret, interpret_loops
 from halidepy.lang.jit import jit
+from halidepy.lang.left_out import refuse_if_left_out as _refuse_if_left_out
 from halidepy.lang.lerp import lerp
 from halidepy.lang.levels import LoopLevel
 from halidepy.lang.maths import (
@@ -124,7 +127,8 @@ from halidepy.lang.operators import (
     unsafe_promise_clamped,
 )
 from halidepy.lang.parameters import Dimension, ImageParam, OutputImageParam, Param
-from halidepy.lang.pipeline import Pipeline, evaluate
+from halidepy.lang.pipeline import Pipeline, evaluate, evaluate_may_gpu
+from halidepy.lang.placement import EvictionKey
 from halidepy.lang.plan import Plan, release_scratch
 from halidepy.lang.plan_template import Blank, FilledPlan, PlanTemplate, View
 from halidepy.lang.queries import (
@@ -135,7 +139,7 @@ from halidepy.lang.queries import (
     target_os_is,
 )
 from halidepy.lang.random import random_float, random_int, random_uint
-from halidepy.lang.rdom import RDom, RVar
+from halidepy.lang.rdom import RDom, RVar, VarOrRVar
 from halidepy.lang.reductions import argmax, argmin, maximum, minimum, product, sum
 from halidepy.lang.references import FuncRef, FuncTupleElementRef
 from halidepy.lang.runnable import StmtOutputFormat
@@ -151,6 +155,7 @@ from halidepy.target import (
     TargetArch,
     TargetFeature,
     TargetOS,
+    TargetProcessorTune,
     get_host_target,
     get_jit_target_from_environment,
     get_target_from_environment,
@@ -172,6 +177,7 @@ __all__ = [
     "Derivative",
     "DeviceAPI",
     "Dimension",
+    "EvictionKey",
     "Expr",
     "FilledPlan",
     "Float",
@@ -212,11 +218,13 @@ __all__ = [
     "TargetArch",
     "TargetFeature",
     "TargetOS",
+    "TargetProcessorTune",
     "Tuple",
     "Type",
     "TypeCode",
     "UInt",
     "Var",
+    "VarOrRVar",
     "View",
     "_",
     "_0",
@@ -257,6 +265,7 @@ __all__ = [
     "div_round_to_zero",
     "erf",
     "evaluate",
+    "evaluate_may_gpu",
     "exp",
     "extract_bits",
     "f16",
@@ -367,3 +376,9 @@ __all__ = [
     "widening_sub",
     "with_thread_mask",
 ]
+
+if not _TYPE_CHECKING:  # a checker would take every misspelt name for an attribute
+
+    def __getattr__(name):
+        _refuse_if_left_out(name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

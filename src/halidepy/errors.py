@@ -56,6 +56,10 @@ class HalideIndexError(HalideError, IndexError):
     pass
 
 
+class HalideKeyError(HalideError, KeyError):
+    pass
+
+
 class HalideTypeError(HalideError, TypeError):
     pass
 

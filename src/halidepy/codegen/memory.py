@@ -3,6 +3,7 @@
     ramp(base, 1)                    one dense access
     ramp(base, -1), ramp(base, 3)    dense accesses and a shuffle, if the lanes are close together
     shuffle(ramp(base, 1))           likewise: this is what upsampling gives
+    clamp(ramp(base, 1))             a test, and a dense access if the clamp is idle (see clamped.py)
     anything else                    a gather (see gathers.py) or a scatter
 
 A dense load never reaches outside the elements that are really read, as a buffer may end at the last of them.
@@ -10,20 +11,22 @@ A dense load never reaches outside the elements that are really read, as a buffe
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from halidepy.analysis.linear import Linear
 from halidepy.codegen import gathers, operators
 from halidepy.codegen.builder import Value, constant, llvm_type, suffix
+from halidepy.codegen.clamped import ClampedRamp, at_the_edge
 from halidepy.codegen.expressions import Expressions
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Broadcast, Expr, Load, Ramp, Shuffle, Sum
 from halidepy.ir.ops import Op
 from halidepy.ir.stmt import Memory
 from halidepy.ir.traverse import postorder
-from halidepy.ir.types import BOOL, U8, Type
+from halidepy.ir.types import BOOL, I64, U8, Type
 from halidepy.lower.vectorize import WIDEST_SHUFFLED_STRIDE
 from halidepy.target import Target
 
@@ -77,17 +80,45 @@ class Accesses:
     def load(self, load: Load) -> Value:
         mask = self.values(load.mask) if load.mask else None
         pattern = pattern_of(load.index)
-        if pattern is None or (mask and len(set(pattern.offsets)) < len(pattern.offsets)):
+        clamped = ClampedRamp.of(load.index) if self.values.index_type is I64 else None  # a GPU's threads run in step
+        if clamped and abs(clamped.step * clamped.scale) <= WIDEST_SHUFFLED_STRIDE:
+            value = self.clamped_load(load, clamped, mask)
+        elif pattern is None or (mask and len(set(pattern.offsets)) < len(pattern.offsets)):
             value = self.gather(load, mask)
         else:
-            window = self.windows.get(load) or (min(pattern.offsets), max(pattern.offsets))
-            starts, width, picks = _chunks(pattern.offsets, *window)
-            chunks = [
-                self.dense_load(load.memory, self.address(load.memory, pattern.base, start), width, chunk_mask)
-                for start, chunk_mask in zip(starts, self.chunk_masks(mask, picks, len(starts), width))
-            ]
-            value = chunks[0] if picks == list(range(width)) else self.b.shuffle(chunks, picks)
+            address = partial(self.address, load.memory, pattern.base)
+            value = self.shuffled_load(load, address, pattern.offsets, mask)
         return self.b.binary("icmp ne", value, 0) if load.type.kind == "bool" else value
+
+    def shuffled_load(
+        self, load: Load, address: Callable[[int], str], offsets: Sequence[int], mask: Value | None
+    ) -> Value:
+        starts, width, picks = _chunks(offsets, *self.windows.get(load, (min(offsets), max(offsets))))
+        chunks = [
+            self.dense_load(load.memory, address(start), width, chunk_mask)
+            for start, chunk_mask in zip(starts, self.chunk_masks(mask, picks, len(starts), width))
+        ]
+        return chunks[0] if picks == list(range(width)) else self.b.shuffle(chunks, picks)
+
+    def clamped_load(self, load: Load, index: ClampedRamp, mask: Value | None) -> Value:
+        b, memory, type_, stride = self.b, load.memory, stored_type(load.type), index.step * index.scale
+        element, result = llvm_type(type_.element), b.temporary(llvm_type(type_))
+        ends, clamped = index.ends(self.values)
+        row = self.address(memory, index.base)
+        first, last = (b.offset(row, element, b.binary("mul", end, index.scale)) for end in clamped)
+        is_inside = b.binary("and", *(b.binary("icmp eq", *pair) for pair in zip(ends, clamped)))
+        with b.only_if(is_inside):
+            offsets = [lane * stride for lane in range(type_.lanes)]
+            b.do(f"store {self.shuffled_load(load, partial(b.offset, first, element), offsets, mask)}, ptr {result}")
+        with b.only_if(b.binary("xor", is_inside, 1), is_rare=True), self.values.scope():
+            if index.step == index.scale == 1 and not mask:
+                before, count = b.binary("sub", clamped[0], ends[0]), b.binary("sub", clamped[1], clamped[0])
+                pixels = (self.dense_load(memory, address, 1, None) for address in (first, last))
+                edge = at_the_edge(b, next(pixels), next(pixels), first, before, b.binary("add", count, 1), type_.lanes)
+            else:
+                edge = self.gather(load, mask)
+            b.do(f"store {edge}, ptr {result}")
+        return b.value(type_, f"load {llvm_type(type_)}, ptr {result}")
 
     def store(self, memory: Memory, index: Expr, value: Value, mask: Value | None) -> None:
         value, pattern = self.b.resize(value, stored_type(value.type)), pattern_of(index)

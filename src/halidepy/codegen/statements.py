@@ -29,6 +29,8 @@ _STACK_FOR_FRAMES = 32 << 10, 96 << 10, 128 << 10, 32 << 10
 
 Together they leave room for spills and for a call into Python, on a worker whose whole stack is 512 KiB.
 """
+MARK_WORD = 13
+"""Where `%Worker`, in runtime.ll, has its mark."""
 FAILED, FOUND = 0, 2
 """Two of the host's answers to a message. Any other means to go on."""
 
@@ -65,6 +67,8 @@ class Frame(Body):
             case s.Prefetch(target=Load() as target):
                 address = self.accesses.address(target.memory, target.index)
                 self.b.call("void", "llvm.prefetch.p0", f"ptr {address}", "i32 0", "i32 3", "i32 1")
+            case s.Mark():  # LLVM would drop a plain store that only another thread reads
+                self.b.do(f"store volatile i64 {stmt.number}, ptr {self.b.offset('%worker', 'i64', MARK_WORD)}")
             case s.Extern():
                 self.extern(stmt)
             case s.Kernel():

@@ -81,7 +81,7 @@ class Interpreter:
         for stmt in block:
             if isinstance(stmt, s.Extern):
                 self.extern(stmt)
-            elif not isinstance(stmt, s.Prefetch):
+            elif not isinstance(stmt, s.Prefetch | s.Mark):
                 self.statement(stmt, self.operands_of(stmt))
 
     def statement(self, stmt: s.Stmt, operands: list[Lanes]) -> None:

@@ -16,7 +16,9 @@ from halidepy.ir.numbered import Numbered
 if TYPE_CHECKING:
     from halidepy.ir.function import Source
 
-MessageKind: TypeAlias = Literal["fault", "mismatch", "print", "trace", "recall", "remember", "gpu", "extern"]
+MessageKind: TypeAlias = Literal[
+    "fault", "mismatch", "print", "trace", "recall", "remember", "gpu", "extern", "profile"
+]
 """A mismatch is a fault that an output buffer of another shape would mend."""
 
 

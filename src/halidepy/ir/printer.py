@@ -135,6 +135,8 @@ class _Printer:
                 self.line(f"{stmt.memory.name}[{' if '.join(parts[::2])}] = {parts[1]}")
             case s.Evaluate():
                 self.line(parts[0])
+            case s.Mark():
+                self.line(f"mark {stmt.number}")
             case s.Prefetch():
                 self.line(f"prefetch {parts[0]}")
             case s.Kernel():

@@ -45,6 +45,9 @@ class MemoryType(Enum):
     Stack = auto()
     Register = auto()
     GPUShared = auto()
+    GPUTexture = auto()
+    LockedCache = auto()
+    VTCM = auto()
 
 
 class LoopAlignStrategy(Enum):

@@ -21,6 +21,8 @@
           | Kernel(blocks, threads, body)       every thread of every block runs the body
           | Barrier()                           a block's threads wait for each other
           | Fetch(memory)                       the host is about to use what a kernel may have written
+       -- profiling adds
+          | Mark(number)                        says what this thread is working on now
 
 Lets and allocations do not nest what follows them, so a pipeline of a thousand stages is wide but not deep.
 """
@@ -365,6 +367,13 @@ class Barrier(Stmt):
 class Fetch(Stmt):
     memory: Memory
     will_write: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Mark(Stmt):
+    """The number goes where another thread can read it at any moment."""
+
+    number: int
 
 
 def require(condition: Expr, fault: Message, *values: Expr) -> Stmt:

@@ -8,6 +8,7 @@ from typing import Any
 from halidepy.errors import HalideError
 from halidepy.ir.function import Parameter
 from halidepy.lang.keywords import also_takes
+from halidepy.lang.left_out import ExplainsWhatIsLeftOut
 from halidepy.lang.types import Type
 
 
@@ -17,7 +18,7 @@ class ArgumentKind(Enum):
     OutputBuffer = auto()
 
 
-class Argument:
+class Argument(ExplainsWhatIsLeftOut):
     """Made from a Param, an ImageParam or a Buffer."""
 
     @also_takes(im="source", param="source", buffer="source")

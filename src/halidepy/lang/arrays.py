@@ -190,3 +190,10 @@ def view(source: Any) -> NDArray[Any]:
     if not array.flags.aligned:
         raise HalideError("The array's elements are not aligned to their own size.", "Pass a copy of the array.")
     return array
+
+
+def shape_alone(type_: Type, sizes: Sequence[int]) -> NDArray[Any]:
+    """A read-only array that takes no memory: every element is one zero."""
+    if any(size < 0 for size in sizes):
+        raise HalideError(f"A Buffer cannot have the sizes {list(sizes)}.", "Give sizes of 0 or more.")
+    return np.lib.stride_tricks.as_strided(np.zeros(1, type_.dtype), sizes, [0] * len(sizes), writeable=False)

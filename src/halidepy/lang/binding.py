@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     class Realized(Buffer):
         """A type checker cannot count a Func's values, so it is told of a Buffer that can also be unpacked."""
 
-        def __iter__(self) -> Iterator[Buffer]: ...  # type: ignore[override]
+        def __iter__(self) -> Iterator[Buffer]: ...
 
     Realization: TypeAlias = Realized | Any
 else:

@@ -9,13 +9,13 @@ from __future__ import annotations
 import itertools
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from halidepy.errors import HalideError, HalideIndexError
+from halidepy.errors import HalideError, HalideIndexError, HalideTypeError, counted
 from halidepy.ir.expr import Call
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.types import I32, TYPE_OF_DTYPE, Number
@@ -97,6 +97,17 @@ class Buffer(Viewable, Exportable, ReadByIndex):
         order = sorted(range(array.ndim), key=lambda dimension: abs(array.strides[dimension]))
         return Buffer._of(Image(arrays.allocate(TYPE_OF_DTYPE[array.dtype], array.shape, order), mins), name)
 
+    @staticmethod
+    def make_bounds_query(type: Type, sizes: Sequence[int], name: str = "") -> Buffer:
+        """A shape with no memory. Given it as an output, `infer_input_bounds` makes it fit its constraints too."""
+        array = arrays.shape_alone(as_type(type), arrays.as_integers("A Buffer's sizes", sizes))
+        return Buffer._of(Image(array, (0,) * array.ndim), name)
+
+    def deallocate(self) -> None:
+        """Let go of this Buffer's memory, and keep its shape. Until `allocate` is called, it cannot be written."""
+        array, mins = self._image
+        self._place(arrays.shape_alone(TYPE_OF_DTYPE[array.dtype], array.shape), mins)
+
     def allocate(self) -> None:
         """Swap this Buffer's memory for new, zeroed memory."""
         self._place(*Buffer.make_with_shape_of(self)._image)
@@ -108,6 +119,11 @@ class Buffer(Viewable, Exportable, ReadByIndex):
         if self._held is None:
             raise HalideError("This Buffer is undefined.", "Make it from an array, or from a type and sizes.")
         return self._held
+
+    @property
+    def _has_memory(self) -> bool:
+        array = self._image.array
+        return array.flags.writeable or any(array.strides)
 
     @property
     def _parameter(self) -> Parameter:
@@ -195,6 +211,15 @@ class Buffer(Viewable, Exportable, ReadByIndex):
             raise HalideError("A Buffer's elements can be set only at int coordinates.", "Define a Func instead.")
         self._writable()[self._offsets(position)] = self._element(value)
 
+    def __iter__(self) -> Iterator[Any]:
+        """The elements of a Buffer of one dimension."""
+        if self.dimensions() != 1:
+            raise HalideTypeError(
+                f"{self.name()} has {counted(self.dimensions(), 'dimension')}, so it cannot be unpacked or looped over.",
+                "Use numpy.asarray(buffer) for its rows. Only a Func with several values gives several Buffers.",
+            )
+        return iter(self._current().tolist())
+
     def contains(self, coords: Sequence[int]) -> bool:
         coords = arrays.as_integers("A position", coords)
         if len(coords) > self.dimensions():
@@ -250,6 +275,8 @@ class Buffer(Viewable, Exportable, ReadByIndex):
         return as_element(self.name(), self.type(), value)
 
     def _writable(self) -> NDArray[Any]:
+        if not self._has_memory:
+            raise HalideError(f"{self.name()} has no memory of its own.", "Call allocate(), or write to a copy of it.")
         if not self._image.array.flags.writeable:
             raise HalideError(f"{self.name()} shares a read-only array.", "Write to a copy of it.")
         return self._current(will_write=True)

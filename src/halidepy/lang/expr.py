@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from types import MethodType
 from typing import Any, SupportsFloat, TypeAlias
@@ -76,11 +76,28 @@ def _how_to_express(value: object) -> str:
     return "Use a number, a Var, a Param or an Expr."
 
 
+def as_sequence(values: Any) -> Sequence[Any] | None:
+    """The elements of anything that stands for several values, such as a user's own class of complex numbers."""
+    if isinstance(values, tuple | list):
+        return values
+    if isinstance(values, ExprLike):
+        return nodes if len(nodes := values._nodes) > 1 else None
+    is_other = isinstance(values, str | bytes | Mapping | np.ndarray | np.generic | ReadByIndex)
+    if is_other or hasattr(type(values), "_halide_expr_") or not hasattr(values, "__getitem__"):
+        return None
+    return [values[position] for position in range(len(values))] if isinstance(values, Sized) else None
+
+
 def as_nodes(values: object) -> tuple[ir.Expr, ...]:
     """The elements of a Tuple, a Python sequence or a call to a Func with several values; else the one value."""
     if isinstance(values, ExprLike | Tuple):
         return values._nodes
-    return tuple(map(as_node, values)) if isinstance(values, tuple | list) else (as_node(values),)
+    return (as_node(values),) if (several := as_sequence(values)) is None else tuple(map(as_node, several))
+
+
+def as_indices(index: object) -> list[ir.Expr]:
+    """What stands between the square brackets."""
+    return [as_index(index)] if (several := as_sequence(index)) is None else list(map(as_index, several))
 
 
 def as_index(value: object) -> ir.Expr:
@@ -298,7 +315,7 @@ def implicit_index(variable: ir.Variable) -> int:
 
 def as_coordinates(name: str, dimensions: int, index: object) -> tuple[ir.Expr, ...]:
     """The coordinates in `name[index]`, with `_` replaced by as many implicit Vars as make up the number."""
-    nodes = [as_index(value) for value in (index if isinstance(index, tuple | list) else [index])]
+    nodes = as_indices(index)
     if nodes.count(_._node) > 1:
         raise HalideError(f"A call to {name} has more than one placeholder `_`.", "Use at most one in each call.")
     if _._node in nodes:

@@ -87,6 +87,10 @@ class Generator:
     def generate(self) -> None:
         raise HalideError(f"{type(self).__name__} has no generate() method.", "Write one that defines the outputs.")
 
+    def allow_out_of_order_inputs_and_outputs(self) -> bool:
+        """Inputs and outputs may always be declared in any order."""
+        return True
+
     def context(self) -> GeneratorContext:
         return self._context
 

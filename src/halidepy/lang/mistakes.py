@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from halidepy.errors import HalideAttributeError, HalideTypeError
+from halidepy.lang.left_out import refuse_if_left_out
 
 _NO_VALUE = "because it has no value until the pipeline runs"
 
@@ -97,13 +98,14 @@ class NotANumber:
                 raise HalideAttributeError(
                     "An Expr cannot be realized.", "Define a Func, as in f[x, y] = e, and call f.realize."
                 )
+            refuse_if_left_out(name)
             return object.__getattribute__(self, name)
 
 
 class ReadByIndex:
     """A Func, an ImageParam or a Buffer: it gives an Expr only once it is indexed."""
 
-    __iter__ = None  # or Python would iterate by indexing from 0, and might never stop
+    __iter__: Any = None  # or Python would iterate by indexing from 0, and might never stop
 
     def name(self) -> str:
         raise NotImplementedError

@@ -13,7 +13,7 @@ from halidepy.ir.ops import STRICT_FORM, Op
 from halidepy.ir.traverse import rewriter
 from halidepy.ir.types import BOOL, F64
 from halidepy.lang import infix
-from halidepy.lang.expr import Expr, ExprLike, Tuple, Value, Values, as_condition, as_node, as_nodes, as_number
+from halidepy.lang.expr import Expr, Tuple, Value, Values, as_condition, as_node, as_nodes, as_number, as_sequence
 from halidepy.lang.promotion import (
     convert,
     convert_losslessly,
@@ -248,11 +248,11 @@ def mux(index: Value, values: Values | Sequence[Values]) -> Any:
 
 
 def _is_tuple(value: object) -> bool:
-    return isinstance(value, Tuple | tuple | list) or (isinstance(value, ExprLike) and len(value._nodes) > 1)
+    return as_sequence(value) is not None
 
 
 def _elements(values: object) -> Sequence[object]:
-    return values if isinstance(values, tuple | list) else as_nodes(values)
+    return as_nodes(values) if (several := as_sequence(values)) is None else several
 
 
 def _columns(what: str, tuples: Sequence[object]) -> list[tuple[object, ...]]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, SupportsFloat
 from halidepy.errors import HalideError, HalideValueError, counted, user_site
 from halidepy.ir import expr as ir
 from halidepy.ir.function import Image, Parameter
+from halidepy.ir.schedule import MemoryType
 from halidepy.lang.arrays import ArraySource, as_count
 from halidepy.lang.buffer import Buffer, as_buffer, as_element
 from halidepy.lang.expr import (
@@ -23,6 +24,7 @@ from halidepy.lang.expr import (
     as_ranges,
     is_given,
 )
+from halidepy.lang.loops import check_choice
 from halidepy.lang.mistakes import NotAnArray, colour_hint
 from halidepy.lang.names import name_or_unique, unique_name
 from halidepy.lang.pickling import Records
@@ -211,6 +213,11 @@ class OutputImageParam(Shaped[Expr]):
         self._parameter.record = replace(self._parameter.record, host_alignment=alignment)
         return self
 
+    def store_in(self, memory_type: MemoryType) -> Self:
+        """Never needed: the caller's array is used where it lies, and a GPU keeps it in its ordinary memory."""
+        check_choice(memory_type, MemoryType)
+        return self
+
     def __getstate__(self) -> tuple[Records, dict[str, Any]]:
         return Records([self._defined_as]), self.__dict__
 
@@ -220,7 +227,7 @@ class OutputImageParam(Shaped[Expr]):
     def __repr__(self) -> str:
         kind = type(self).__name__
         if not self.defined():
-            return f"<undefined halide.{kind}>"
+            return f"<halide.{kind} {kind}()>"
         return f"<halide.{kind} '{self.name()}', dims: {self.dimensions()}, type: {self.type()}>"
 
 

@@ -18,7 +18,9 @@ from halidepy.lang.pickling import Records
 from halidepy.lang.rdom import is_rvar
 from halidepy.lang.requirements import requirement
 from halidepy.lang.runnable import Runnable
-from halidepy.target import Target
+from halidepy.target import Target, get_jit_target_from_environment
+
+_EMPTY = "<halide.Pipeline Pipeline()>"
 
 
 class Pipeline(Runnable):
@@ -74,6 +76,9 @@ class Pipeline(Runnable):
         self._required += (requirement(condition, parts),)
         self.invalidate_cache()
 
+    def __repr__(self) -> str:
+        return f"<halide.Pipeline [{','.join(repr(f.name()) for f in self._funcs)}]>" if self._funcs else _EMPTY
+
     def __getstate__(self) -> tuple[Records, list[Func], tuple[ir.Expr, ...]]:
         return Records([*(func._function for func in self._funcs), *self._required]), self._funcs, self._required
 
@@ -83,6 +88,18 @@ class Pipeline(Runnable):
 
 def evaluate(expr: Expr | Tuple, target: Target | None = None) -> Any:
     """The Python value of an Expr that has no Vars, or a tuple of them for a Tuple."""
+    return _evaluate(_as_func(expr), target)
+
+
+def evaluate_may_gpu(expr: Expr | Tuple) -> Any:
+    """As `evaluate`, but on a GPU if the JIT's target has one."""
+    func = _as_func(expr)
+    if get_jit_target_from_environment().has_gpu_feature():
+        func.gpu_single_thread()
+    return _evaluate(func, None)
+
+
+def _as_func(expr: Expr | Tuple) -> Func:
     values = as_nodes(expr)
     for variable in variables_in(values):
         if is_pure_var(variable) or is_rvar(variable):
@@ -92,5 +109,9 @@ def evaluate(expr: Expr | Tuple, target: Target | None = None) -> Any:
             )
     func = Func()
     func[()] = values
+    return func
+
+
+def _evaluate(func: Func, target: Target | None) -> Any:
     result = func.realize([], target)
-    return result[()] if len(values) == 1 else tuple(buffer[()] for buffer in result)
+    return result[()] if func.outputs() == 1 else tuple(buffer[()] for buffer in result)

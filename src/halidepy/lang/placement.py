@@ -20,6 +20,13 @@ from halidepy.lang.stage import as_loops
 from halidepy.target import DeviceAPI
 
 
+class EvictionKey:
+    """`memoize` accepts one and has no use for it, since a change to any input is noticed."""
+
+    def __init__(self, key: Any = None) -> None:
+        self._key = key
+
+
 class PlacementDirectives:
     _function: Function
 
@@ -64,10 +71,11 @@ class PlacementDirectives:
 
     @also_takes(loop_level="f", rvar="var")
     def hoist_storage(self, f: Any, var: LoopName | None = None) -> Self:
-        """Allocate in that loop, further out than the values are kept."""
+        """The level is checked, and changes nothing: a Func's memory is already kept between iterations and calls."""
         return self._place("hoist", f, var)
 
     def hoist_storage_root(self) -> Self:
+        """Like `hoist_storage`, it changes nothing."""
         return self._place("hoist", LoopLevel.root())
 
     def _dimension(self, variable: Variable) -> int:
@@ -151,8 +159,11 @@ class PlacementDirectives:
         return self._lay_out(dim, fold=self._size(extent, "storage fold"))
 
     def store_in(self, memory_type: MemoryType) -> Self:
+        """Choose the kind of memory. A texture is ordinary memory here."""
         check_choice(memory_type, MemoryType)
-        return self._store(memory_type=memory_type)
+        if memory_type in (MemoryType.LockedCache, MemoryType.VTCM):
+            raise HalideError(f"{memory_type} is Hexagon's, which halidepy does not target.", "Use MemoryType.Auto.")
+        return self._store(memory_type=MemoryType.Auto if memory_type is MemoryType.GPUTexture else memory_type)
 
     def copy_to_device(self, device_api: DeviceAPI = DeviceAPI.Default_GPU) -> Self:
         """Never needed: values are copied to the device just before a kernel reads them."""
@@ -163,16 +174,16 @@ class PlacementDirectives:
         """Never needed: values are copied back just before the host reads them."""
         return self
 
-    def memoize(self) -> Self:
+    def memoize(self, eviction_key: EvictionKey | None = None) -> Self:
         """Keep this Func's values from one run to the next, for as long as what they depend on is unchanged."""
         return self._schedule(memoized=True)
 
     def async_(self) -> Self:
-        """Allow this Func to run ahead of its consumer."""
+        """It changes nothing: this Func and its consumer still take turns. To use more threads, use `parallel`."""
         return self._store(is_async=True)
 
     def ring_buffer(self, extent: Any) -> Self:
-        """Let an asynchronous producer rotate among this many copies of its storage."""
+        """It changes nothing: a producer never runs ahead of its consumer here, so one copy of its storage serves."""
         return self._store(ring_buffer=self._size(extent, "ring buffer's extent"))
 
     def trace_loads(self) -> Self:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
+from numbers import Integral
 from typing import Any, TypeAlias
 
-from halidepy.errors import HalideError, counted
+from halidepy.errors import HalideError, HalideKeyError, HalideTypeError, counted
 from halidepy.ir import expr as ir
 from halidepy.ir import function as records
 from halidepy.ir.ops import Op
@@ -50,6 +51,8 @@ def new_domain(name: str, ranges: Iterable[tuple[str, records.Range]]) -> record
 def as_int32(value: Any, role: str) -> ir.Expr:
     """A size or a position that is fixed before any loop runs."""
     node = as_node(value)
+    if isinstance(node, ir.Const) and node.type.is_float and float(node.value).is_integer():  # as `width / 2` is
+        node = as_node(int(node.value))
     if node.type.is_float:
         raise HalideError(f"{role} is {node}, which has type {node.type}.", "Give an integer.")
     check_invariant(node, role)
@@ -146,8 +149,10 @@ class RDom(ExprLike):
         return map(RVar, self._domain.ranges)
 
     def __getitem__(self, dimension: int) -> RVar:
+        if not isinstance(dimension, Integral):
+            raise HalideTypeError(f"An RDom has no dimension {dimension!r}.", "Index it with 0, 1 and so on.")
         if not 0 <= dimension < len(self):
-            raise HalideError(
+            raise HalideKeyError(
                 f"RDom {self._domain.name} has {counted(len(self), 'dimension')}, so it has no dimension {dimension}.",
                 "Give the RDom a (min, extent) pair for each dimension that you use.",
             )
@@ -191,14 +196,32 @@ class RDom(ExprLike):
         self._domain.predicates += (node,)
 
     def __repr__(self) -> str:
+        if not self.defined():
+            return "<halide.RDom RDom()>"
         return f"<halide.RDom '{self._domain.name}' {[tuple(range_) for range_ in self._domain.ranges.values()]}>"
 
 
-LoopName: TypeAlias = Var | RVar | RDom
+class VarOrRVar:
+    """A loop's name of either kind. Directives take a Var or an RVar as it is, so this is never needed."""
+
+    def __init__(self, name: str | Var | RVar | RDom, is_rvar: bool = False) -> None:
+        loop = (RVar(name) if is_rvar else Var(name)) if isinstance(name, str) else name
+        self.is_rvar = not isinstance(loop, Var)
+        self.var, self.rvar = (loop, RVar()) if isinstance(loop, Var) else (Var(), RVar(as_loop(loop)))
+
+    @property
+    def _node(self) -> ir.Variable:
+        return (self.rvar if self.is_rvar else self.var)._node
+
+    def name(self) -> str:
+        return self._node.name
+
+
+LoopName: TypeAlias = Var | RVar | RDom | VarOrRVar
 
 
 def as_loop(name: LoopName) -> ir.Variable:
-    node = name._node if isinstance(name, Var | RVar | RDom) else None
+    node = name._node if isinstance(name, LoopName) else None
     if not isinstance(node, ir.Variable):
         raise HalideError(
             f"{name!r} does not name a loop.", "Give the Var or RVar itself, before any size, as in vectorize(x, 8)."

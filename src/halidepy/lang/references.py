@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, HalideTypeError
 from halidepy.ir import expr as ir
 from halidepy.ir.function import Function
 from halidepy.ir.ops import Op
@@ -20,7 +20,7 @@ from halidepy.lang.expr import (
     Var,
     _,
     as_coordinates,
-    as_index,
+    as_indices,
     as_node,
     as_nodes,
     as_operand,
@@ -118,6 +118,9 @@ class _FirstUpdate(ExprLike):
 
     @property
     def _node(self) -> ir.Expr:
+        if not self.reference._function.record.stages:
+            name = self.reference._function.name
+            raise HalideTypeError(f"{name} is used before it is defined.", f"Write {name}[x, y] = ... first.")
         return infix.binary(self.op, self.reference._node, as_operand(self.operand, self.reference._node.type))
 
     def define(self, index: Any) -> None:
@@ -145,7 +148,7 @@ class _FirstUpdate(ExprLike):
 
 def _left_hand_side(function: Function, index: Any, values: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
     """In a first definition, `_` stands for as many implicit Vars as the values use."""
-    indices = list(map(as_index, index if isinstance(index, tuple | list) else [index]))
+    indices = as_indices(index)
     if function.record.outputs:
         dimensions = function.record.outputs[0].dimensions or 0
     elif _._node in indices:

@@ -22,6 +22,7 @@ from halidepy.lang.argument import Argument
 from halidepy.lang.buffer import Buffer
 from halidepy.lang.callable import Callable
 from halidepy.lang.input_bounds import bind_inputs_of_the_needed_size
+from halidepy.lang.left_out import ExplainsWhatIsLeftOut
 from halidepy.lang.requirements import snapshot_with_requirements
 from halidepy.lang.schedule_warnings import warn_about_slips
 from halidepy.lower.passes import lower
@@ -41,9 +42,11 @@ class StmtOutputFormat(Enum):
     HTML = auto()
 
 
-class Runnable:
+class Runnable(ExplainsWhatIsLeftOut):
     _latest: tuple[int, str | None, Compiled] | None = None
     """What was last compiled, after the edit count at which it was known to be current and the target asked for."""
+    _jit_target: Target | None = None
+    """What `compile_jit` was last given."""
 
     def _outputs(self) -> tuple[Function, ...]:
         raise NotImplementedError
@@ -71,8 +74,11 @@ class Runnable:
         return compiled
 
     def realize(self, sizes: Any = (), target: Target | None = None, *, dst: Any = None) -> binding.Realization:
-        """Compute the outputs: into new Buffers of these sizes, which are returned, or into the Buffers given."""
-        compiled, destination = self._compiled(target), sizes if dst is None else dst
+        """Compute the outputs: into new Buffers of these sizes, which are returned, or into the Buffers given.
+
+        Without a target, it uses the one that `compile_jit` was last given, or else the default.
+        """
+        compiled, destination = self._compiled(target or self._jit_target), sizes if dst is None else dst
         program = compiled.program
         inputs = [each.argument or binding.current_argument(each) for each in program.inputs]
         if type(destination) is Buffer and len(program.output_buffers) == 1:
@@ -86,9 +92,10 @@ class Runnable:
         return binding.as_realization(program, outputs)
 
     def compile_jit(self, target: Target | None = None) -> None:
-        """Compile now, so that the first `realize` need not."""
+        """Compile now, so that the first `realize` need not. A `realize` that names no target will use this one."""
         compiled = self._compiled(target)
         compiled.executable(Layouts.dense(compiled.program))
+        self._jit_target = copy.deepcopy(target)
 
     def compile_to_callable(self, arguments: Sequence[Any] = (), target: Target | None = None) -> Callable:
         """A function of these ImageParams and Params and then the output buffers. Later directives do not affect it."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from halidepy.errors import HalideAttributeError, HalideIndexError
+from halidepy.lang.left_out import refuse_if_left_out
 
 Size = TypeVar("Size", covariant=True)
 
@@ -56,6 +57,7 @@ class Shaped(Generic[Size]):
                     f"{self.name()} is not a NumPy array, so it has no {name}.",
                     "Call its width(), height(), dim(i).extent(), dimensions() or type().",
                 )
+            refuse_if_left_out(name)
             return object.__getattribute__(self, name)
 
 

@@ -26,6 +26,7 @@ from halidepy.lang.definition import default_schedule, pure_vars, stage_name
 from halidepy.lang.expr import Var, as_node
 from halidepy.lang.gpu import GpuDirectives
 from halidepy.lang.keywords import also_takes
+from halidepy.lang.left_out import ExplainsWhatIsLeftOut
 from halidepy.lang.levels import LoopLevel, function_of
 from halidepy.lang.loops import LoopEditor, check_choice
 from halidepy.lang.rdom import LoopName, as_int32, as_loop, check_invariant
@@ -252,7 +253,7 @@ def _check_open(editor: LoopEditor) -> None:
         )
 
 
-class Stage(LoopDirectives):
+class Stage(LoopDirectives, ExplainsWhatIsLeftOut):
     """A handle for scheduling one definition of a Func, or one specialization of it."""
 
     def __init__(self, function: Function | Func, index: int = 0, path: tuple[int, ...] = ()) -> None:

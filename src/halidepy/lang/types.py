@@ -33,7 +33,8 @@ class Type:
     __slots__ = ("_bits", "_code", "_lanes")
 
     def __init__(self, code: TypeCode = TypeCode.Handle, bits: int = 0, lanes: int = 1) -> None:
-        self._code, self._bits, self._lanes = TypeCode(code), operator.index(bits), operator.index(lanes)
+        self._code, self._bits = TypeCode(code), operator.index(bits)
+        self._lanes = operator.index(lanes) if bits else 0
 
     @staticmethod
     def _of(type_: ir.Type) -> Type:
@@ -94,6 +95,10 @@ class Type:
 
     def is_handle(self) -> bool:
         return self._code is TypeCode.Handle
+
+    def same_handle_type(self, other: Type) -> bool:
+        """A Handle never says what it points to, so any two are alike."""
+        return self.is_handle() and other.is_handle()
 
     def is_scalar(self) -> bool:
         return self._lanes == 1

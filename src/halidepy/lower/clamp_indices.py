@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from halidepy.analysis.facts import Facts
 from halidepy.analysis.intervals import Bounds, Interval, Intervals
+from halidepy.analysis.linear import Linear
 from halidepy.analysis.simplify import IndexSimplifier
 from halidepy.ir.build import clamp, eq, is_op, negate
 from halidepy.ir.expr import Call, Effect, Expr
@@ -84,7 +85,7 @@ class _Clamper:
             result = usual = self.usual(index)
             if index.reads_data and any(map(self.may_stray, postorder([index]))):
                 low, high = self.intervals(usual)
-                result = self.simplify(clamp(usual, low, high)) if low and high else usual
+                result = self.clamped(usual, low, high) if low and high else usual
             is_input = call is not None and not isinstance(call.source, Function)
             is_checked = (call in used_calls if call else is_sure) and not (is_input and index.reads_data)
             if is_checked and usual is not index and usual is not (plain := self.simplify(index)):
@@ -92,6 +93,15 @@ class _Clamper:
             return result
 
         return _map_indices(stage, rule)
+
+    def clamped(self, index: Expr, low: Expr, high: Expr) -> Expr:
+        """`clamp(x + shift, x, x + 9)` is written `x + clamp(shift, 0, 9)`, so that its lanes are still neighbours."""
+        form = Linear.of(index)
+        plain = Linear({atom: c for atom, c in form.terms.items() if not atom.reads_data}).expr()
+        rest, least, most = (self.simplify(each - plain) for each in (index, low, high))
+        if plain.variables.isdisjoint(least.variables | most.variables):
+            return self.simplify(clamp(rest, least, most) + plain)
+        return self.simplify(clamp(index, low, high))
 
     def usual(self, index: Expr, call: Call | None = None) -> Expr:
         """The index, so long as it meets no NaN that it cannot absorb."""

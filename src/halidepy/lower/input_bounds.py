@@ -18,7 +18,7 @@ from halidepy.target import Target
 
 
 def input_bounds(program: Program, target: Target, known: Mapping[Variable, Expr]) -> dict[Parameter, s.Box]:
-    """The box of each input that is read, in terms of the `known` values of the other parameters."""
+    """The box that is touched of each input and output, in terms of the `known` values of the other parameters."""
     lowering = lower(program, target, until="undef")
     needed = infer_at_root(lowering, lowering.body)
     touched = Reach(lowering, lowering.body, needed)
@@ -30,8 +30,10 @@ def input_bounds(program: Program, target: Target, known: Mapping[Variable, Expr
     for let in (*needed.lets, *touched.lets):
         if isinstance(let, s.Let):
             values[let.var] = value_of(let.value)
-    return {
-        source: tuple(span.map(value_of) for span in touched.footprints.hull(regions).box)
+    boxes = {
+        source: touched.footprints.hull(regions).box
         for source, regions in touched.demands.items()
         if isinstance(source, Parameter)
     }
+    boxes |= {each: touched.storage[func].box for func in program.outputs for each in program.funcs[func].outputs}
+    return {buffer: tuple(span.map(value_of) for span in box) for buffer, box in boxes.items()}

@@ -8,6 +8,8 @@
 In the steady state, each condition marked `likely` is true and each clamp on an index does nothing. The two are
 found in that order, since a `likely` often makes a whole branch vanish, clamps and all. What they ask is solved for
 the loop's counter, for every value of the vector and unrolled loops inside.
+
+A loop that must stay whole, because it is parallel or the schedule says so, tests those conditions in each iteration.
 """
 
 from __future__ import annotations
@@ -75,10 +77,11 @@ def _has_threads(block: s.Block) -> bool:
 
 
 def _may_cut(loop: s.For) -> bool:
-    if loop.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL) or loop.partition is Partition.Never:
+    if loop.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL) or _has_threads(loop.body):
         return False
-    if _has_threads(loop.body):
-        return False
+    if loop.partition is Partition.Never:  # it is only tested, and only if it is the loop over a row's vectors
+        inner = {stmt.kind for stmt in s.walk(loop.body) if isinstance(stmt, s.For)}
+        return LoopKind.VECTORIZED in inner and inner <= {LoopKind.VECTORIZED, LoopKind.UNROLLED}
     is_short = (as_int(loop.extent) or SHORT_REDUCTION + 1) <= SHORT_REDUCTION
     return loop.partition is Partition.Always or not (loop.is_reduction and is_short)
 
@@ -133,7 +136,8 @@ class _SteadyState:
         indices = [node.index for node in nodes if isinstance(node, Load)]
         indices += [stmt.index for stmt in self.reachable if isinstance(stmt, s.Store)]
         # Around a tile, a let that shifts the last one inwards costs nothing, and is what keeps that tile fast.
-        if not any(isinstance(stmt, s.For) and stmt.kind is LoopKind.SERIAL for stmt in self.reachable):
+        has_tile = any(isinstance(stmt, s.For) and stmt.kind is LoopKind.SERIAL for stmt in self.reachable)
+        if not has_tile and self.loop.partition is not Partition.Never:
             indices += [stmt.value for stmt in self.reachable if isinstance(stmt, s.Let)]
         extremes = (node for node in postorder(indices) if is_op(node, Op.MIN) or is_op(node, Op.MAX))
         return {node for node in extremes if node.type.is_index and not node.reads_data}
@@ -189,7 +193,7 @@ def _cut(loop: s.For, uncut_body: s.Block, steady: _SteadyState, simplify: Simpl
     # With no limit on the counter, the general loop is only for images smaller than a tile: not worth more code.
     general = replace(loop, body=loop.body if limits else uncut_body, partition=Partition.Never)
     fast = replace(general, body=steady.body)
-    if loop.kind is LoopKind.PARALLEL or None in limits:
+    if loop.kind is LoopKind.PARALLEL or None in limits or (limits and loop.partition is Partition.Never):
         yield replace(general, body=(s.If(all_of(tests), fast.body, general.body),))
         return
     if not limits:

@@ -31,6 +31,7 @@ from halidepy.lower.memoize import memoize
 from halidepy.lower.overcompute import allow_for_overcompute
 from halidepy.lower.partition import partition_loops
 from halidepy.lower.prefetch import prefetch
+from halidepy.lower.profile import profile
 from halidepy.lower.scatter import split_scatters
 from halidepy.lower.simplify import simplify
 from halidepy.lower.sliding import slide_windows
@@ -96,6 +97,7 @@ PASSES = (
     Pass("vectorize", vectorize),
     Pass("clamped_loads", densify_clamped_loads, is_optional=True),
     Pass("interleave", interleave_stores, is_optional=True),
+    Pass("profile", profile, is_optional=True),
 )
 
 

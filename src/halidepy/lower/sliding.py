@@ -8,6 +8,7 @@
 
 The *window* is all that an iteration needs. The first computes the whole of it, and each later one only the part
 beyond the window before. Producers of `f` are bounded by these same variables, so they shrink with it.
+Where one window feeds another, `warm_up.py` spreads the first iteration over several.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from halidepy.analysis.monotonic import Trend, trend
 from halidepy.analysis.simplify import Simplifier
 from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
-from halidepy.ir.build import all_of, any_of, is_op, le, lt, maximum, minimum, negate, select
+from halidepy.ir.build import all_of, any_of, integer, is_op, le, lt, maximum, minimum, negate, select
 from halidepy.ir.expr import TRUE, Const, Expr, Variable
 from halidepy.ir.function import Function
 from halidepy.ir.message import Message
@@ -31,6 +32,7 @@ from halidepy.ir.traverse import calls_in, substitute, substituter
 from halidepy.ir.types import I32
 from halidepy.lower.state import Lowering, computed_in, is_needed, stage_box
 from halidepy.lower.traversal import traversals_of
+from halidepy.lower.warm_up import Motion, WarmUp, is_all_that_runs_in
 
 _LARGEST_AUTOMATIC_FOLD = 1024
 
@@ -54,6 +56,7 @@ class Decisions:
     """The same for each other loop between its storage and its production, with the reason."""
     folds: dict[int, Expr] = field(default_factory=dict)
     why_unfolded: str = ""
+    warm_up_steps: int = 0
 
 
 def slide_windows(lowering: Lowering) -> Lowering:
@@ -70,6 +73,9 @@ class Slider:
         self.folds: dict[Function, list[tuple[int, int] | None]] = {}
         """At each place where a Func is computed: the dimension that could be folded, and its window's extent."""
         self.decisions = {func: Decisions() for func in self.funcs}
+        self.motions: dict[Function, dict[s.For, Motion]] = {}
+        """At the latest place where a Func is computed: the loops that slide it."""
+        self.warm_ups: dict[s.For, WarmUp] = {}
 
     def block(
         self, block: s.Block, path: tuple[Enclosing, ...], values: dict[Variable, Expr], stored: dict[Function, int]
@@ -80,12 +86,13 @@ class Slider:
         for let in block:
             if isinstance(let, s.Let) and is_in_loop:
                 unslid[let.var] = self.expand(let.value, unslid)
-        here = computed_in(block)
+        here = [func for func in self.funcs if func in computed_in(block)] if computed_in(block) else []
         slid: dict[Expr, Expr] = {}
-        checks: list[s.Stmt] = []
-        for func in (func for func in self.funcs if func in here):
+        for func in here:
             slid |= self.slide(func, path, stored.get(func, len(path)), unslid)
-            checks += self.check_folds(func, unslid if is_needed(func) in slid else {})
+        if warm_up := self.warm_up(block, here, path, stored, unslid):
+            slid = warm_up.bounds()
+        checks = [check for func in here for check in self.check_folds(func, unslid, warm_up)]
 
         result: list[s.Stmt] = []
         for stmt in block:
@@ -99,7 +106,8 @@ class Slider:
                 result, checks = result + checks, []
                 stmt = self.descend(stmt, path, values, stored)
             result.append(stmt)
-        return tuple(self.folded(stmt) if isinstance(stmt, s.Realize) else stmt for stmt in result)
+        block = tuple(self.folded(stmt) if isinstance(stmt, s.Realize) else stmt for stmt in result)
+        return warm_up.switched_off(block) if warm_up else block
 
     def descend(
         self, stmt: s.Stmt, path: tuple[Enclosing, ...], values: dict[Variable, Expr], stored: dict[Function, int]
@@ -114,7 +122,10 @@ class Slider:
             path = (*path, Enclosing(stmt, lt(stmt.var, self.expand(stmt.extent, values))))
         if isinstance(stmt, s.Produce) and any(self.funcs[func].schedule.memoized for func in stmt.funcs):
             path = (*path, Enclosing(None, TRUE, is_memoized=True))
-        return stmt.map(s.unchanged, lambda inner: self.block(inner, path, values, stored))
+        result = stmt.map(s.unchanged, lambda inner: self.block(inner, path, values, stored))
+        if isinstance(stmt, s.For) and isinstance(result, s.For) and stmt in self.warm_ups:
+            return self.warm_ups.pop(stmt).started_early(result)
+        return result
 
     def expand(self, expr: Expr, values: dict[Variable, Expr]) -> Expr:
         return self.simplify(substitute(expr, {var: values[var] for var in expr.variables if var in values}))
@@ -125,6 +136,7 @@ class Slider:
         """New values for the variables that bound the Func, given what lies between its storage and this level."""
         names, between = stage_box(func, self.funcs[func]), path[stored_at:]
         self.folds.setdefault(func, []).append(None)
+        self.motions[func] = {}
         if not any(each.loop for each in between) or self.funcs[func].schedule.memoized:
             return {}
         decided = self.decisions[func]
@@ -137,7 +149,7 @@ class Slider:
             if isinstance(found := self.sliding_dimension(func, window, loop, inside), str):
                 decided.obstacles[loop_name(loop)] = found
                 continue
-            dimension, is_forwards = found
+            dimension, is_forwards = self.motions[func][loop] = found
             decided.slides[loop_name(loop)] = dimension
             one_earlier = substituter({loop.var: loop.var - 1})
             conditions = [unslid[is_needed(func)], *(each.holds for each in inside)]
@@ -168,8 +180,8 @@ class Slider:
 
     def sliding_dimension(
         self, func: Function, window: Sequence[s.Span], loop: s.For, inside: Sequence[Enclosing]
-    ) -> tuple[int, bool] | str:
-        """The one dimension along which this loop moves the window and whether it moves forwards, or else why not."""
+    ) -> Motion | str:
+        """How this loop slides the window, or else why it does not."""
         names = [var.name for var in self.funcs[func].vars]
         depends = [span.min.variables | span.max.variables for span in window]
         moved = [dimension for dimension, variables in enumerate(depends) if loop.var in variables]
@@ -195,7 +207,50 @@ class Slider:
         low, high = (trend(end, loop.var, self.simplify.facts) for end in window[moved[0]])
         if low | high is Trend.EITHER:
             return f"the window cannot be shown to move only one way along {names[moved[0]]}"
-        return moved[0], low | high is Trend.UP
+        return Motion(moved[0], low | high is Trend.UP)
+
+    def warm_up(
+        self,
+        block: s.Block,
+        here: Sequence[Function],
+        path: Sequence[Enclosing],
+        stored: dict[Function, int],
+        unslid: dict[Variable, Expr],
+    ) -> WarmUp | None:
+        """One for the loop just around this block, if that is all that slides here and less need then be stored."""
+        sliding = {func: self.motions[func] for func in here if self.motions[func]}
+        if len(sliding) < 2 or self.lowering.has_gpu_loops:
+            return None
+        position, loop = next((at, each.loop) for at, each in reversed(list(enumerate(path))) if each.loop)
+        deeper = computed_in(tuple(s.walk(block))).difference(here)
+        if (
+            any(list(motions) != [loop] for motions in sliding.values())
+            or any(stored.get(func, len(path)) <= position for func in deeper)
+            or any(self.funcs[func].schedule.memoized for func in here)
+            or loop.kind is not LoopKind.SERIAL
+            or not is_all_that_runs_in(loop, block)
+        ):
+            return None
+        warm_up = WarmUp(self.lowering, loop, block, {func: each[loop] for func, each in sliding.items()}, unslid)
+        if not warm_up.is_possible([each.holds for each in path[position + 1 :]]):
+            return None
+        live = warm_up.plan()
+        if not any(self.stores_less(func, warm_up.sliding[func].dimension, rows) for func, rows in live.items()):
+            return None
+        for func, rows in live.items():
+            if rows and rows <= _LARGEST_AUTOMATIC_FOLD:
+                self.folds[func][-1] = warm_up.sliding[func].dimension, rows
+            self.decisions[func].warm_up_steps = warm_up.steps
+        self.warm_ups[loop] = warm_up
+        return warm_up
+
+    def stores_less(self, func: Function, dimension: int, rows: int | None) -> bool:
+        """Whether it gains from having only so many rows live, in place of its whole window."""
+        storage, (_, whole) = self.funcs[func].schedule.storage, self.folds[func][-1] or (None, None)
+        if fold := next(each.fold for each in storage if each.dimension == dimension):
+            return not (whole and self.simplify(le(integer(whole), fold)) is TRUE)
+        is_smaller = rows and (not whole or _power_of_two(rows) < _power_of_two(whole))
+        return bool(is_smaller) and dimension != storage[0].dimension
 
     def straying_dimensions(self, func: Function) -> set[int]:
         record = self.funcs[func]
@@ -204,8 +259,8 @@ class Slider:
         }
         return {d for d, var in enumerate(record.vars) if var in overshooting or not record.is_pure_in(d)}
 
-    def check_folds(self, func: Function, unslid: dict[Variable, Expr]) -> Iterator[s.Stmt]:
-        record = self.funcs[func]
+    def check_folds(self, func: Function, unslid: dict[Variable, Expr], warm_up: WarmUp | None) -> Iterator[s.Stmt]:
+        record, unslid = self.funcs[func], unslid if self.motions[func] else {}
         for each in record.schedule.storage:
             if each.fold and func not in self.lowering.program.outputs:
                 if each.dimension in self.straying_dimensions(func):
@@ -215,6 +270,8 @@ class Slider:
                         record.stages[0].site,
                     )
                 extent = self.expand(stage_box(func, record)[each.dimension].extent, unslid)
+                if warm_up and func in warm_up.sliding and warm_up.sliding[func].dimension == each.dimension:
+                    extent = warm_up.live_rows(func)
                 cause = f"{{name}} is folded by {{0}} in dimension {each.dimension}, but {{1}} are needed at once."
                 fault = Message(
                     "fault", cause, "Use a larger fold, or compute it further in.", func, record.stages[0].site
@@ -237,7 +294,7 @@ class Slider:
             decided.why_unfolded = "folding its innermost dimension would turn dense vectors into gathers"
         else:
             extent = max(each[1] for each in found if each)
-            folds.setdefault(dimension, Const(I32, 1 << (extent - 1).bit_length()))
+            folds.setdefault(dimension, Const(I32, _power_of_two(extent)))
         decided.folds |= folds
         return replace(realize, folds=tuple(folds.items()))
 
@@ -248,6 +305,10 @@ class Slider:
         return any(
             store.func is func or any(c.source is func for c in calls_in(store.expressions())) for store in stores
         )
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 def loop_name(loop: s.For) -> str:

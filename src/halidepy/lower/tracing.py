@@ -1,4 +1,4 @@
-"""Report loads, stores and realizations as they happen, for the Funcs that ask.
+"""Report loads, stores and realizations as they happen, for the Funcs that ask, or for all if the target does.
 
 f(x) = g(x) + 1      with f.trace_stores()  ->      f(x) = trace(g(x) + 1, "Store f.0({x}) = {value}")
 """
@@ -13,16 +13,25 @@ from halidepy.ir.function import Function, Source
 from halidepy.ir.message import Message, literal
 from halidepy.ir.traverse import rewriter
 from halidepy.lower.state import Lowering, stage_box
+from halidepy.target import TargetFeature
+
+_FEATURES = (
+    TargetFeature.TraceLoads,
+    TargetFeature.TraceStores,
+    TargetFeature.TraceRealizations,
+    TargetFeature.TracePipeline,
+)
 
 
 def trace(lowering: Lowering) -> Lowering:
     program = lowering.program
     schedules = {func: record.schedule for func, record in program.funcs.items()}
-    loads: set[Source] = {func for func, schedule in schedules.items() if schedule.trace_loads}
-    loads |= {parameter for parameter, record in program.parameters.items() if record.trace_loads}
-    stores = {func for func, schedule in schedules.items() if schedule.trace_stores}
-    realizations = {func for func, schedule in schedules.items() if schedule.trace_realizations}
-    if not (loads or stores or realizations):
+    all_loads, all_stores, all_realizations, pipeline = map(lowering.target.has_feature, _FEATURES)
+    loads: set[Source] = {func for func, schedule in schedules.items() if all_loads or schedule.trace_loads}
+    loads |= {parameter for parameter, record in program.parameters.items() if all_loads or record.trace_loads}
+    stores = {func for func, schedule in schedules.items() if all_stores or schedule.trace_stores}
+    realizations = {func for func, schedule in schedules.items() if all_realizations or schedule.trace_realizations}
+    if not (loads or stores or realizations or pipeline):
         return lowering
 
     def trace_load(node: Expr) -> Expr:

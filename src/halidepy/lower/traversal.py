@@ -1,7 +1,7 @@
 """How a stage's splits and fuses turn its Vars into loop counters.
 
     f.split(x, xo, xi, 4)      for xo in range((extent + 3)/4):
-                                 base = max(min(xo*4, extent - 4), 0)      the last tile is shifted inwards
+                                 base = min(xo*4, max(extent - 4, 0))      the last tile is shifted inwards
                                  for xi in range(4):
                                    if xi < extent:                         for an image smaller than one tile
                                      x = f.x.min + base + xi
@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from halidepy.ir.build import all_of, clamp, le, likely, lt, minimum
+from halidepy.ir.build import all_of, le, likely, lt, maximum, minimum
 from halidepy.ir.expr import ONE, ZERO, Expr, Variable, fresh_variable
 from halidepy.ir.function import Definition, FuncRecord, Function
 from halidepy.ir.program import schedules_of
@@ -133,8 +133,8 @@ class Traversal:
 
     def _base(self, split: _Split, outer: Expr) -> Expr:
         """Where a tile starts."""
-        start = outer * split.factor
-        return clamp(start, 0, self.extents[split.old] - split.factor) if split.tail is _Tail.SHIFT else start
+        start, last_start = outer * split.factor, maximum(self.extents[split.old] - split.factor, 0)
+        return minimum(start, last_start) if split.tail is _Tail.SHIFT else start
 
     def min_of(self, counter: Variable) -> Expr:
         """The coordinate at which a loop starts, if it runs over a whole Var."""

@@ -10,6 +10,7 @@ it meets one. A branch that the lanes may disagree about becomes a mask on the l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -195,7 +196,9 @@ class _Widener:
         if all(arg.type.lanes == 1 for arg in args):
             return node
         if isinstance(node, Load):
-            return Load(node.memory, self.shuffled_index(node.index) or args[0], self.mask)
+            index = self.shuffled_index(node.index)
+            upsampled = None if index or self.mask else self.upsampled(node)
+            return upsampled or Load(node.memory, index or args[0], self.mask)
         if isinstance(node, Sum):
             return self.sum(node, args)
         if is_op(node, Op.LIKELY):
@@ -251,6 +254,39 @@ class _Widener:
         if max(offsets) - min(offsets) >= _WIDEST_SHUFFLE:
             return None
         return Shuffle((Ramp(base, ONE, max(offsets) - min(offsets) + 1),), tuple(o - min(offsets) for o in offsets))
+
+    def upsampled(self, load: Load) -> Expr | None:
+        """A load at `(x + lane)/2`, for an unknown x: the even lanes are one dense load, and the odd lanes another."""
+        form = Linear.of(load.index)
+        varying = [atom for atom in form.terms if self.varies(atom) and atom is not self.lane]
+        divisors = [as_int(atom.args[1]) or 0 for atom in varying if is_op(atom, Op.DIV) or is_op(atom, Op.MOD)]
+        is_regular = len(divisors) == len(varying) and self.vectors.keys() & load.index.variables <= {self.lane}
+        if not (is_regular and divisors and min(divisors) > 0) or any(atom.reads_data for atom in varying):
+            return None
+
+        def at(lane: Expr) -> Expr:
+            return self.simplify(substitute(load.index, {self.lane: lane}))
+
+        period = math.lcm(*divisors)
+        if period >= self.lanes:
+            # The quotient steps up at most once, so each lane has what the first has or what the last has.
+            dividend = Linear.of(varying[0].args[0])
+            is_step = len(varying) == 1 and is_op(varying[0], Op.DIV) and self.lane not in form.terms
+            if not is_step or dividend.terms.get(self.lane) != 1 or self.varies(dividend.without(self.lane).expr()):
+                return None
+            first, last = (self.broadcast(Load(load.memory, at(integer(end)))) for end in (0, self.lanes - 1))
+            before_step = integer(period) - self.simplify(dividend.without(self.lane).expr() % period)
+            return select(lt(self.vectors[self.lane], self.broadcast(before_step)), first, last)
+
+        count, parts = self.lanes // period, []
+        for phase in range(period if self.lanes % period == 0 else 0):
+            part = Linear.of(at(self.lane * period + phase))
+            base, stride = part.without(self.lane).expr(), part.terms.get(self.lane)
+            if self.varies(base) or not stride:
+                return None
+            parts.append(Load(load.memory, Ramp(base, integer(stride), count)))
+        picks = tuple(lane % period * count + lane // period for lane in range(self.lanes))
+        return Shuffle(tuple(parts), picks) if parts else None
 
     def pattern(self, part: Expr) -> tuple[Expr, list[int]] | None:
         """The first lane's value and each lane's distance from it, if those are constants."""

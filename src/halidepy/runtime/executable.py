@@ -23,6 +23,7 @@ from halidepy.ir.program import Program
 from halidepy.ir.types import Type
 from halidepy.locks import fork_safe_lock
 from halidepy.lower.passes import lower
+from halidepy.lower.profile import is_profiled
 from halidepy.lower.state import Layouts
 from halidepy.runtime import cache, llvm, native
 from halidepy.runtime.fingerprint import Fingerprint
@@ -148,7 +149,7 @@ def device_code(module: Module) -> DeviceCode | None:
     gpu = module.gpu
     if gpu.api is None:
         return None
-    return DeviceCode(gpu.api.name, device_source(module), gpu.kernels, gpu.keeps_outputs())
+    return DeviceCode(gpu.api.name, device_source(module), gpu.kernels, gpu.keeps_outputs(), is_timed=is_profiled(module.target))
 
 
 def device_source(module: Module) -> str:

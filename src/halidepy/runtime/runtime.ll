@@ -40,7 +40,7 @@
   ptr,        ; 4 slots
   i64,        ; 5 is_in_task
   ptr,        ; 6 semaphore
-  [3 x i64],
+  [3 x i64],  ;   the first is its mark, for the profiler
   i64,        ; 8 is_asleep
   [7 x i64]
 }

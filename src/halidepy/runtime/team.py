@@ -14,13 +14,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from halidepy.codegen.statements import FAILED
+from halidepy.codegen.statements import FAILED, MARK_WORD
 from halidepy.errors import HalideError, PlanError
 from halidepy.ir.function import Argument
 from halidepy.runtime import memo, messages, native, sleeping, threads
 from halidepy.runtime.executable import Executable
 from halidepy.runtime.gpu import devices, mirrors
 from halidepy.runtime.gpu.visit import Visit
+from halidepy.runtime.profiler import Report, Sampler
 from halidepy.runtime.scratch import Scratch
 
 _Word, _Address = ctypes.c_int64, ctypes.c_void_p
@@ -64,6 +65,8 @@ class Job:
         self._account = (_Word * 4)(any(each.code.has_externs for each in executables))
         self.address = ctypes.addressof(self._account)
         """Of the `%Job` in which machine code notes whether the pool pays."""
+        self.sampler: Sampler | None = None
+        """One that is to watch whichever team runs this."""
 
     def run_one(self, words: bytes | int, arguments: Sequence[Argument]) -> None:
         visit = self._visit(arguments) if self.uses_gpu or mirrors.kept else None
@@ -122,6 +125,8 @@ class Team:
         self.running: tuple[Job, _Arguments] | None = None
         self.visit: Visit | None = None
         self.error: BaseException | None = None
+        self.report: Report | None = None
+        """While a pipeline that was compiled for profiling is running."""
         self.resize(1, 0)
 
     def resize(self, workers: int, slots: int) -> None:
@@ -154,6 +159,8 @@ class Team:
         try:
             if pool and pool.size != self.worker_count:
                 self._join(pool)
+            if job.sampler:
+                job.sampler.marks = self.workers[:, MARK_WORD]
             status = entry(self.address, first, second, job.address if pool else None)
         finally:
             self.running, self.digests = None, {}
@@ -167,6 +174,9 @@ class Team:
 
     def failure(self) -> BaseException:
         error, self.error = self.error, None
+        if self.report:
+            self.report.sampler.stop()
+        self.workers[:, MARK_WORD], self.report = 0, None
         if error is None or self.shared.was_interrupted:
             self.shared.was_interrupted = 0
             return KeyboardInterrupt()  # the one thing that can stop a callback before it starts
@@ -186,6 +196,11 @@ class Team:
             return messages.GO_ON
         assert self.running
         (job, arguments), step = self.running, self.shared.step
+        if job.executables[step].code.sends[number][0] == "profile":
+            self.report = self.report or Report(self.workers[:, MARK_WORD])
+            if self.report.receive(job.executables[step].message(number)[0], address):
+                self.report = None
+            return messages.GO_ON
         return messages.receive(job.executables[step], arguments[step], self.visit, self.digests, number, address)
 
 

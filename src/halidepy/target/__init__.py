@@ -7,28 +7,32 @@ import sys
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from halidepy.errors import HalideError
+from halidepy.errors import HalideError, HalideTypeError
 from halidepy.target.model import MachineModel as MachineModel
 from halidepy.target.names import DeviceAPI as DeviceAPI
 from halidepy.target.names import TargetArch as TargetArch
 from halidepy.target.names import TargetFeature as TargetFeature
 from halidepy.target.names import TargetOS as TargetOS
+from halidepy.target.names import TargetProcessorTune as TargetProcessorTune
 from halidepy.target.processors import BASELINE_CPUS, EXTENSIONS, LLVM_ARCHES, LLVM_SYSTEMS, WINDOWS_ON_ARM, host_cpu
 
 _F = TargetFeature
 
-# Apart from StrictFloat and NoAsserts, each of these either describes what we always do or only permits a saving.
-_OPTIONS = frozenset({_F.StrictFloat, _F.JIT, _F.LargeBuffers, _F.NoAsserts, _F.NoBoundsQuery})
+_TRACES = frozenset({_F.TraceLoads, _F.TraceStores, _F.TraceRealizations, _F.TracePipeline})
+_HONOURED = frozenset({_F.StrictFloat, _F.NoAsserts, _F.Profile, _F.ProfileByTimer, *_TRACES})
+# Each of these either describes what we always do, or only permits something.
+_HARMLESS = frozenset({_F.JIT, _F.LargeBuffers, _F.NoBoundsQuery, _F.CheckUnsafePromises, _F.Debug, _F.UserContext})
+_OPTIONS = _HONOURED | _HARMLESS | {_F.EnableLLVMLoopOpt, _F.EnableBacktraces, _F.LLVMLargeCodeModel}
 _OUR_GPUS = {DeviceAPI.OpenCL: _F.OpenCL, DeviceAPI.CUDA: _F.CUDA}
 # What a device can do is found out from the device.
 _GPU_OPTIONS = frozenset({_F.CLDoubles, _F.CLHalf, _F.CLAtomics64, *(f for f in _F if "cuda_capability" in f.value)})
 _DEVICE_FEATURES = _OUR_GPUS | {DeviceAPI.Vulkan: _F.Vulkan, DeviceAPI.Metal: _F.Metal, DeviceAPI.Hexagon: _F.HVX}
 _GPUS = frozenset({_F.CUDA, _F.OpenCL, _F.Metal, _F.D3D12Compute, _F.Vulkan, _F.WebGPU})
-_WORDS: dict[str, TargetArch | TargetOS | TargetFeature | int] = {
+_WORDS: dict[str, TargetArch | TargetOS | TargetFeature | TargetProcessorTune | int] = {
     "0": 0,
     "32": 32,
     "64": 64,
-    **{member.value: member for member in (*TargetArch, *TargetOS, *TargetFeature)},
+    **{member.value: member for member in (*TargetArch, *TargetOS, *TargetFeature, *TargetProcessorTune)},
 }
 
 
@@ -39,34 +43,40 @@ class _Type(Protocol):
     def _ir(self) -> Any: ...
     def bits(self) -> int: ...
     def is_handle(self) -> bool: ...
+    def is_float(self) -> bool: ...
     def is_bfloat(self) -> bool: ...
 
 
 class Target:
-    """`Target("x86-64-linux-avx2")`, or `Target(os, arch, bits, features)`."""
+    """`Target("x86-64-linux-avx2")`, or `Target(os, arch, bits, [processor_tune], features)`."""
+
+    processor_tune = TargetProcessorTune.TuneGeneric
 
     def __init__(
         self,
         os: TargetOS | str = TargetOS.OSUnknown,
         arch: TargetArch = TargetArch.ArchUnknown,
         bits: int = 0,
-        features: Iterable[TargetFeature] = (),
+        features: Iterable[TargetFeature] | TargetProcessorTune = (),
+        more_features: Iterable[TargetFeature] = (),
     ) -> None:
         if isinstance(os, str):
-            os, arch, bits, features = _parse(os)
+            os, arch, bits, features, more_features = _parse(os)
+        if isinstance(features, TargetProcessorTune):
+            self.processor_tune, features = features, ()
         if not isinstance(os, TargetOS) or not isinstance(arch, TargetArch):
             raise HalideError(f"{os!r} and {arch!r} are not a TargetOS and a TargetArch.", 'Write hl.Target("host").')
         self.os, self.arch, self.bits = os, arch, bits
         self._features: frozenset[TargetFeature] = frozenset()
-        self.set_features(features)
+        self.set_features([*features, *more_features])
 
     @staticmethod
     def validate_target_string(name: str) -> bool:
         try:
-            _parse(name)
+            system, arch, bits, *_ = _parse(name)
         except HalideError:
             return False
-        return True
+        return system is not TargetOS.OSUnknown and arch is not TargetArch.ArchUnknown and bits != 0
 
     def has_feature(self, f: TargetFeature) -> bool:
         return _as_feature(f) in self._features
@@ -83,7 +93,7 @@ class Target:
     def supports_device_api(self, device: DeviceAPI) -> bool:
         if device is DeviceAPI.Default_GPU:
             return self.has_gpu_feature()
-        return device is DeviceAPI.Host or self.has_feature(_DEVICE_FEATURES[device])
+        return device not in _DEVICE_FEATURES or self.has_feature(_DEVICE_FEATURES[device])
 
     def _gpu_api(self) -> DeviceAPI | None:
         """The interface that runs GPU loops. With both, it is OpenCL, as in Halide."""
@@ -98,14 +108,14 @@ class Target:
             self.set_feature(feature, value)
 
     def with_feature(self, feature: TargetFeature) -> Target:
-        return Target(self.os, self.arch, self.bits, self._features | {_as_feature(feature)})
+        return Target(self.os, self.arch, self.bits, self.processor_tune, self._features | {_as_feature(feature)})
 
     def without_feature(self, feature: TargetFeature) -> Target:
-        return Target(self.os, self.arch, self.bits, self._features - {_as_feature(feature)})
+        return Target(self.os, self.arch, self.bits, self.processor_tune, self._features - {_as_feature(feature)})
 
     def has_large_buffers(self) -> bool:
-        """Addresses are always as wide as the machine's."""
-        return self.bits == 64
+        """Whether the target asks for buffers of over 2 GiB. halidepy's code takes them either way."""
+        return self.bits == 64 and self.has_feature(_F.LargeBuffers)
 
     def maximum_buffer_size(self) -> int:
         return 2**63 - 1 if self.has_large_buffers() else 2**31 - 1
@@ -113,7 +123,8 @@ class Target:
     def supports_type(self, type: _Type, device: DeviceAPI = DeviceAPI.Host) -> bool:
         """Whether a value can have this type, on a device that is one of the target's."""
         is_number = not type.is_handle() and type.bits() in ((16,) if type.is_bfloat() else (1, 8, 16, 32, 64))
-        return is_number and self.supports_device_api(device)
+        is_double = type.is_float() and type.bits() == 64
+        return is_number and not (is_double and self.has_feature(_F.Metal)) and self.supports_device_api(device)
 
     def supported(self) -> bool:
         """Whether halidepy can compile for this target."""
@@ -206,7 +217,8 @@ class Target:
 
     def to_string(self) -> str:
         features = sorted(feature.value for feature in self._features)
-        return "-".join([self.arch.value, str(self.bits), self.os.value, *features])
+        tune = [self.processor_tune.value] * (self.processor_tune is not TargetProcessorTune.TuneGeneric)
+        return "-".join([self.arch.value, str(self.bits), self.os.value, *tune, *features])
 
     __str__ = to_string
 
@@ -222,11 +234,11 @@ class Target:
 
 def _as_feature(value: object) -> TargetFeature:
     if not isinstance(value, TargetFeature):
-        raise HalideError(f"{value!r} is not a feature of a target.", "Pass a member of hl.TargetFeature.")
+        raise HalideTypeError(f"{value!r} is not a feature of a target.", "Pass a member of hl.TargetFeature.")
     return value
 
 
-def _parse(text: str) -> tuple[TargetOS, TargetArch, int, frozenset[TargetFeature]]:
+def _parse(text: str) -> tuple[TargetOS, TargetArch, int, TargetProcessorTune, frozenset[TargetFeature]]:
     words = (text or "host").split("-")
     base = get_host_target() if words[0] == "host" else None
     parts = [_WORDS.get(word) for word in (words[1:] if base else words)]
@@ -243,7 +255,8 @@ def _parse(text: str) -> tuple[TargetOS, TargetArch, int, frozenset[TargetFeatur
             f'The target "{text}" has the unknown part "{unknown[0]}".' if unknown else f'"{text}" is not a target.',
             'Write "host" or one architecture, width and system, then any features, as in "x86-64-linux-avx2".',
         )
-    return systems[0], arches[0], widths[0], features
+    tunes = (part for part in parts if isinstance(part, TargetProcessorTune))
+    return systems[0], arches[0], widths[0], next(tunes, TargetProcessorTune.TuneGeneric), features
 
 
 def get_host_target() -> Target:
@@ -259,10 +272,8 @@ def get_host_target() -> Target:
 
 
 def target_feature_for_device_api(device_api: DeviceAPI) -> TargetFeature:
-    """The feature that a target needs to use this interface."""
-    if device_api not in _DEVICE_FEATURES:
-        raise HalideError(f"No feature stands for {device_api}.", "Name one interface, such as DeviceAPI.OpenCL.")
-    return _DEVICE_FEATURES[device_api]
+    """The feature that a target needs to use this interface, or FeatureEnd if none stands for it."""
+    return _DEVICE_FEATURES.get(device_api, _F.FeatureEnd)
 
 
 def get_target_from_environment() -> Target:

@@ -129,7 +129,28 @@ class TargetFeature(Enum):
     AVX10_1 = "avx10_1"
     X86APX = "x86apx"
     Simulator = "simulator"
+    FeatureEnd = "feature_end"
     HVX_128 = HVX
+
+
+class TargetProcessorTune(Enum):
+    """A target may name one, and it changes nothing: code for the host is tuned for the host's own processor."""
+
+    TuneGeneric = "tune_generic"
+    TuneK8 = "tune_k8"
+    TuneK8_SSE3 = "tune_k8_sse3"
+    TuneAMDFam10 = "tune_amdfam10"
+    TuneBtVer1 = "tune_btver1"
+    TuneBdVer1 = "tune_bdver1"
+    TuneBdVer2 = "tune_bdver2"
+    TuneBdVer3 = "tune_bdver3"
+    TuneBdVer4 = "tune_bdver4"
+    TuneBtVer2 = "tune_btver2"
+    TuneZnVer1 = "tune_znver1"
+    TuneZnVer2 = "tune_znver2"
+    TuneZnVer3 = "tune_znver3"
+    TuneZnVer4 = "tune_znver4"
+    TuneZnVer5 = "tune_znver5"
 
 
 class DeviceAPI(Enum):
@@ -142,3 +163,4 @@ class DeviceAPI(Enum):
     OpenCL = "OpenCL"
     Metal = "Metal"
     Hexagon = "Hexagon"
+    vars()["None"] = "no device"  # Python's syntax has no other way to write that name.

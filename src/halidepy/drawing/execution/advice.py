@@ -12,6 +12,7 @@ from halidepy.drawing.execution.findings import Findings
 from halidepy.drawing.execution.observed import Observed
 from halidepy.drawing.execution.windows import Prospect
 from halidepy.drawing.labels import listed
+from halidepy.errors import counted
 from halidepy.ir import stmt as s
 from halidepy.ir.expr import Apply, Call, Expr
 from halidepy.ir.function import Definition, FuncRecord, Function
@@ -49,7 +50,7 @@ def _row(found: Findings, func: Function) -> Row:
         tasks=found.tasks(func),
         share=found.shares.get(func, 0.0),
         is_inlined=is_inlined,
-        notes=tuple(dict.fromkeys(notes)),
+        notes=tuple(dict.fromkeys([*notes, *_on_idle_directives(found.records[func])])),
     )
 
 
@@ -82,6 +83,8 @@ def _on_windows(found: Findings, func: Function) -> Iterator[str]:
     names = [var.name for var in found.records[func].vars]
     for loop, dimension in decided.slides.items():
         yield f"Its window slides along {names[dimension]} in the loop {loop}."
+    if decided.warm_up_steps:
+        yield f"That loop starts {counted(decided.warm_up_steps, 'iteration')} early, to fill a chain of windows."
     for loop, obstacle in decided.obstacles.items():
         if loop not in decided.slides and (ratio >= _WASTEFUL or not decided.slides):
             yield f"No sliding window in the loop {loop}, because {obstacle}."
@@ -221,6 +224,15 @@ def _left_out(func: Function, record: FuncRecord, stage: int, kind: str) -> str:
 
 def _owns(func: Function, loop: s.For) -> bool:
     return not isinstance(loop.var.owner, s.StageLoop) or loop.var.owner.func is func
+
+
+def _on_idle_directives(record: FuncRecord) -> Iterator[str]:
+    if record.schedule.is_async:
+        yield "async_ changes nothing: it and its consumer take turns. To use more threads, use parallel."
+    if record.schedule.ring_buffer:
+        yield "ring_buffer changes nothing: it never runs ahead of its consumer, so one copy of its storage serves."
+    if record.schedule.hoist:
+        yield "hoist_storage changes nothing: its memory is already kept between iterations and calls."
 
 
 def _on_timing(found: Findings, func: Function) -> Iterator[str]:

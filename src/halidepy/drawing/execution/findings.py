@@ -7,7 +7,7 @@ from collections import Counter
 
 from halidepy.drawing.execution.demand import Demand, Stage, size_of
 from halidepy.drawing.execution.observed import Observed
-from halidepy.drawing.execution.profile import Profiler
+from halidepy.drawing.execution.profile import time_shares
 from halidepy.drawing.execution.tally import SharedLoop, tally
 from halidepy.drawing.execution.vectors import Vectors
 from halidepy.drawing.execution.windows import Windows
@@ -17,7 +17,7 @@ from halidepy.ir.schedule import LoopKind
 
 class Findings:
     def __init__(self, observed: Observed) -> None:
-        shares = Profiler(observed).shares()  # first, as it is the one that meets the faults that `realize` would
+        shares = time_shares(observed)  # first, as it is the one that meets the faults that `realize` would
         self.observed, self.demand, self.tally = observed, Demand(observed), tally(observed)
         self.records = self.demand.written
         self.regions = self.demand.regions | self.demand.inlined_regions()

@@ -1,4 +1,4 @@
-"""Compiling and calling a lowered pipeline that writes notes about itself into one more buffer."""
+"""Compiling and calling a lowered pipeline that has been altered to report on itself."""
 
 from __future__ import annotations
 
@@ -36,22 +36,19 @@ class _Uncached(Executable):
 
 
 class Instrumented(Compiled):
-    """The notebook is the first parameter."""
+    """The notebook, if there is one, is the first parameter."""
 
-    def __init__(self, lowering: Lowering, notes: Memory) -> None:
-        assert notes.parameter
+    def __init__(self, lowering: Lowering, notes: Memory | None = None) -> None:
         if not lowering.target._runs_on_host():
             raise HalideError(f"This machine cannot run code for {lowering.target}.", "Leave the target out.")
-        parameters = {notes.parameter: notes.parameter.record, **lowering.program.parameters}
+        parameters = {notes.parameter: notes.parameter.record} if notes and notes.parameter else {}
+        parameters |= lowering.program.parameters
         super().__init__(replace(lowering.program, parameters=parameters), lowering.target)
-        self.notes, self.module = notes, Module(replace(lowering, program=self.program))
-
-    def text(self) -> str:
-        return self.module.text()
+        self.module = Module(replace(lowering, program=self.program))
 
     def executable(self, layouts: Layouts) -> Executable:
         """The statements were lowered for the very arguments that they will be given, so any layout is theirs."""
-        module, object_code = self.module, llvm.Optimised(self.text(), self.target).object_code()
+        module, object_code = self.module, llvm.Optimised(self.module.text(), self.target).object_code()
         library = llvm.Library(object_code, [ENTRY], native.library().addresses)
         kernels = (found := device_code(module)) and replace(found, is_timed=True)
         entry, sends = library.addresses[ENTRY], [[message.kind] for message, _ in module.sends]
@@ -64,8 +61,8 @@ class Instrumented(Compiled):
 class Call:
     """An instrumented pipeline with its arguments."""
 
-    def __init__(self, pipeline: Instrumented, notes: NDArray[np.int64], arguments: Sequence[Argument]) -> None:
-        self.arguments = [Image(notes, (0,)), *arguments]
+    def __init__(self, pipeline: Instrumented, notes: NDArray[np.int64] | None, arguments: Sequence[Argument]) -> None:
+        self.arguments = [*([] if notes is None else [Image(notes, (0,))]), *arguments]
         self.job, self.words = pipeline.bind(self.arguments)
 
     def run(self) -> None:
@@ -78,4 +75,6 @@ class Call:
                 self.run()
             return
         table = team.table_of([[self.job.entry, np.frombuffer(self.words, np.uint8).ctypes.data]] * times)
-        team.Job(*self.job.executables * times).run_table(table.ctypes.data, [self.arguments] * times)
+        batch = team.Job(*self.job.executables * times)
+        batch.sampler = self.job.sampler
+        batch.run_table(table.ctypes.data, [self.arguments] * times)

@@ -50,7 +50,7 @@ class Observed:
             state = self._states[-1]
             if each.name == "tracing":
                 state = state.with_body(_with_stages(s.map_expressions(state.body, rewriter(_silent)), {}))
-            elif each.name != "memoize":
+            elif each.name not in ("memoize", "profile"):
                 state = each.run(state)
             self._states.append(state)
         return self._states[passes_run]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from halidepy.codegen.clamped import ClampedRamp
 from halidepy.codegen.gathers import suits_registers
 from halidepy.codegen.memory import pattern_of, stored_type
 from halidepy.drawing.execution.observed import Observed
@@ -76,7 +77,7 @@ def _why_gathered(load: Load, allocated: int | None, observed: Observed) -> str:
     def fits(count: int) -> bool:
         return suits_registers(stored_type(load.type), count, observed.target)
 
-    if allocated and fits(allocated):
+    if (allocated and fits(allocated)) or ClampedRamp.of(load.index):
         return ""
     reason, source = _why_scattered(load.index), load.memory.source
     image = observed.bound.get(source) if isinstance(source, Parameter) else None

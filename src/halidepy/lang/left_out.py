@@ -1,0 +1,43 @@
+"""The names of Halide's that halidepy lacks. Asking for one raises an error that says what to use instead."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from halidepy.errors import HalideAttributeError
+
+_JIT_ONLY = "Call realize or compile_to_callable. To read the code, call compile_to_assembly."
+_PICKLE = "Store a Pipeline with pickle, and use a Param's or an ImageParam's own methods."
+
+REMEDIES = {
+    "compile_to compile_to_c compile_to_header compile_to_file compile_to_object compile_to_bitcode": _JIT_ONLY,
+    "compile_to_module compile_to_static_library compile_to_multitarget_* compile_standalone_runtime": _JIT_ONLY,
+    "link_modules install_dir Module OutputFileType LinkageType NameMangling user_context_value": _JIT_ONLY,
+    "main": "Compile a Generator with hl.create_callable_from_generator.",
+    "ArgumentEstimates argument_estimates ArgInfo*": "Call set_estimates, and list the inputs with infer_arguments.",
+    "serialize_pipeline deserialize_* Parameter parameter": _PICKLE,
+    "hexagon": "Schedule it for the CPU, or for a GPU with gpu_tile.",
+    "device_detach_native": "Call device_free.",
+    "ExternFuncArgument": "Pass Funcs, images and Exprs to define_extern as they are.",
+    "debug_to_file": "Realize that Func, and save the result with numpy.save or halidepy.imageio.imwrite.",
+    "halide_": "Take the name from halidepy itself.",
+}
+
+
+def refuse_if_left_out(name: str) -> None:
+    for patterns, remedy in REMEDIES.items():
+        if any(fnmatchcase(name, pattern) for pattern in patterns.split()):
+            raise HalideAttributeError(f"halidepy does not have Halide's {name}.", remedy)
+
+
+class ExplainsWhatIsLeftOut:
+    """A class of which Halide's has more members."""
+
+    __slots__ = ()
+
+    if not TYPE_CHECKING:  # a checker would take every misspelt name for an attribute
+
+        def __getattr__(self, name):
+            refuse_if_left_out(name)
+            return object.__getattribute__(self, name)
