@@ -127,7 +127,8 @@ class Layouts:
 
     def view_in_own_type(self, name: str) -> View:
         view = self.view(name)
-        return view if view.stored.dtype == self.types[name].dtype else View.of(self.plain(name))
+        is_own = name in self._constants or view.stored.dtype == self.types[name].dtype
+        return view if is_own else View.of(self.plain(name))
 
     def shape_of(self, name: str) -> Shape:
         return self._constants.weights[name].shape if name in self._constants else self.types[name].shape

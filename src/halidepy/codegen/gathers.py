@@ -17,40 +17,48 @@ from halidepy.ir.expr import Broadcast, Expr, Load, Ramp, Sum
 from halidepy.ir.types import Type
 from halidepy.target import Target
 
-_REGISTER_BYTES = 64
-_MOST_REGISTERS = 16
 _PERMUTATIONS = {8: "qi", 16: "hi", 32: "d"}
 _LONGEST_RUN_BYTES = 16
 
 
 def suits_registers(type_: Type, count: int, target: Target) -> bool:
-    """Whether looking up these lanes in a table of so many elements is quicker by permutations than by loads."""
-    registers = -(-count * type_.bytes // _REGISTER_BYTES)
-    lanes = min(type_.lanes, _REGISTER_BYTES // type_.bytes)
-    can_permute = type_.bits in _PERMUTATIONS and target._permutes_lanes_of(type_.bits)
-    return can_permute and count > 1 and registers <= min(_MOST_REGISTERS, lanes)
+    return target._looks_up_in_registers(type_.bits, type_.lanes, count)
 
 
-def look_up(b: Builder, table: Value, indices: Value) -> Value:
+def look_up(b: Builder, table: Value, indices: Value, target: Target) -> Value:
     """`table[indices]`, where the table is one long vector."""
     element, lanes = table.type.element, indices.type.lanes
-    width = _REGISTER_BYTES // element.bytes
+    has_pairs = target._permutes_lanes_of(element.bits)
+    width = (64 if has_pairs else 32) // element.bytes
     register = Type("uint", element.bits, width)
 
     def register_at(vector: Value, start: int) -> Value:
         return b.shuffle([vector], [min(start + lane, vector.type.lanes - 1) for lane in range(width)])
 
     bits = b.convert("bitcast", table, register.with_lanes(table.type.lanes))
-    permute, parts = f"llvm.x86.avx512.vpermi2var.{_PERMUTATIONS[element.bits]}.512", []
-    for first in range(0, lanes, width):
-        wide = register_at(indices, first)
-        narrow, found = b.resize(wide, register), None
-        for start in range(0, table.type.lanes, 2 * width):  # one instruction chooses among two registers
-            pair = register_at(bits, start), narrow, register_at(bits, start + width)
-            chosen = Value(register, b.call(llvm_type(register), permute, *pair))
-            found = b.select(b.binary("icmp sge", wide, start), chosen, found) if found else chosen
-        assert found
-        parts.append(found)
+
+    def permuted(name: str, *operands: Value) -> Value:
+        return Value(register, b.call(llvm_type(register), f"llvm.x86.{name}", *operands))
+
+    def among(start: int, count: int, picks: Value) -> Value:
+        """One instruction looks at the low bits of each pick. Each higher bit chooses between two halves."""
+        if count > reach:
+            lower = among(start, count // 2, picks)
+            if start + count // 2 >= table.type.lanes:
+                return lower
+            is_upper = b.binary("icmp ne", b.binary("and", picks, count // 2), 0)
+            return b.select(is_upper, among(start + count // 2, count // 2, picks), lower)
+        if has_pairs:
+            name = f"avx512.vpermi2var.{_PERMUTATIONS[element.bits]}.512"
+            return permuted(name, register_at(bits, start), picks, register_at(bits, start + width))
+        if element.bits == 32:
+            return permuted("avx2.permd", register_at(bits, start), picks)
+        twice = b.shuffle([bits], [min(start + lane % reach, table.type.lanes - 1) for lane in range(width)])
+        return permuted("avx2.pshuf.b", twice, b.binary("and", picks, reach - 1))
+
+    reach = 2 * width if has_pairs else {8: 16, 32: 8}[element.bits]
+    whole = 1 << (table.type.lanes - 1).bit_length()
+    parts = [among(0, whole, b.resize(register_at(indices, first), register)) for first in range(0, lanes, width)]
     return b.convert("bitcast", b.shuffle(parts, range(lanes)), element.with_lanes(lanes))
 
 

@@ -22,11 +22,11 @@ from halidepy.codegen.builder import Value, constant, llvm_type, suffix
 from halidepy.codegen.clamped import ClampedRamp, at_the_edge
 from halidepy.codegen.expressions import Expressions
 from halidepy.ir.build import as_int
-from halidepy.ir.expr import Broadcast, Expr, Load, Ramp, Shuffle, Sum
+from halidepy.ir.expr import Apply, Broadcast, Expr, Load, Ramp, Shuffle, Sum
 from halidepy.ir.ops import Op
 from halidepy.ir.stmt import Memory
 from halidepy.ir.traverse import postorder
-from halidepy.ir.types import BOOL, I64, U8, Type
+from halidepy.ir.types import BOOL, I64, U8, U16, Type
 from halidepy.lower.vectorize import WIDEST_SHUFFLED_STRIDE
 from halidepy.target import Target
 
@@ -190,15 +190,38 @@ class Accesses:
             # The taps of a table differ only in this scalar part, so they share the work of taking the lanes apart.
             pointer = self.address(memory, index.args[0].args[0])
             index = Sum(index.args[1:], index.coefficients[1:], index.constant)
+        if mask is None and self.values.index_type is I64:
+            return (self.b.offset(pointer, element, self.lane_of(index, lane)) for lane in range(lanes))
         offsets = self.values.offset(index)
         offsets = self.b.select(mask, offsets, 0) if mask else offsets
         return (self.b.offset(pointer, element, self.b.lane(offsets, lane)) for lane in range(lanes))
+
+    def lane_of(self, index: Expr, lane: int) -> Value:
+        """One lane of an offset. It is widened to 64 bits only as a scalar, when that costs nothing."""
+        match index:
+            case Broadcast():
+                return self.values.offset(index.args[0])
+            case Ramp():
+                first, stride = map(self.values.offset, index.args)
+                return self.b.binary("add", first, self.b.binary("mul", stride, lane))
+            case Sum():
+                terms = (self.lane_of(arg, lane) for arg in index.args)
+                return self.values.weighted(zip(terms, index.coefficients), index.constant)
+            case Apply(Op.MUL, factors):
+                return self.b.binary("mul", *(self.lane_of(factor, lane) for factor in factors))
+            case Apply(Op.CAST, (Load(index=Ramp() as at, mask=None) as narrow,)) if narrow.type.element in (U8, U16):
+                # To load it again is quicker than to extract it.
+                address = self.address(narrow.memory, at.args[0])
+                step = self.b.binary("mul", self.values.offset(at.args[1]), lane)
+                address = self.b.offset(address, llvm_type(narrow.type.element), step)
+                return self.b.resize(self.dense_load(narrow.memory, address, 1, None), I64)
+        return self.b.resize(self.b.lane(self.values(index), lane), I64)
 
     def gather(self, load: Load, mask: Value | None) -> Value:
         memory, index, type_ = load.memory, load.index, stored_type(load.type)
         address, _, count = self.pointers[memory]
         if count and gathers.suits_registers(type_, count, self.target):
-            return gathers.look_up(self.b, self.dense_load(memory, address, count, None), self.values(index))
+            return gathers.look_up(self.b, self.dense_load(memory, address, count, None), self.values(index), self.target)
         if run := self.runs.get(load):
             rows = [
                 self.dense_load(memory, each, len(run), None) for each in self.addresses(memory, run[0].index, None)

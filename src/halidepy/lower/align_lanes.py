@@ -1,11 +1,11 @@
-"""Give a vector loop one copy for each phase of a small division, so that upsampling needs shuffles and not gathers.
+"""Give a vector loop one copy for each phase of a select on parity, so that neither side is computed in vain.
 
-    vectorized for xi in range(8):            if base % 2 == 0:
-      g[..] = f[(base + xi)/2]         ->       vectorized for xi: g[..] = f[base/2 + xi/2]
-                                              else:
-                                                vectorized for xi: g[..] = f[base/2 + (xi + 1)/2]
+    vectorized for xi in range(8):                       if base % 2 == 0:
+      g[..] = select((base + xi) % 2 == 0, a, b)   ->      vectorized for xi: g[..] = select(xi % 2 == 0, a, b)
+                                                         else:
+                                                           vectorized for xi: g[..] = select((xi + 1) % 2 == 0, a, b)
 
-Where each lane reads, relative to the first, is then known at compile time. So are selects on the lanes' parity.
+Which lanes take which side is then known at compile time, and the vectorizer computes each side for those alone.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from halidepy.analysis.facts import Facts
 from halidepy.analysis.linear import Linear
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int, eq, is_op
-from halidepy.ir.expr import Expr, Load, Variable, fresh_variable
+from halidepy.ir.expr import Expr, Variable, fresh_variable
 from halidepy.ir.ops import Op
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import postorder, rewriter
@@ -37,8 +37,9 @@ def _rule(stmt: s.Stmt) -> Iterator[s.Stmt]:
         and stmt.kind is LoopKind.VECTORIZED
         and all(isinstance(each, s.Store) for each in stmt.body)
     ):
-        loads = (node for node in postorder(s.expressions_in(stmt.body)) if isinstance(node, Load))
-        phases = (_phase_of(atom, stmt.var) for load in loads for atom in Linear.of(load.index).terms)
+        choices = (node for node in postorder(s.expressions_in(stmt.body)) if is_op(node, Op.SELECT) and node.reads_data)
+        tests = postorder(choice.args[0] for choice in choices if not choice.args[0].reads_data)
+        phases = (_phase_of(node, stmt.var) for node in tests)
         if found := next(filter(None, phases), None):
             yield from _for_each_phase(stmt, *found)
             return

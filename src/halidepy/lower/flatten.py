@@ -18,7 +18,7 @@ from typing import NamedTuple
 from halidepy.analysis.facts import Facts
 from halidepy.analysis.simplify import Simplifier
 from halidepy.ir import stmt as s
-from halidepy.ir.build import as_int, cast, integer, le, lt, select
+from halidepy.ir.build import as_int, cast, eq, integer, le, lt, select
 from halidepy.ir.expr import ONE, ZERO, Call, Expr, Load, fresh_variable
 from halidepy.ir.function import Function, Parameter, Source
 from halidepy.ir.message import Message
@@ -32,6 +32,7 @@ from halidepy.target.model import CACHE_LINE
 
 _LARGEST_ROUNDED_UP = 1 << 20
 """Storage is sized for the worst case, which makes its strides constant, if that is no more than so many elements."""
+_LINES_IN_A_PERIOD = 32
 _MOST_ELEMENTS = 2.0**44
 """More than any machine holds, and few enough that sizes and offsets stay exact."""
 
@@ -54,6 +55,7 @@ def flatten(lowering: Lowering) -> Lowering:
 class _Flattener:
     def __init__(self, lowering: Lowering) -> None:
         self.funcs, self.known = lowering.program.funcs, known_shapes(lowering)
+        self.on_gpu = lowering.has_gpu_loops
         self.layouts: dict[tuple[Source, int], _Layout] = {}
         for buffer in lowering.program.inputs:
             self.layouts[buffer, 0] = self.layout_of_buffer(buffer, buffer, buffer)
@@ -115,15 +117,16 @@ class _Flattener:
 
         strides: dict[int, Expr] = {}
         size: Expr = ONE
+        line = CACHE_LINE // min(type_.bytes for type_ in record.types)
         for position, (each, extent) in enumerate(zip(order, extents)):
             strides[each.dimension] = size
             if each.alignment:
                 extent = _rounded_up(extent, each.alignment)
             elif position == 0 and len(order) > 1:  # rows that start on cache lines make vector stores aligned
-                line = CACHE_LINE // min(type_.bytes for type_ in record.types)
                 extent = select(lt(extent, 2 * line), extent, _rounded_up(extent, integer(line)))
-            size = fresh_variable(f"{func.name}.{'size' if position == len(order) - 1 else 'stride'}")
-            yield s.Let(size, strides[each.dimension] * extent)
+            is_last, step = position == len(order) - 1, strides[each.dimension] * extent
+            size = fresh_variable(f"{func.name}.{'size' if is_last else 'stride'}")
+            yield s.Let(size, step if is_last or each.alignment or self.on_gpu else _off_the_period(step, line))
 
         failure = Message("fault", "There is no memory for the {0} bytes that {name} needs.", remedy, func, site)
         for element, type_ in enumerate(record.types):
@@ -148,6 +151,11 @@ def _as_constants(extents: list[Expr], facts: Facts) -> list[Expr]:
     if math.prod(ceiling or 1 for ceiling in ceilings) > _LARGEST_ROUNDED_UP:
         return extents
     return [extent if ceiling is None else integer(max(ceiling, 1)) for ceiling, extent in zip(ceilings, extents)]
+
+
+def _off_the_period(stride: Expr, line: int) -> Expr:
+    """Rows that are a multiple of 2 KiB apart share a few sets of the cache, and evict each other. A line parts them."""
+    return stride + select(eq(stride % (_LINES_IN_A_PERIOD * line), 0), integer(line), 0)
 
 
 def _rounded_up(extent: Expr, multiple: Expr) -> Expr:

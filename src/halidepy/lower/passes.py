@@ -28,13 +28,16 @@ from halidepy.lower.interleave import interleave_stores
 from halidepy.lower.lifetimes import free_early
 from halidepy.lower.loops import build_loops
 from halidepy.lower.memoize import memoize
+from halidepy.lower.narrow import narrow_arithmetic
 from halidepy.lower.overcompute import allow_for_overcompute
 from halidepy.lower.partition import partition_loops
 from halidepy.lower.prefetch import prefetch
 from halidepy.lower.profile import profile
 from halidepy.lower.scatter import split_scatters
+from halidepy.lower.short_sums import unroll_short_sums
 from halidepy.lower.simplify import simplify
 from halidepy.lower.sliding import slide_windows
+from halidepy.lower.small_tables import copy_small_tables
 from halidepy.lower.state import Layouts, Lowering
 from halidepy.lower.tracing import trace
 from halidepy.lower.transcendentals import expand_transcendental
@@ -86,13 +89,16 @@ PASSES = (
     Pass("simplify_offsets", simplify),
     # From loops to vectors.
     Pass("partition", partition_loops, is_optional=True),
+    Pass("short_sums", unroll_short_sums, is_optional=True),
     Pass("gpu_vectors", limit_vectors),
     Pass("unroll", unroll),
     Pass("simplify_copies", simplify),
     Pass("gpu_kernels", make_kernels),
     Pass("gpu_transfers", add_fetches),
+    Pass("small_tables", copy_small_tables, is_optional=True),
     Pass("align_lanes", align_lanes, is_optional=True),
     Pass("dot_products", find_dot_products, is_optional=True),
+    Pass("narrow", narrow_arithmetic, is_optional=True),
     Pass("transcendentals", expand_transcendentals),
     Pass("vectorize", vectorize),
     Pass("clamped_loads", densify_clamped_loads, is_optional=True),

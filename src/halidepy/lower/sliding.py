@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import NamedTuple
 
 from halidepy.analysis.facts import Facts
@@ -23,7 +24,7 @@ from halidepy.analysis.simplify import Simplifier
 from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
 from halidepy.ir.build import all_of, any_of, integer, is_op, le, lt, maximum, minimum, negate, select
-from halidepy.ir.expr import TRUE, Const, Expr, Variable
+from halidepy.ir.expr import TRUE, ZERO, Const, Expr, Variable
 from halidepy.ir.function import Function
 from halidepy.ir.message import Message
 from halidepy.ir.ops import Op
@@ -166,7 +167,7 @@ class Slider:
                 fresh[dimension] = s.Span(low, maximum(end, low))
                 needed.append(le(low, end))
             # An outer loop's window must survive whole, so only the outermost slide can be folded.
-            extent = self.simplify.facts.constant_ceiling(self.simplify(window[dimension].extent))
+            extent = self.with_overshoot(func, dimension, window[dimension].extent)
             if len(needed) == 2 and extent and extent <= _LARGEST_AUTOMATIC_FOLD:
                 self.folds[func][-1] = dimension, extent
             elif len(needed) == 2 and extent:
@@ -200,11 +201,11 @@ class Slider:
         strays = self.straying_dimensions(func)
         wraps = {each.dimension for each in self.funcs[func].schedule.storage if each.fold}
         inner_counters = {each.loop.var for each in inside if each.loop}
-        if moved[0] in strays:
+        low, high = (trend(end, loop.var, self.simplify.facts) for end in window[moved[0]])
+        if moved[0] in strays and not (low | high is Trend.UP and self.may_run_ahead(func, moved[0], loop)):
             return f"an update or a rounded-up split may store outside the window along {names[moved[0]]}"
         if spoilt := [names[d] for d in sorted({*moved, *strays, *wraps}) if depends[d] & inner_counters]:
             return f"a loop further in also moves the window along {spoilt[0]}"
-        low, high = (trend(end, loop.var, self.simplify.facts) for end in window[moved[0]])
         if low | high is Trend.EITHER:
             return f"the window cannot be shown to move only one way along {names[moved[0]]}"
         return Motion(moved[0], low | high is Trend.UP)
@@ -234,7 +235,10 @@ class Slider:
         warm_up = WarmUp(self.lowering, loop, block, {func: each[loop] for func, each in sliding.items()}, unslid)
         if not warm_up.is_possible([each.holds for each in path[position + 1 :]]):
             return None
-        live = warm_up.plan()
+        live = {
+            func: rows and self.with_overshoot(func, warm_up.sliding[func].dimension, integer(rows))
+            for func, rows in warm_up.plan().items()
+        }
         if not any(self.stores_less(func, warm_up.sliding[func].dimension, rows) for func, rows in live.items()):
             return None
         for func, rows in live.items():
@@ -252,12 +256,30 @@ class Slider:
         is_smaller = rows and (not whole or _power_of_two(rows) < _power_of_two(whole))
         return bool(is_smaller) and dimension != storage[0].dimension
 
+    def overshoots(self, func: Function, dimension: int) -> list[Expr]:
+        """How far each stage that rounds up may store past the end of its region."""
+        record = self.funcs[func]
+        excesses = (each.overshoots().get(record.vars[dimension]) for each in traversals_of(self.lowering, func, record))
+        return list(filter(None, excesses))
+
+    def with_overshoot(self, func: Function, dimension: int, rows: Expr) -> int | None:
+        most = reduce(maximum, self.overshoots(func, dimension), ZERO)
+        return self.simplify.facts.constant_ceiling(self.simplify(rows + most))
+
     def straying_dimensions(self, func: Function) -> set[int]:
         record = self.funcs[func]
-        overshooting = {
-            var for traversal in traversals_of(self.lowering, func, record) for var in traversal.overshoots()
-        }
-        return {d for d, var in enumerate(record.vars) if var in overshooting or not record.is_pure_in(d)}
+        return {d for d in range(len(record.vars)) if not record.is_pure_in(d) or self.overshoots(func, d)}
+
+    def may_run_ahead(self, func: Function, dimension: int, loop: s.For) -> bool:
+        """Garbage ahead of a window is overwritten when the window gets there.
+
+        Rounding up only the new rows may reach further than rounding up the whole window did. Funcs have room for that,
+        but the caller's buffers may not.
+        """
+        production = tuple(stmt for stmt in s.walk(loop.body) if isinstance(stmt, s.Produce) and func in stmt.funcs)
+        sources = {call.source for call in calls_in(s.expressions_in(production))}
+        is_internal = all(isinstance(each, Function) and each not in self.lowering.program.outputs for each in sources)
+        return is_internal and self.funcs[func].is_pure_in(dimension)
 
     def check_folds(self, func: Function, unslid: dict[Variable, Expr], warm_up: WarmUp | None) -> Iterator[s.Stmt]:
         record, unslid = self.funcs[func], unslid if self.motions[func] else {}

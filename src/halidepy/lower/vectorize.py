@@ -11,7 +11,7 @@ it meets one. A branch that the lanes may disagree about becomes a mask on the l
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -25,6 +25,7 @@ from halidepy.ir.expr import (
     ONE,
     ZERO,
     Broadcast,
+    Const,
     Effect,
     Expr,
     Load,
@@ -37,7 +38,7 @@ from halidepy.ir.expr import (
 )
 from halidepy.ir.ops import Op
 from halidepy.ir.schedule import LoopKind
-from halidepy.ir.traverse import fold, rebuild, rewriter, substitute
+from halidepy.ir.traverse import fold, postorder, rebuild, rewriter, substitute
 from halidepy.lower.lane_reductions import as_lane_reduction, needs_one_lane_at_a_time
 from halidepy.lower.lifetimes import memories_in
 from halidepy.lower.state import Lowering
@@ -92,6 +93,11 @@ def has_masked_access(target: Target, memories: set[s.Memory]) -> bool:
     if target._vector_bytes() == 64:
         return True
     return target.has_feature(TargetFeature.AVX2) and all(memory.type.bytes >= 4 for memory in memories)
+
+
+def _interleaved(parts: Sequence[Expr]) -> Expr:
+    count = parts[0].type.lanes
+    return Shuffle(tuple(parts), tuple(which * count + lane for lane in range(count) for which in range(len(parts))))
 
 
 class _Widener:
@@ -197,12 +203,15 @@ class _Widener:
             return node
         if isinstance(node, Load):
             index = self.shuffled_index(node.index)
-            upsampled = None if index or self.mask else self.upsampled(node)
+            is_settled = index and not (self.mask and isinstance(index, Shuffle))  # a lane's mask cannot be shared
+            upsampled = None if is_settled else self.upsampled(node)
             return upsampled or Load(node.memory, index or args[0], self.mask)
         if isinstance(node, Sum):
             return self.sum(node, args)
         if is_op(node, Op.LIKELY):
             return args[0]
+        if is_op(node, Op.SELECT) and not self.mask and (by_phase := self.deinterleaved(node)):
+            return by_phase
         if is_op(node, Op.MUL) and node.type.is_index:
             ramp, factor = sorted(args, key=lambda arg: -arg.type.lanes)
             if isinstance(ramp, Ramp) and factor.type.lanes == 1:
@@ -255,6 +264,26 @@ class _Widener:
             return None
         return Shuffle((Ramp(base, ONE, max(offsets) - min(offsets) + 1),), tuple(o - min(offsets) for o in offsets))
 
+    def deinterleaved(self, choice: Expr) -> Expr | None:
+        """`select(lane % 2 == 0, a, b)` computes `a` for just the even lanes and `b` for the odd, and interleaves them."""
+        condition = choice.args[0]
+        periods = (as_int(node.args[1]) for node in postorder([condition]) if is_op(node, Op.MOD))
+        period = next(periods, None) if condition.variables == {self.lane} and not condition.reads_data else None
+        if not period or self.lanes % period or self.lanes < 4 * period or not choice.reads_data:
+            return None
+        if not self.vectors.keys() & choice.variables <= {self.lane}:
+            return None
+        phases = [{self.lane: self.lane * period + phase} for phase in range(period)]
+        if not all(isinstance(self.simplify(substitute(condition, phase)), Const) for phase in phases):
+            return None
+        # A load that is dense now would become strided, which may cost more than the unused lanes do.
+        nodes = [node for node in postorder([choice]) if node.reads_data and self.lane in node.variables]
+        dense = sum(isinstance(node, Load) and self.lane in Linear.of(node.index).terms for node in nodes)
+        if 4 * dense > len(nodes) or any(isinstance(node, Effect) for node in nodes):
+            return None
+        narrower = _Widener(self.lane, self.lanes // period)
+        return _interleaved([narrower.vector(self.simplify(substitute(choice, phase))) for phase in phases])
+
     def upsampled(self, load: Load) -> Expr | None:
         """A load at `(x + lane)/2`, for an unknown x: the even lanes are one dense load, and the odd lanes another."""
         form = Linear.of(load.index)
@@ -272,21 +301,21 @@ class _Widener:
             # The quotient steps up at most once, so each lane has what the first has or what the last has.
             dividend = Linear.of(varying[0].args[0])
             is_step = len(varying) == 1 and is_op(varying[0], Op.DIV) and self.lane not in form.terms
-            if not is_step or dividend.terms.get(self.lane) != 1 or self.varies(dividend.without(self.lane).expr()):
+            if self.mask or not is_step or dividend.terms.get(self.lane) != 1 or self.varies(dividend.without(self.lane).expr()):
                 return None
             first, last = (self.broadcast(Load(load.memory, at(integer(end)))) for end in (0, self.lanes - 1))
             before_step = integer(period) - self.simplify(dividend.without(self.lane).expr() % period)
             return select(lt(self.vectors[self.lane], self.broadcast(before_step)), first, last)
 
-        count, parts = self.lanes // period, []
+        count, parts = self.lanes // period, list[Expr]()
         for phase in range(period if self.lanes % period == 0 else 0):
             part = Linear.of(at(self.lane * period + phase))
             base, stride = part.without(self.lane).expr(), part.terms.get(self.lane)
             if self.varies(base) or not stride:
                 return None
-            parts.append(Load(load.memory, Ramp(base, integer(stride), count)))
-        picks = tuple(lane % period * count + lane // period for lane in range(self.lanes))
-        return Shuffle(tuple(parts), picks) if parts else None
+            mask = self.mask and Shuffle((self.mask,), tuple(range(phase, self.lanes, period)))
+            parts.append(Load(load.memory, Ramp(base, integer(stride), count), mask))
+        return _interleaved(parts) if parts else None
 
     def pattern(self, part: Expr) -> tuple[Expr, list[int]] | None:
         """The first lane's value and each lane's distance from it, if those are constants."""

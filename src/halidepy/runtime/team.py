@@ -157,7 +157,7 @@ class Team:
         self.running, self.error = (job, arguments), None  # Ctrl-C may have left the last run's unclaimed
         pool = job.wants_pool and threads.enter(job.has_parallel_externs)
         try:
-            if pool and pool.size != self.worker_count:
+            if pool and (pool.size != self.worker_count or not self.shared.launch):
                 self._join(pool)
             if job.sampler:
                 job.sampler.marks = self.workers[:, MARK_WORD]

@@ -166,6 +166,14 @@ class Target:
         """Whether one instruction picks elements of this width from two 64-byte registers, by a vector of indices."""
         return {8: _F.AVX512_Cannonlake, 16: _F.AVX512_Skylake}.get(bits, _F.AVX512) in self._extensions()
 
+    def _looks_up_in_registers(self, bits: int, lanes: int, entries: float) -> bool:
+        """Whether so many lanes find their entries in a table sooner by permutations than by a load for each."""
+        if self._permutes_lanes_of(bits):
+            return bits in (8, 16, 32) and 1 < entries <= 512 // bits * min(16, lanes)
+        # AVX2 permutes 16 bytes or 8 words. Each further 16 or 8 entries take three more instructions.
+        most = {8: 16 * min(lanes // 2, 16), 32: 8 * min(lanes // 2, 4)}.get(bits, 0)
+        return _F.AVX2 in self._extensions() and 1 < entries <= most
+
     def _runs_on_host(self) -> bool:
         host = get_host_target()
         same_system = (self.os, self.arch, self.bits) == (host.os, host.arch, host.bits)
