@@ -11,13 +11,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from halidepy.analysis.linear import constant_difference
 from halidepy.codegen import operators
 from halidepy.codegen.builder import Builder, Value, constant, llvm_type
 from halidepy.ir.build import as_int, cast, is_op
 from halidepy.ir.expr import ONE, Apply, Broadcast, Const, Dot, Expr, Load, Ramp, Shuffle, Sum
 from halidepy.ir.ops import Op
 from halidepy.ir.types import BF16, I8, I16, I32, U8, U64, Type
+from halidepy.lower.interleave import start_of_dense
 from halidepy.target import Target, TargetArch
 
 Instruction = Callable[[Value, Value, Value], Value]
@@ -37,7 +37,7 @@ def interleaved(parts: Sequence[Expr]) -> Expr:
     first, count, lanes = parts[0], len(parts), parts[0].type.lanes
     if all(isinstance(part, Broadcast) for part in parts):
         return Shuffle((interleaved([part.args[0] for part in parts]),), tuple(range(count)) * lanes)
-    if isinstance(first, Load) and (start := _start_of_dense(parts)):
+    if isinstance(first, Load) and (start := start_of_dense(parts)):
         mask = first.mask and Shuffle((first.mask,), tuple(lane // count for lane in range(lanes * count)))
         return Load(first.memory, Ramp(start, ONE, lanes * count), mask)
     if first.reads_data and all(_is_same_operation(first, part) for part in parts):
@@ -45,18 +45,6 @@ def interleaved(parts: Sequence[Expr]) -> Expr:
     vectors = tuple(parts) if lanes > 1 else tuple(Broadcast(part, 2) for part in parts)
     width = vectors[0].type.lanes
     return Shuffle(vectors, tuple(which * width + lane for lane in range(lanes) for which in range(count)))
-
-
-def _start_of_dense(loads: Sequence[Expr]) -> Expr | None:
-    first, starts = loads[0], []
-    for load in loads:
-        if not (isinstance(first, Load) and isinstance(load, Load)):
-            return None
-        is_strided = isinstance(load.index, Ramp) and as_int(load.index.args[1]) == len(loads)
-        if (load.memory, load.mask) != (first.memory, first.mask) or not (is_strided or load.type.lanes == 1):
-            return None
-        starts.append(load.index.args[0] if is_strided else load.index)
-    return starts[0] if all(constant_difference(each, starts[0]) == at for at, each in enumerate(starts)) else None
 
 
 def _is_same_operation(a: Expr, b: Expr) -> bool:

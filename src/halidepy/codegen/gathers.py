@@ -53,12 +53,19 @@ def look_up(b: Builder, table: Value, indices: Value, target: Target) -> Value:
             return permuted(name, register_at(bits, start), picks, register_at(bits, start + width))
         if element.bits == 32:
             return permuted("avx2.permd", register_at(bits, start), picks)
-        twice = b.shuffle([bits], [min(start + lane % reach, table.type.lanes - 1) for lane in range(width)])
-        return permuted("avx2.pshuf.b", twice, b.binary("and", picks, reach - 1))
+        entries = [min(start + lane % reach + lane // reach * apart, table.type.lanes - 1) for lane in range(width)]
+        return permuted("avx2.pshuf.b", b.shuffle([bits], entries), b.binary("and", picks, reach - 1))
 
     reach = 2 * width if has_pairs else {8: 16, 32: 8}[element.bits]
     whole = 1 << (table.type.lanes - 1).bit_length()
-    parts = [among(0, whole, b.resize(register_at(indices, first), register)) for first in range(0, lanes, width)]
+    # Where the lanes fill only half a register of bytes, each half looks them all up in its own half of the table.
+    apart = whole // 2 if reach == 16 and lanes <= reach < whole else 0
+    if apart:
+        picks = b.resize(b.shuffle([indices], [lane % reach % lanes for lane in range(width)]), register)
+        both, is_upper = among(0, apart, picks), b.binary("icmp ne", b.binary("and", picks, apart), 0)
+        parts = [b.select(is_upper, register_at(both, reach), both)]
+    else:
+        parts = [among(0, whole, b.resize(register_at(indices, first), register)) for first in range(0, lanes, width)]
     return b.convert("bitcast", b.shuffle(parts, range(lanes)), element.with_lanes(lanes))
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from halidepy.errors import HalideError
+from halidepy.ir.build import is_op
 from halidepy.ir.expr import Call, Expr, Variable
 from halidepy.ir.function import FuncRecord, Function, Parameter, ParameterRecord, Source
+from halidepy.ir.ops import Op
 from halidepy.ir.schedule import Loop, StageSchedule
 from halidepy.ir.traverse import calls_in, postorder
 
@@ -30,6 +32,12 @@ class Program:
     @cached_property
     def inputs(self) -> list[Parameter]:
         return list(self.parameters)[: -len(self.output_buffers)]
+
+    @cached_property
+    def fills_its_outputs(self) -> bool:
+        """Unless it skips stores or leaves them to other code, a new output need not be zeroed first."""
+        values = (value for record in self.funcs.values() for value in record.stages[0].values)
+        return not any(is_op(node, Op.UNDEF) or is_op(node, Op.EXTERN) for node in postorder(values))
 
     def is_current(self) -> bool:
         """Whether none of its Funcs and parameters has been given another definition or directive since."""

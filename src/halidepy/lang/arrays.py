@@ -63,8 +63,10 @@ def require_permutation(order: Sequence[int], dimensions: int) -> None:
         )
 
 
-def allocate(type_: Type, sizes: Sequence[int], storage_order: Sequence[int] | None = None) -> NDArray[Any]:
-    """A zeroed, aligned array with its axes in Halide's order. `storage_order` lists them innermost first."""
+def allocate(
+    type_: Type, sizes: Sequence[int], storage_order: Sequence[int] | None = None, is_zeroed: bool = True
+) -> NDArray[Any]:
+    """An aligned array with its axes in Halide's order. `storage_order` lists them innermost first."""
     if not all(0 <= size <= I32.highest for size in sizes):
         raise HalideError(f"A Buffer cannot have the sizes {list(sizes)}.", "Keep each between 0 and 2**31 - 1.")
     order = range(len(sizes)) if storage_order is None else storage_order
@@ -74,7 +76,7 @@ def allocate(type_: Type, sizes: Sequence[int], storage_order: Sequence[int] | N
         strides[dimension] = size_in_bytes
         size_in_bytes *= sizes[dimension]
     try:
-        memory = np.zeros(size_in_bytes + ALIGNMENT, np.uint8)
+        memory = (np.zeros if is_zeroed else np.empty)(size_in_bytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
         raise HalideError(
             f"There is not enough memory for a Buffer of {math.prod(sizes)} elements of {type_}.", "Use smaller sizes."

@@ -59,12 +59,12 @@ def require_rank(name: str, dimensions: int | None, sizes: int) -> None:
 
 
 def allocate_outputs(program: Program, sizes: Sequence[int]) -> list[Image]:
-    extents = [operator.index(size) for size in sizes]
+    extents, is_zeroed = [operator.index(size) for size in sizes], not program.fills_its_outputs
     images: list[Image] = []
     for func in program.outputs:
         record = program.funcs[func]
         require_rank(func.name, len(record.vars), len(extents))
-        images += (Image(arrays.allocate(type_, extents), (0,) * len(extents)) for type_ in record.types)
+        images += (Image(arrays.allocate(each, extents, None, is_zeroed), (0,) * len(extents)) for each in record.types)
     return images
 
 

@@ -53,7 +53,11 @@ def channels_of(shape: Sequence[int], mins: Sequence[int]) -> tuple[int, int, in
 
 
 def scheduled_copy(
-    result: Func | Pipeline, arguments: Mapping[Parameter, Argument], own: Collection[Parameter], target: Target | None
+    result: Func | Pipeline,
+    arguments: Mapping[Parameter, Argument],
+    own: Collection[Parameter],
+    target: Target | None,
+    may_regroup: bool = False,
 ) -> Func | Pipeline:
     """`own` are the parameters that stand for the function's arguments, which no other pipeline has."""
     original = result._program()
@@ -62,18 +66,23 @@ def scheduled_copy(
     copy = outputs[0] if isinstance(result, Func) else Pipeline(outputs)
     program, target = copy._program(), target_or_default(target, get_jit_target_from_environment)
     estimates = Estimates(program, _typical_values(program, arguments))
-    apply_schedule(program, estimates, target, machine_for(target), shared=program.parameters.keys() - set(own))
+    machine = replace(machine_for(target), may_regroup=may_regroup)
+    apply_schedule(program, estimates, target, machine, shared=program.parameters.keys() - set(own))
     return copy
 
 
 def compile_unscheduled(
-    result: Func | Pipeline, arguments: Mapping[Parameter, Argument], own: Collection[Parameter], target: Target | None
+    result: Func | Pipeline,
+    arguments: Mapping[Parameter, Argument],
+    own: Collection[Parameter],
+    target: Target | None,
+    may_regroup: bool = False,
 ) -> Compiled:
     """The channels are compiled in, so that once their loop is unrolled each copy knows which channel it is."""
     from halidepy.runtime.compiled import Compiled
 
     records = {parameter: parameter.record for parameter in own}
-    program = scheduled_copy(result, arguments, own, target)._program()
+    program = scheduled_copy(result, arguments, own, target, may_regroup)._program()
     for parameter, record in records.items():  # the next schedule starts afresh, without this one's wrappers
         parameter.record = record
     parameters = dict(program.parameters)

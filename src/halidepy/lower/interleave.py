@@ -3,6 +3,8 @@
 out[ramp(i, 3, 4)] = r
 out[ramp(i + 1, 3, 4)] = g      ->      out[ramp(i, 1, 12)] = shuffle(r, g, b, [0, 4, 8, 1, 5, 9, ...])
 out[ramp(i + 2, 3, 4)] = b
+
+If each channel is the same function of the same channel of its inputs, they are never taken apart in the first place.
 """
 
 from __future__ import annotations
@@ -12,9 +14,12 @@ from collections.abc import Sequence
 from halidepy.analysis.linear import constant_difference
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
-from halidepy.ir.expr import ONE, Load, Ramp, Shuffle
+from halidepy.ir.expr import ONE, Apply, Broadcast, Expr, Load, Ramp, Shuffle, Sum
+from halidepy.ir.ops import Op
 from halidepy.ir.traverse import postorder
 from halidepy.lower.state import Lowering
+
+_DEEPEST_MERGED = 100
 
 
 def interleave_stores(lowering: Lowering) -> Lowering:
@@ -67,5 +72,47 @@ def _merged(stores: Sequence[s.Store]) -> s.Store | None:
     ordered, lanes = [by_offset[offset] for offset in sorted(by_offset)], first.index.type.lanes
     picks = tuple(which * lanes + lane for lane in range(lanes) for which in range(len(stores)))
     mask = first.mask and Shuffle((first.mask,), tuple(pick % lanes for pick in picks))
-    value = Shuffle(tuple(store.value for store in ordered), picks)
+    values = tuple(store.value for store in ordered)
+    value = _as_one(values, picks, {}) or Shuffle(values, picks)
     return s.Store(first.memory, Ramp(ordered[0].index.args[0], ONE, len(picks)), value, mask)
+
+
+def _as_one(parts: tuple[Expr, ...], picks: tuple[int, ...], memo: dict[object, Expr | None]) -> Expr | None:
+    """The parts interleaved, if that needs no shuffle of anything that differs from pixel to pixel."""
+    first = parts[0]
+    if parts in memo or first.height > _DEEPEST_MERGED:
+        return memo.get(parts)
+    merged = None
+    if all(isinstance(part, Broadcast) for part in parts):
+        merged = Broadcast(first.args[0], len(picks)) if len(set(parts)) == 1 else Shuffle(parts, picks)
+    elif isinstance(first, Load) and not first.mask and (start := start_of_dense(parts)):
+        merged = Load(first.memory, Ramp(start, ONE, len(picks)))
+    elif first.reads_data and len(set(map(_operation, parts))) == 1 and _operation(first):
+        args = [_as_one(each, picks, memo) for each in zip(*(part.args for part in parts))]
+        merged = first.with_args(tuple(filter(None, args))) if all(args) else None
+    return memo.setdefault(parts, merged)
+
+
+def _operation(node: Expr) -> object:
+    """What it does to each lane of its operands. None if it does more than that."""
+    match node:
+        case Apply() if node.op not in (Op.CALL, Op.RAISES):
+            return node.op, node.type, *(arg.type for arg in node.args)
+        case Sum():
+            return node.coefficients, node.constant, node.type
+        case Load(mask=None):
+            return node.memory
+    return None
+
+
+def start_of_dense(loads: Sequence[Expr]) -> Expr | None:
+    """The offset of the first, if they are loads that take turns along one run of memory."""
+    first, starts = loads[0], []
+    for load in loads:
+        if not (isinstance(first, Load) and isinstance(load, Load)):
+            return None
+        is_strided = isinstance(load.index, Ramp) and as_int(load.index.args[1]) == len(loads)
+        if (load.memory, load.mask) != (first.memory, first.mask) or not (is_strided or load.type.lanes == 1):
+            return None
+        starts.append(load.index.args[0] if is_strided else load.index)
+    return starts[0] if all(constant_difference(each, starts[0]) == at for at, each in enumerate(starts)) else None

@@ -82,17 +82,20 @@ def _vectorized(loop: s.For, target: Target | None) -> s.Block:
     ):
         guards.append(guard.condition)
         inner = guard.then
-    if guards and not (target and has_masked_access(target, memories_in(body))):
+    stores = (stmt for stmt in s.walk(body) if isinstance(stmt, s.Store))
+    has_gaps = any(abs(Linear.of(store.index).terms.get(loop.var, 0)) > 1 for store in stores)
+    if guards and not (target and has_masked_access(target, memories_in(body), has_gaps)):
         # LLVM would test each lane of each access. Shifted tails are nearly always whole, so test once.
         is_whole = Reduce(Op.AND, widener.vector(all_of(guards)))
         return (s.If(is_whole, widener.block(inner), (one_at_a_time,)),)
     return widener.block(body)
 
 
-def has_masked_access(target: Target, memories: set[s.Memory]) -> bool:
+def has_masked_access(target: Target, memories: set[s.Memory], has_gaps: bool = False) -> bool:
+    """`has_gaps` says that a store skips elements."""
     if target._vector_bytes() == 64:
         return True
-    return target.has_feature(TargetFeature.AVX2) and all(memory.type.bytes >= 4 for memory in memories)
+    return not has_gaps and target.has_feature(TargetFeature.AVX2) and all(memory.type.bytes >= 4 for memory in memories)
 
 
 def _interleaved(parts: Sequence[Expr]) -> Expr:

@@ -171,7 +171,7 @@ class Target:
         if self._permutes_lanes_of(bits):
             return bits in (8, 16, 32) and 1 < entries <= 512 // bits * min(16, lanes)
         # AVX2 permutes 16 bytes or 8 words. Each further 16 or 8 entries take three more instructions.
-        most = {8: 16 * min(lanes // 2, 16), 32: 8 * min(lanes // 2, 4)}.get(bits, 0)
+        most = {8: 16 * min(lanes, 16), 32: 8 * min(lanes // 2, 4)}.get(bits, 0)
         return _F.AVX2 in self._extensions() and 1 < entries <= most
 
     def _runs_on_host(self) -> bool:

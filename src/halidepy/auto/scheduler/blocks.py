@@ -12,13 +12,13 @@ that one rule.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from halidepy.auto.scheduler.graph import Graph, Stage
-from halidepy.auto.scheduler.machine import CHAINS, MOST_CHANNELS, Machine
+from halidepy.auto.scheduler.machine import CHAINS, MOST_CASES, MOST_CHANNELS, Machine
 from halidepy.ir.build import as_int, is_op
 from halidepy.ir.expr import Apply, Call, Const, Expr, Sum, Variable
 from halidepy.ir.function import Function, Source
@@ -69,8 +69,12 @@ class Blocks:
         """Make innermost in memory the dimension along which each Func is quickest to compute."""
         graph = self.graph
         self._chosen.clear()
+        readers = graph.readers()
         for func, stages in graph.stages.items():
             if func not in graph.undecided or func in graph.outputs or not graph.regions[func]:
+                continue
+            if func not in fixed and (channels := self._gathered_together(func, readers[func])) is not None:
+                graph.innermost[func] = channels
                 continue
             extents = [stages[0].extent(var) for var in graph.records[func].vars]
             long = [d for d, extent in enumerate(extents) if extent > MOST_CHANNELS] or [extents.index(max(extents))]
@@ -84,6 +88,26 @@ class Blocks:
                 if costs[dimension] < self.machine.gather * stages[0].points:
                     break
             graph.innermost[func] = min(costs, key=costs.__getitem__)
+
+    def _gathered_together(self, func: Function, readers: Sequence[Stage]) -> int | None:
+        """A short dimension of a table, all along which each look-up reads. Stored innermost, one load gets several."""
+        first = self.graph.stages[func][0]
+        calls = [(stage, call, steps) for stage in readers for call, steps in stage.calls if call.source is func]
+        if sum(stage.points * steps for stage, _, steps in calls) < MOST_CHANNELS * first.points:
+            return None
+        for stage, call, _ in calls:
+            long = {var for var in stage.free if stage.extent(var) > MOST_CASES}
+            if not any(arg.reads_data and stage.free[0] in arg.variables & long for arg in call.args):
+                return None
+        for dimension, var in enumerate(self.graph.records[func].vars):
+            indices = [(stage, call.args[dimension]) for stage, call, _ in calls]
+            is_fixed = all(
+                not index.reads_data and all(stage.extent(v) <= MOST_CASES for v in stage.spans if v in index.variables)
+                for stage, index in indices
+            )
+            if is_fixed and 1 < first.extent(var) <= MOST_CASES:
+                return dimension
+        return None
 
     def stride(self, stage: Stage, source: Source, args: Sequence[Expr], var: Variable) -> float:
         """How many elements apart two neighbouring iterations access the source. Infinite if that is not fixed."""
@@ -100,6 +124,7 @@ class Blocks:
             yield Block(None, cycles=sum(work.values()) + self._waiting(stage, 1), nodes=nodes)
             return
         long = [var for var in stage.free if stage.extent(var) > MOST_CHANNELS] or [max(stage.free, key=stage.extent)]
+        long = [var for var in long if var not in _cases(stage)] or long
         long.sort(key=lambda var: self.stride(stage, stage.func, stage.args, var))
         is_scatter = any(arg.reads_data and long[0] in arg.variables for arg in stage.args)
         # A reduction stores seldom, so it may be best to run its lanes along a dimension that is awkward to store.
@@ -114,7 +139,9 @@ class Blocks:
         stored = [type_.bytes for type_ in self.graph.records[stage.func].types]
         loaded = [call.type.bytes for call, _ in stage.calls if lane in call.variables]
         nodes = (node for part in stage.parts for node in self._evaluated(stage, part.values, lane))
-        widest = max([*stored, *(node.type.bytes for node in nodes if lane in node.variables and node.reads_data)])
+        indices = {arg for call, _ in stage.calls for arg in call.args if is_op(arg, Op.CAST)}  # these are never widened
+        sizes = (node.type.bytes for node in nodes if lane in node.variables and node.reads_data and node not in indices)
+        widest = max([*stored, *sizes])
         lanes = self.machine.vector_bytes // max(min(stored + loaded), widest // 2)
         return min(lanes, 1 << stage.extent(lane).bit_length() - 1)
 
@@ -128,6 +155,10 @@ class Blocks:
         if not any(part.rvars for part in stage.parts):
             rows = self._transposed(stage, lane, others)
             yield self._priced(stage, work, replace(plain, rows=rows))
+            extent, lanes = stage.extent(lane), math.gcd(stage.extent(lane), plain.lanes)
+            if extent <= MOST_CASES and extent > lanes >= MOST_CHANNELS:  # a short loop, written out with no tail
+                whole = replace(plain, lanes=lanes, vectors=extent // lanes)
+                yield self._priced(stage, self._work(stage, lane, lanes)[0], whole)
             return
         accumulator = max(self.graph.point_bytes(f) for f in [call.source for call in stage.sums] or [stage.func])
         each = math.ceil(accumulator * plain.lanes / machine.vector_bytes) * math.prod(plain.unrolled.values())
@@ -167,12 +198,15 @@ class Blocks:
     def _channels(self, stage: Stage, lane: Variable, work: Work, nodes: int) -> dict[Variable, int]:
         """One short dimension to unroll: to share work, to decide selects, or to access whole interleaved pixels."""
         accesses = [(stage.func, stage.args), *((call.source, call.args) for call, _ in stage.calls)]
+        for var in _cases(stage):
+            if var is not lane:
+                return {var: stage.extent(var)}
         for var in stage.free:
             if var is lane or not 1 < stage.extent(var) <= MOST_CHANNELS or nodes > self.machine.largest_expression:
                 continue
             shared = sum(cycles for loops, cycles in work.items() if lane in loops and var not in loops)
             if (
-                shared > self.machine.least_shared * sum(work.values())
+                shared > self.machine.least_shared * sum(cycles for loops, cycles in work.items() if lane in loops)
                 or any(var in test.variables for test in _tests(stage))
                 or any(0 < self.stride(stage, *at, var) < self.stride(stage, *at, lane) < math.inf for at in accesses)
             ):
@@ -280,6 +314,12 @@ def _tests(stage: Stage) -> list[Expr]:
     """The comparisons of coordinates, which unrolling may decide."""
     nodes = postorder(value for part in stage.parts for value in part.values)
     return [node for node in nodes if isinstance(node, Apply) and node.op in COMPARISONS and not node.reads_data]
+
+
+def _cases(stage: Stage) -> list[Variable]:
+    """The short loops that a `mux` is over. Left as a loop, each iteration would compute every case."""
+    compared = Counter(test.args[0] for test in _tests(stage) if is_op(test, Op.EQ) and isinstance(test.args[1], Const))
+    return [var for var in stage.free if MOST_CHANNELS < stage.extent(var) <= min(MOST_CASES, compared[var] + 1)]
 
 
 def periods(stage: Stage) -> dict[Variable, int]:

@@ -5,10 +5,23 @@ from __future__ import annotations
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
+from halidepy.auto.scheduler.ownership import plain_loops
 from halidepy.ir.expr import Call, Expr
-from halidepy.ir.function import Function
+from halidepy.ir.function import FuncRecord, Function
 from halidepy.ir.program import Program
+from halidepy.ir.schedule import FuncSchedule, StorageDimension
 from halidepy.ir.traverse import rewriter
+
+
+def without_schedules(program: Program) -> Program:
+    """Just the algorithm. What `rfactor` made is part of that."""
+
+    def plain(record: FuncRecord) -> FuncRecord:
+        stages = tuple(replace(stage, schedule=plain_loops(record, stage)) for stage in record.stages)
+        storage = tuple(map(StorageDimension, range(len(record.vars))))
+        return replace(record, stages=stages, schedule=FuncSchedule(storage), wrappers=())
+
+    return replace(program, funcs={func: plain(record) for func, record in program.funcs.items()})
 
 
 def copied_outputs(program: Program) -> list[Function]:

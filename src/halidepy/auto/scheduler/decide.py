@@ -22,6 +22,7 @@ from halidepy.auto.scheduler.loops import Writer
 from halidepy.auto.scheduler.machine import Machine
 from halidepy.auto.scheduler.ownership import undecided_funcs
 from halidepy.auto.scheduler.reductions import Rewrites, factor, pack
+from halidepy.auto.scheduler.ruin import warn_of_ruin
 from halidepy.ir.function import Function, Source
 from halidepy.ir.program import Program, snapshot
 from halidepy.ir.schedule import ROOT
@@ -76,6 +77,7 @@ def schedule(
     if inliner.inline_all(far={group.head.func for group in groups} - hosts):
         groups = group_funcs(blocks, panels)
 
+    warn_of_ruin(blocks)
     writer = Writer(blocks, inliner.absorbed)
     for directive in [directive for group in groups for directive in writer.group(group)]:
         apply(directive)

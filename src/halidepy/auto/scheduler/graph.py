@@ -17,7 +17,7 @@ from halidepy.ir.expr import Call, Expr, Variable
 from halidepy.ir.function import Definition, FuncRecord, Function, Source
 from halidepy.ir.program import Program
 from halidepy.ir.schedule import ROOT
-from halidepy.ir.traverse import calls_in
+from halidepy.ir.traverse import calls_in, postorder
 from halidepy.lower.clamp_indices import clamp_indices
 from halidepy.lower.externs import store_what_externs_touch
 from halidepy.lower.inline import inline
@@ -124,6 +124,8 @@ class Graph:
     def __init__(self, program: Program, estimates: Estimates, target: Target, undecided: Iterable[Function]) -> None:
         self.estimates, self.undecided = estimates, set(undecided)
         self.outputs = program.outputs
+        self.unstorable: dict[Function, tuple[float, float]] = {}
+        """For each Func that is read at an unbounded index: how often each point is then computed, and its operations."""
         while True:
             lowering = Lowering(_with_loops(program, self.undecided), target, Layouts())
             lowering = clamp_indices(inline(store_what_externs_touch(call_wrappers(lowering))))
@@ -131,6 +133,11 @@ class Graph:
             unbounded = self._find_regions() & self.undecided
             if not unbounded:
                 break
+            readers = self.readers()
+            for func in (func for func in self.stages if func in unbounded):
+                if outside := [stage for stage in readers[func] if stage.func not in unbounded]:
+                    calls = sum(each.points * n for each in outside for call, n in each.calls if call.source is func)
+                    self.unstorable[func] = calls / points_in(self.regions[func]), self._operations(func, unbounded, {})
             self.undecided -= unbounded  # what is read at any index whatever cannot be stored
         domains = (stage.domain for record in self.records.values() for stage in record.stages)
         self.long_rvars = {
@@ -153,6 +160,7 @@ class Graph:
             if not all(math.isfinite(high - low) for low, high in box):
                 unbounded.add(func)
                 box = tuple(span if math.isfinite(span[1] - span[0]) else _SPAN_OF_UNBOUNDED for span in box)
+            box = tuple((math.floor(low), math.floor(high)) for low, high in box)  # `x/8` has a slope, but rounds down
             for number in reversed(range(len(record.stages))):
                 stage = self._stage(func, number, box)
                 stages.setdefault(func, []).insert(0, stage)
@@ -165,6 +173,16 @@ class Graph:
             self.regions[func] = box
         self.stages = dict(reversed(stages.items()))
         return unbounded
+
+    def _operations(self, func: Source, inlined: set[Function], memo: dict[Source, float]) -> float:
+        """Roughly, for one point."""
+        if isinstance(func, Function) and func in inlined and func not in memo:
+            memo[func] = 0
+            for stage in self.stages[func]:
+                memo[func] += stage.steps(stage.ordered) * len(postorder(stage.parts[0].values))
+                others = ((call.source, steps) for call, steps in stage.calls if call.source is not func)
+                memo[func] += sum(steps * self._operations(source, inlined, memo) for source, steps in others)
+        return memo.get(func, 0)
 
     def _bounded(self, record: FuncRecord, box: Box) -> Box:
         fixed = {

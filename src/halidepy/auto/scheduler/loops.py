@@ -188,6 +188,7 @@ class Writer:
     def _can_align(self, stage: Stage, var: Variable, period: int) -> bool:
         """Whether computing whole periods needs no more of any source: each index is the same throughout one."""
         indices = {arg for call, _ in stage.calls for arg in call.args if var in arg.variables}
+        indices = {index for index in indices if not index.reads_data}  # the calls within those are listed too
         phases = [{var: var * period + phase} for phase in range(period)]
         is_alike = all(len({simplify(substitute(index, phase)) for phase in phases}) == 1 for index in indices)
         return is_alike and len(stage.func.record.stages) == 1 and not stage.func.record.schedule.bounds

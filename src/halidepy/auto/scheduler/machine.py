@@ -9,6 +9,8 @@ from halidepy.target.model import KIB, MachineModel
 
 MOST_CHANNELS = 4
 """A dimension no longer than this is unrolled. Lanes no further apart than this are shuffled, not gathered."""
+MOST_CASES = 32
+"""So is a dimension of up to this many, if its coordinate chooses among expressions, as in `mux`."""
 CHAINS = 4
 """How many independent sums or scans to interleave, so that each step need not wait for the one before."""
 
@@ -16,6 +18,8 @@ CHAINS = 4
 @dataclass(frozen=True)
 class Machine(MachineModel):
     threads: int = 2
+    may_regroup: bool = False
+    """Whether a float sum may be cut into parts, which rounds it differently."""
 
     # For one register, whether it holds a vector or a scalar.
     slow_operation: float = 1

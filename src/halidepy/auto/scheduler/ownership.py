@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from halidepy.ir.build import is_op
 from halidepy.ir.expr import Call, Effect, Expr, Variable
-from halidepy.ir.function import FuncRecord, Function, Parameter, Source
+from halidepy.ir.function import Definition, FuncRecord, Function, Parameter, Source
 from halidepy.ir.ops import Op
 from halidepy.ir.program import Program, schedules_of, sources_of
 from halidepy.ir.schedule import ROOT, FuncSchedule, Loop, LoopKind, StageSchedule, StorageDimension
@@ -27,12 +27,12 @@ def is_scheduled(record: FuncRecord) -> bool:
     storage = tuple(map(StorageDimension, range(len(record.vars))))
     if own != FuncSchedule(storage, **{name: getattr(own, name) for name in notes}):
         return True
-    for stage in record.stages:
-        reductions = (Loop(var, is_reduction=True) for var, _ in stage.domain)
-        pure = (Loop(var) for var, arg in zip(record.vars, stage.args) if arg is var)
-        if stage.schedule != StageSchedule((*reductions, *pure)):
-            return True
-    return False
+    return any(stage.schedule != plain_loops(record, stage) for stage in record.stages)
+
+
+def plain_loops(record: FuncRecord, stage: Definition) -> StageSchedule:
+    reductions = (Loop(var, is_reduction=True) for var, _ in stage.domain)
+    return StageSchedule((*reductions, *(Loop(var) for var, arg in zip(record.vars, stage.args) if arg is var)))
 
 
 def named_by(record: FuncRecord) -> Iterator[Source]:

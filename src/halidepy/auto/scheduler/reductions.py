@@ -101,6 +101,11 @@ def _float_steps(stage: Stage) -> set[Op]:
     return {node.op for node in floats if any(call.source is stage.func for call in calls_in(node.args))}
 
 
+def could_be_cut_by_hand(stage: Stage) -> bool:
+    """A float sum with no other loop to give to vectors or threads."""
+    return not stage.free and not stage.is_scan and _can_move_whole(stage) and not _is_exact(stage)
+
+
 def _is_exact(stage: Stage) -> bool:
     """Whether its steps can be regrouped, as those of a float sum or product cannot be without rounding otherwise."""
     return _folds(stage) is not None and _float_steps(stage) <= {Op.MIN, Op.MAX, Op.SELECT}
@@ -114,7 +119,9 @@ def _can_move_whole(stage: Stage) -> bool:
 def _cut_up(blocks: Blocks, stage: Stage, rewrites: Rewrites) -> None:
     machine, func = blocks.machine, stage.func
     steps = stage.steps(stage.ordered)
-    if steps * stage.points < machine.least_factored or not _is_exact(stage):
+    if steps * stage.points < machine.least_factored or _folds(stage) is None:
+        return
+    if not (_is_exact(stage) or (machine.may_regroup and _can_move_whole(stage))):
         return
     if len(stage.ordered) != len(func.record.stages[stage.number].domain):
         return

@@ -136,6 +136,11 @@ class Parameters:
                 positional.append(value)
         return positional, named
 
+    def as_given(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[Slot, Any]:
+        """The very objects that a call passes, by slot."""
+        given = ((slot, each.where) for slot, each in self._form(len(args), tuple(kwargs)) if isinstance(each, _Given))
+        return {slot: args[where] if isinstance(where, int) else kwargs[where] for slot, where in given}
+
     def _is_keyword_only(self, name: str) -> bool:
         return self.signature.parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
 

@@ -86,7 +86,8 @@ class Jitted:
             compiled.run([*inputs, *binding.given_outputs(program, out)])
             return out
         first = self._first_image(program, call)
-        outputs = [Image(arrays.allocate(b.type, first.array.shape), first.mins) for b in program.output_buffers]
+        shape, is_zeroed = first.array.shape, not program.fills_its_outputs
+        outputs = [Image(arrays.allocate(b.type, shape, None, is_zeroed), first.mins) for b in program.output_buffers]
         compiled.run_or_crop([*inputs, *outputs])
         results = tuple(image.array.T for image in outputs)
         return results[0] if len(results) == 1 else results
@@ -105,6 +106,10 @@ class Jitted:
         if gives_schedule(program):
             return trace.result
         return scheduled_copy(trace.result, self._typical(trace, program, call, out), trace.slots, self._target)
+
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Trace]:
+        call = self._named(args, kwargs)
+        return call, self._traces.find(call) or self._traces.find_or_add(call, self._build)
 
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         parameters = self._parameters
