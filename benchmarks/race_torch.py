@@ -64,10 +64,20 @@ def theirs(name):
     return {"bilateral_slice": bilateral_slice, "warp": sample, "gated": gated}[name]
 
 
-SHAPES = {
-    "bilateral_slice": [(2, 12, 8, 16, 16), (2, SIDE, SIDE)],
-    "warp": [(4, 3, SIDE, SIDE), (4, SIDE, SIDE, 2)],
-    "gated": [(4, 8, SIDE, SIDE)] * 2,
+def levels(*shape):
+    """From 0 to 1, and never on the edge of a cell, where an interpolation's slope jumps."""
+    return (torch.randint(7 * (SIDE - 1), shape) + 0.3) / (7 * (SIDE - 1))
+
+
+def nearby_places():
+    pixels = torch.stack(torch.meshgrid(torch.arange(SIDE), torch.arange(SIDE), indexing="xy"), -1)
+    return (pixels + torch.randint(-3, 3, (4, SIDE, SIDE, 2)) + 0.3) / (SIDE - 1)
+
+
+INPUTS = {
+    "bilateral_slice": lambda: [levels(2, 12, 8, 16, 16), levels(2, SIDE, SIDE)],
+    "warp": lambda: [levels(4, 3, SIDE, SIDE), nearby_places()],
+    "gated": lambda: [levels(4, 8, SIDE, SIDE), levels(4, 8, SIDE, SIDE)],
 }
 LIBRARIES = {"halidepy": ours, "torch": theirs}
 
@@ -75,8 +85,7 @@ LIBRARIES = {"halidepy": ours, "torch": theirs}
 def measure(library, name):
     """The times of the first step and of each pass, and the result with its gradients."""
     torch.manual_seed(0)
-    # No place is on the edge of a cell, where the slope jumps.
-    inputs = [((torch.randint(7 * 511, shape) + 0.3) / (7 * 511)).requires_grad_() for shape in SHAPES[name]]
+    inputs = [each.requires_grad_() for each in INPUTS[name]()]
     function = LIBRARIES[library](name)
     first = seconds(lambda: function(*inputs).sum().backward())
     result = function(*inputs)
@@ -90,7 +99,7 @@ def measure(library, name):
 
 
 def main():
-    names, rounds = names_and_rounds(__doc__, SHAPES)
+    names, rounds = names_and_rounds(__doc__, INPUTS)
     rows, different = [], []
     for name in names:
         results = alternate(measure, list(LIBRARIES), rounds, name)

@@ -78,6 +78,8 @@ class Facts:
 
     def inside_loop(self, var: Variable, first: Expr, extent: Expr) -> Facts:
         inner = self.nested()
+        if is_op(extent, Op.MAX) and extent.args[1] is ZERO:  # inside, it is not empty
+            extent = extent.args[0]
         inner.assume_at_most_zero(Linear.of(extent).times(-1).shifted(1))
         inner._bind(var, Span(first, Linear.of(first).plus(Linear.of(extent)).shifted(-1).expr()))
         return inner

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
+from halidepy.auto.gradients.merging import merge_scatters, scatters
 from halidepy.auto.scheduler.copies import copied_outputs, without_schedules
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.lang import binding
@@ -44,10 +45,9 @@ class Differentiable:
         compiled.run_or_crop([*arguments, *outputs])
 
     def _compile(self, typical: dict[Parameter, Argument]) -> Compiled:
-        """Nothing defines the order in which a gradient's terms are added, so they may be shared among threads."""
         if gives_schedule(self._program) and not self._is_backward:
             return self._result._compiled(None)
-        return compile_unscheduled(self._result, typical, self._parameters, None, may_regroup=self._is_backward)
+        return compile_unscheduled(self._result, typical, self._parameters, None, is_gradient=self._is_backward)
 
     def backward(self, wanted: tuple[int, ...]) -> Differentiable:
         """It takes these same parameters and then each float output's adjoint, and gives the wanted ones' gradients."""
@@ -69,11 +69,14 @@ class Differentiable:
                         part = Func(f"{output.name()}_{element}")
                         part[point] = output[point][element]
                     derivatives.append(propagate_adjoints(part, adjoints[-1]))
+        for func in (func for derivative in derivatives for func in derivative.funcs()):
+            merge_scatters(func._function)
         gradients = []
         for image in map(image_param, wanted):
             parts = [derivative[image] for derivative in derivatives if derivative[image].defined()]
             point, total = tuple(Var(f"d{number}") for number in range(image.dimensions())), Func(f"d_{image.name()}")
             total[point] = sum((part[point] for part in parts), cast(image.type(), 0))
-            gradients.append(parts[0] if len(parts) == 1 else total)
+            # A scatter is quickest into a layout of the autoscheduler's choosing, which an output cannot have.
+            gradients.append(parts[0] if len(parts) == 1 and not scatters(parts[0]._function) else total)
         parameters = [*self._parameters, *(adjoint._parameter for adjoint in adjoints)]
         return Differentiable(Pipeline(gradients), parameters, is_backward=True)

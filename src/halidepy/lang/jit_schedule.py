@@ -57,16 +57,19 @@ def scheduled_copy(
     arguments: Mapping[Parameter, Argument],
     own: Collection[Parameter],
     target: Target | None,
-    may_regroup: bool = False,
+    is_gradient: bool = False,
 ) -> Func | Pipeline:
-    """`own` are the parameters that stand for the function's arguments, which no other pipeline has."""
+    """`own` are the parameters that stand for the function's arguments, which no other pipeline has.
+
+    Nothing defines the order in which a gradient's terms are added, so they may be shared among threads.
+    """
     original = result._program()
     outputs = list(map(Func, copied_outputs(original)))
     attach(outputs[0]._function, original.requirements)
     copy = outputs[0] if isinstance(result, Func) else Pipeline(outputs)
     program, target = copy._program(), target_or_default(target, get_jit_target_from_environment)
-    estimates = Estimates(program, _typical_values(program, arguments))
-    machine = replace(machine_for(target), may_regroup=may_regroup)
+    estimates = Estimates(program, _typical_values(program, arguments, is_gradient))
+    machine = replace(machine_for(target), may_regroup=is_gradient)
     apply_schedule(program, estimates, target, machine, shared=program.parameters.keys() - set(own))
     return copy
 
@@ -76,13 +79,13 @@ def compile_unscheduled(
     arguments: Mapping[Parameter, Argument],
     own: Collection[Parameter],
     target: Target | None,
-    may_regroup: bool = False,
+    is_gradient: bool = False,
 ) -> Compiled:
     """The channels are compiled in, so that once their loop is unrolled each copy knows which channel it is."""
     from halidepy.runtime.compiled import Compiled
 
     records = {parameter: parameter.record for parameter in own}
-    program = scheduled_copy(result, arguments, own, target, may_regroup)._program()
+    program = scheduled_copy(result, arguments, own, target, is_gradient)._program()
     for parameter, record in records.items():  # the next schedule starts afresh, without this one's wrappers
         parameter.record = record
     parameters = dict(program.parameters)
@@ -95,13 +98,16 @@ def compile_unscheduled(
     return Compiled(replace(program, parameters=parameters), target_or_default(target, get_jit_target_from_environment))
 
 
-def _typical_values(program: Program, arguments: Mapping[Parameter, Argument]) -> dict[Variable, Number]:
-    """What these arguments would be if the images were of a fair size."""
+def _typical_values(
+    program: Program, arguments: Mapping[Parameter, Argument], is_gradient: bool
+) -> dict[Variable, Number]:
+    """What these arguments would be if the images were of a fair size. A gradient may be small beside its adjoint."""
     images = {p: a for p, a in arguments.items() if isinstance(a, Image) and a.array.ndim == p.dimensions}
     values: dict[Variable, Number] = {p.variable: a for p, a in arguments.items() if not isinstance(a, Image)}
     first = next(iter(images.values()), None)
     output = images.get(program.output_buffers[0])
-    grown = _enlarged(max(filter(None, [first, output]), key=lambda image: image.array.size, default=None))
+    main = images.values() if is_gradient else filter(None, [first, output])
+    grown = _enlarged(max(main, key=lambda image: image.array.size, default=None))
     for parameter, image in images.items():
         channels = channels_of(image.array.shape, image.mins)
         # An image with no extent in common with the main one, such as a kernel or a table, is as large as it will be.

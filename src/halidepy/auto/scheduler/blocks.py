@@ -12,7 +12,7 @@ that one rule.
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -73,8 +73,9 @@ class Blocks:
         for func, stages in graph.stages.items():
             if func not in graph.undecided or func in graph.outputs or not graph.regions[func]:
                 continue
-            if func not in fixed and (channels := self._gathered_together(func, readers[func])) is not None:
-                graph.innermost[func] = channels
+            together = [*self._scattered_together(func), *self._gathered_together(func, readers[func])]
+            if together and func not in fixed:
+                graph.innermost[func] = together[0]
                 continue
             extents = [stages[0].extent(var) for var in graph.records[func].vars]
             long = [d for d, extent in enumerate(extents) if extent > MOST_CHANNELS] or [extents.index(max(extents))]
@@ -89,25 +90,30 @@ class Blocks:
                     break
             graph.innermost[func] = min(costs, key=costs.__getitem__)
 
-    def _gathered_together(self, func: Function, readers: Sequence[Stage]) -> int | None:
-        """A short dimension of a table, all along which each look-up reads. Stored innermost, one load gets several."""
+    def _scattered_together(self, func: Function) -> Iterator[int]:
+        """The short dimensions all along which a scatter writes. Stored innermost, they are in one cache line."""
+        for stage in self.graph.stages[func]:
+            if places := frozenset[Variable]().union(*(arg.variables for arg in stage.args if arg.reads_data)):
+                short = (var for var in stage.free if var not in places and 1 < stage.extent(var) <= MOST_CASES)
+                yield from (stage.args.index(var) for var in short if var in stage.args)
+
+    def _gathered_together(self, func: Function, readers: Sequence[Stage]) -> Iterator[int]:
+        """Those all along which each look-up in a table reads. Stored innermost, one load gets several values."""
         first = self.graph.stages[func][0]
         calls = [(stage, call, steps) for stage in readers for call, steps in stage.calls if call.source is func]
-        if sum(stage.points * steps for stage, _, steps in calls) < MOST_CHANNELS * first.points:
-            return None
-        for stage, call, _ in calls:
-            long = {var for var in stage.free if stage.extent(var) > MOST_CASES}
-            if not any(arg.reads_data and stage.free[0] in arg.variables & long for arg in call.args):
-                return None
-        for dimension, var in enumerate(self.graph.records[func].vars):
+
+        def long_loops(stage: Stage, index: Expr) -> set[Variable]:
+            return {var for var in stage.spans if var in index.variables and stage.extent(var) > MOST_CASES}
+
+        is_table = sum(stage.points * steps for stage, _, steps in calls) >= MOST_CHANNELS * first.points and all(
+            any(arg.reads_data and long_loops(stage, arg).intersection(stage.free[:1]) for arg in call.args)
+            for stage, call, _ in calls
+        )
+        for dimension, var in enumerate(self.graph.records[func].vars if is_table else ()):
             indices = [(stage, call.args[dimension]) for stage, call, _ in calls]
-            is_fixed = all(
-                not index.reads_data and all(stage.extent(v) <= MOST_CASES for v in stage.spans if v in index.variables)
-                for stage, index in indices
-            )
+            is_fixed = not any(index.reads_data or long_loops(stage, index) for stage, index in indices)
             if is_fixed and 1 < first.extent(var) <= MOST_CASES:
-                return dimension
-        return None
+                yield dimension
 
     def stride(self, stage: Stage, source: Source, args: Sequence[Expr], var: Variable) -> float:
         """How many elements apart two neighbouring iterations access the source. Infinite if that is not fixed."""
@@ -152,13 +158,15 @@ class Blocks:
         work, nodes = self._work(stage, lane, plain.lanes)
         plain = replace(plain, nodes=nodes, unrolled=self._channels(stage, lane, work, nodes))
         others = [var for var in long if var is not lane]
+        extent, lanes = stage.extent(lane), math.gcd(stage.extent(lane), plain.lanes)
+        if MOST_CASES >= extent > lanes >= MOST_CHANNELS and not stage.sums:  # a short loop, written out with no tail
+            whole = replace(plain, lanes=lanes, vectors=extent // lanes)
+            yield self._priced(stage, self._work(stage, lane, lanes)[0], whole)
+            if stage.number and extent % plain.lanes:  # an update's tail cannot shift, so it would be masked
+                return
         if not any(part.rvars for part in stage.parts):
             rows = self._transposed(stage, lane, others)
             yield self._priced(stage, work, replace(plain, rows=rows))
-            extent, lanes = stage.extent(lane), math.gcd(stage.extent(lane), plain.lanes)
-            if extent <= MOST_CASES and extent > lanes >= MOST_CHANNELS:  # a short loop, written out with no tail
-                whole = replace(plain, lanes=lanes, vectors=extent // lanes)
-                yield self._priced(stage, self._work(stage, lane, lanes)[0], whole)
             return
         accumulator = max(self.graph.point_bytes(f) for f in [call.source for call in stage.sums] or [stage.func])
         each = math.ceil(accumulator * plain.lanes / machine.vector_bytes) * math.prod(plain.unrolled.values())
@@ -227,6 +235,8 @@ class Blocks:
         free, kept, count = frozenset(stage.free), {call.source for call in stage.sums}, 0
         for number, part in enumerate(stage.parts):
             steps, moving = stage.steps(part.rvars), {lane, *part.rvars}
+            if part.rvars and is_muxed(stage, part.rvars[0]):  # each case is computed once
+                steps //= stage.extent(part.rvars[0])
             addresses = () if number else tuple(arg for arg in stage.args if arg.reads_data)
             for node in self._evaluated(stage, (*part.values, *addresses), lane):
                 count += 1
@@ -313,13 +323,20 @@ def padded(extent: float, multiple: int) -> int:
 def _tests(stage: Stage) -> list[Expr]:
     """The comparisons of coordinates, which unrolling may decide."""
     nodes = postorder(value for part in stage.parts for value in part.values)
-    return [node for node in nodes if isinstance(node, Apply) and node.op in COMPARISONS and not node.reads_data]
+    tests = (node for node in nodes if isinstance(node, Apply) and node.op in COMPARISONS and not node.reads_data)
+    return [test for test in tests if all(var in stage.spans for var in test.variables)]
 
 
 def _cases(stage: Stage) -> list[Variable]:
     """The short loops that a `mux` is over. Left as a loop, each iteration would compute every case."""
-    compared = Counter(test.args[0] for test in _tests(stage) if is_op(test, Op.EQ) and isinstance(test.args[1], Const))
-    return [var for var in stage.free if MOST_CHANNELS < stage.extent(var) <= min(MOST_CASES, compared[var] + 1)]
+    return [var for var in stage.free if MOST_CHANNELS < stage.extent(var) and is_muxed(stage, var)]
+
+
+def is_muxed(stage: Stage, var: Variable) -> bool:
+    if not 1 < stage.extent(var) <= MOST_CASES:
+        return False
+    cases = sum(is_op(test, Op.EQ) and test.args[0] is var for test in _tests(stage))
+    return stage.extent(var) <= cases + 1
 
 
 def periods(stage: Stage) -> dict[Variable, int]:

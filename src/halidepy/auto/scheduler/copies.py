@@ -9,7 +9,7 @@ from halidepy.auto.scheduler.ownership import plain_loops
 from halidepy.ir.expr import Call, Expr
 from halidepy.ir.function import FuncRecord, Function
 from halidepy.ir.program import Program
-from halidepy.ir.schedule import FuncSchedule, StorageDimension
+from halidepy.ir.schedule import ROOT, FuncSchedule, StorageDimension
 from halidepy.ir.traverse import rewriter
 
 
@@ -38,6 +38,8 @@ def copied_outputs(program: Program) -> list[Function]:
         """Records are tuples and dataclasses all the way down to Funcs and expressions."""
         if isinstance(item, Function):
             return copies.get(item, item)
+        if item is ROOT:  # as a default, it is told from a user's `compute_root` by its identity
+            return item
         if isinstance(item, Expr):
             return rewrite(item) if item.reads_data else item
         if isinstance(item, tuple):

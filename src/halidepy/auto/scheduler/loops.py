@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from halidepy.analysis.simplify import simplify
-from halidepy.auto.scheduler.blocks import Block, Blocks, periods
+from halidepy.auto.scheduler.blocks import Block, Blocks, is_muxed, periods
 from halidepy.auto.scheduler.directives import Directive, Names, StartsAtZero
 from halidepy.auto.scheduler.graph import Stage
 from halidepy.auto.scheduler.groups import Group, Place
@@ -194,13 +194,20 @@ class Writer:
         return is_alike and len(stage.func.record.stages) == 1 and not stage.func.record.schedule.bounds
 
     def _unroll_taps(self, nest: _Nest, block: Block) -> None:
-        """The innermost loop of a small filter."""
-        if nest.stage.ordered and not nest.stage.is_scan and not block.unrolled:
+        """The innermost loop of a small filter, or one over the cases of a mux."""
+        if nest.stage.ordered and self._has_cases(nest):
+            nest.add("unroll", nest.name(nest.stage.ordered[0]))
+        elif nest.stage.ordered and not nest.stage.is_scan and not block.unrolled:
             first = nest.stage.ordered[0]
             extent = as_int(dict(nest.definition.domain)[first].extent) or 0
             copies = extent * block.vectors
             if 1 < extent < 2 * MOST_CHANNELS and block.nodes * copies <= self.blocks.machine.largest_expression:
                 nest.add("unroll", nest.name(first))
+
+    @staticmethod
+    def _has_cases(nest: _Nest) -> bool:
+        first = nest.stage.ordered[0]
+        return is_muxed(nest.stage, first) and as_int(dict(nest.definition.domain)[first].extent) is not None
 
     def _share_out(self, nest: _Nest, tiles: Sequence[Variable]) -> Variable:
         fused = tiles[0]
