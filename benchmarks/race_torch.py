@@ -38,7 +38,9 @@ def ours(name):
     @op
     def warp(image, places):
         u, v, warped = places[0, x, y, n], places[1, x, y, n], hl.Func("warped")
-        warped[x, y, c, n] = between(v, image.height(), lambda j: between(u, image.width(), lambda i: image[i, j, c, n]))
+        warped[x, y, c, n] = between(
+            v, image.height(), lambda j: between(u, image.width(), lambda i: image[i, j, c, n])
+        )
         return warped
 
     @op

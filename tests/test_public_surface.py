@@ -17,7 +17,7 @@ import dnn
 import halidepy as hl
 
 RECORD = Path(__file__).with_name("public_surface.txt")
-MODULES = ["halidepy", "halidepy.imageio", "halidepy.viz", "halidepy.dask", "dnn", "dnn.dask"]
+MODULES = ["halidepy", "halidepy.imageio", "halidepy.viz", "halidepy.dask", "halidepy.torch", "dnn", "dnn.dask"]
 COMMANDS = {"halidepy": "halidepy.cli", "halidepy-dnn": "dnn.cli"}
 MADE_BY_THE_LIBRARY = {
     *("Callable", "Derivative", "Dimension", "BufferDimension", "FuncRef", "FuncTupleElementRef", "Stage"),
@@ -91,6 +91,7 @@ def surface():
 
 def test_it_is_as_recorded():
     pytest.importorskip("dask")
+    pytest.importorskip("torch")
     recorded, actual = set(RECORD.read_text("utf-8").splitlines()), set(surface())
     assert sorted(recorded - actual) == [], "these have changed or gone"
     assert sorted(actual - recorded) == [], "these are new: make them private, or document and record them"

@@ -37,7 +37,9 @@ def aligned(image, coarser, level):
     farthest = REACH * SHRINK ** (LEVELS - 1 - level)
     guess = [0, 0]
     if coarser is not None:
-        guess = [hl.clamp(SHRINK * hl.i32(coarser[tx / SHRINK, ty / SHRINK, n][i]), -farthest, farthest) for i in (0, 1)]
+        guess = [
+            hl.clamp(SHRINK * hl.i32(coarser[tx / SHRINK, ty / SHRINK, n][i]), -farthest, farthest) for i in (0, 1)
+        ]
     px, py = HALF * tx + pixel.x, HALF * ty + pixel.y
     distance[u, v, tx, ty, n] = hl.u32(0)
     distance[u, v, tx, ty, n] += hl.u32(hl.absd(image[px, py, 0], image[px + guess[0] + u, py + guess[1] + v, n]))
@@ -54,7 +56,9 @@ def build():
     frames = hl.ImageParam(hl.UInt(16), 3, "frames")
     padded, weights, tiles, window, merged = map(hl.Func, ["padded", "weights", "tiles", "window", "merged"])
     lanes = hl.get_host_target().natural_vector_size(hl.UInt(16))
-    padded[x, y, n] = hl.BoundaryConditions.mirror_interior(frames, [(0, frames.width()), (0, frames.height())])[x, y, n]
+    padded[x, y, n] = hl.BoundaryConditions.mirror_interior(frames, [(0, frames.width()), (0, frames.height())])[
+        x, y, n
+    ]
     pyramid = [padded]
     for level in range(1, LEVELS):
         pyramid.append(shrunk(pyramid[-1], level, lanes))

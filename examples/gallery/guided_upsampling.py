@@ -43,7 +43,9 @@ def build():
     r = hl.RDom([(-CELL // 2, CELL)] * 2, "r")
     at, (source, target) = (CELL * x + r.x, CELL * y + r.y), map(hl.BoundaryConditions.repeat_edge, (before, after))
     colour = [*(source[(*at, i)] for i in range(3)), hl.f32(1)]
-    products = [colour[i] * colour[j] for i, j in PAIRS] + [target[(*at, i)] * each for i in range(3) for each in colour]
+    products = [colour[i] * colour[j] for i, j in PAIRS] + [
+        target[(*at, i)] * each for i in range(3) for each in colour
+    ]
     moments[x, y, z, k] = 0.0
     moments[x, y, hl.i32(hl.round(brightness(source, *at))), k] += hl.mux(k, products)
 
@@ -63,7 +65,8 @@ def build():
     row_of_maps[x, y, z, k] = hl.lerp(maps[x, y / side, z, k], maps[x, y / side + 1, z, k], hl.f32(y % side) / side)
     bin_, across = hl.i32(depth), hl.f32(x % side) / side
     near, far = (
-        hl.lerp(row_of_maps[x / side, y, bin_ + d, k], row_of_maps[x / side + 1, y, bin_ + d, k], across) for d in (0, 1)
+        hl.lerp(row_of_maps[x / side, y, bin_ + d, k], row_of_maps[x / side + 1, y, bin_ + d, k], across)
+        for d in (0, 1)
     )
     map_here[x, y, k] = hl.lerp(near, far, depth - bin_)
     mapped = sum(map_here[x, y, 4 * c + i] * picture[x, y, i] for i in range(3)) + map_here[x, y, 4 * c + 3]

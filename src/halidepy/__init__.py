@@ -379,6 +379,6 @@ __all__ = [
 
 if not _TYPE_CHECKING:  # a checker would take every misspelt name for an attribute
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         _refuse_if_left_out(name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -33,7 +33,7 @@ def with_attributes(owner):
     if isinstance(owner, type) and issubclass(owner, Enum):
         return [owner, next(iter(owner))]
     samples = [hl.Target(), hl.Range(), hl.Param(hl.Bool()), hl.Argument(hl.Param(hl.Bool()))]
-    samples += [hl.AutoschedulerParams(), hl.AutoSchedulerResults()]
+    samples += [hl.AutoschedulerParams(), hl.AutoSchedulerResults(), hl.VarOrRVar("x")]
     return [owner, *(sample for sample in samples if type(sample) is owner)]
 
 
@@ -116,7 +116,6 @@ def test_halides_keywords_are_ours_too():
         "AutoschedulerParams.__init__(target)",
         "Func.define_extern(device_api)",
         "Func.define_extern(mangling)",
-        "Func.memoize(eviction_key)",
     }
 
 

@@ -103,7 +103,7 @@ def test_malformed_strings(name):
 
 def test_features_are_spelled_as_in_halide():
     halide = pytest.importorskip("halide")
-    for feature in F:
+    for feature in set(F) - {F.FeatureEnd}:
         theirs = halide.Target()
         theirs.set_feature(getattr(halide.TargetFeature, feature.name))
         assert feature.value in str(theirs).split("-")

@@ -221,7 +221,9 @@ class Accesses:
         memory, index, type_ = load.memory, load.index, stored_type(load.type)
         address, _, count = self.pointers[memory]
         if count and gathers.suits_registers(type_, count, self.target):
-            return gathers.look_up(self.b, self.dense_load(memory, address, count, None), self.values(index), self.target)
+            return gathers.look_up(
+                self.b, self.dense_load(memory, address, count, None), self.values(index), self.target
+            )
         if run := self.runs.get(load):
             rows = [
                 self.dense_load(memory, each, len(run), None) for each in self.addresses(memory, run[0].index, None)

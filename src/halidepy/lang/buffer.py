@@ -215,10 +215,11 @@ class Buffer(Viewable, Exportable, ReadByIndex):
         """The elements of a Buffer of one dimension."""
         if self.dimensions() != 1:
             raise HalideTypeError(
-                f"{self.name()} has {counted(self.dimensions(), 'dimension')}, so it cannot be unpacked or looped over.",
+                f"{self.name()} has {counted(self.dimensions(), 'dimension')}, so it cannot be unpacked or iterated.",
                 "Use numpy.asarray(buffer) for its rows. Only a Func with several values gives several Buffers.",
             )
-        return iter(self._current().tolist())
+        elements: list[Any] = self._current().tolist()
+        return iter(elements)
 
     def contains(self, coords: Sequence[int]) -> bool:
         coords = arrays.as_integers("A position", coords)

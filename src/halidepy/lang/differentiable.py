@@ -41,7 +41,9 @@ class Differentiable:
             with tracing:
                 self._compiled[key] = self._compile(given | dict(zip(self._program.output_buffers, outputs)))
         compiled = self._compiled[key]
-        arguments = [given[each] if each in given else binding.current_argument(each) for each in compiled.program.inputs]
+        arguments = [
+            given[each] if each in given else binding.current_argument(each) for each in compiled.program.inputs
+        ]
         compiled.run_or_crop([*arguments, *outputs])
 
     def _compile(self, typical: dict[Parameter, Argument]) -> Compiled:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import MethodType
 from typing import Any, SupportsFloat, TypeAlias
@@ -85,7 +85,7 @@ def as_sequence(values: Any) -> Sequence[Any] | None:
     is_other = isinstance(values, str | bytes | Mapping | np.ndarray | np.generic | ReadByIndex)
     if is_other or hasattr(type(values), "_halide_expr_") or not hasattr(values, "__getitem__"):
         return None
-    return [values[position] for position in range(len(values))] if isinstance(values, Sized) else None
+    return [values[position] for position in range(len(values))] if hasattr(values, "__len__") else None
 
 
 def as_nodes(values: object) -> tuple[ir.Expr, ...]:

@@ -206,8 +206,8 @@ class VarOrRVar:
 
     def __init__(self, name: str | Var | RVar | RDom, is_rvar: bool = False) -> None:
         loop = (RVar(name) if is_rvar else Var(name)) if isinstance(name, str) else name
-        self.is_rvar = not isinstance(loop, Var)
         self.var, self.rvar = (loop, RVar()) if isinstance(loop, Var) else (Var(), RVar(as_loop(loop)))
+        self.is_rvar = not isinstance(loop, Var)
 
     @property
     def _node(self) -> ir.Variable:

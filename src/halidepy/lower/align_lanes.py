@@ -37,7 +37,9 @@ def _rule(stmt: s.Stmt) -> Iterator[s.Stmt]:
         and stmt.kind is LoopKind.VECTORIZED
         and all(isinstance(each, s.Store) for each in stmt.body)
     ):
-        choices = (node for node in postorder(s.expressions_in(stmt.body)) if is_op(node, Op.SELECT) and node.reads_data)
+        choices = (
+            node for node in postorder(s.expressions_in(stmt.body)) if is_op(node, Op.SELECT) and node.reads_data
+        )
         tests = postorder(choice.args[0] for choice in choices if not choice.args[0].reads_data)
         phases = (_phase_of(node, stmt.var) for node in tests)
         if found := next(filter(None, phases), None):

@@ -154,7 +154,7 @@ def _as_constants(extents: list[Expr], facts: Facts) -> list[Expr]:
 
 
 def _off_the_period(stride: Expr, line: int) -> Expr:
-    """Rows that are a multiple of 2 KiB apart share a few sets of the cache, and evict each other. A line parts them."""
+    """Rows a multiple of 2 KiB apart share a few sets of the cache, and evict each other. One line parts them."""
     return stride + select(eq(stride % (_LINES_IN_A_PERIOD * line), 0), integer(line), 0)
 
 

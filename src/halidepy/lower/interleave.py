@@ -82,7 +82,7 @@ def _as_one(parts: tuple[Expr, ...], picks: tuple[int, ...], memo: dict[object, 
     first = parts[0]
     if parts in memo or first.height > _DEEPEST_MERGED:
         return memo.get(parts)
-    merged = None
+    merged: Expr | None = None
     if all(isinstance(part, Broadcast) for part in parts):
         merged = Broadcast(first.args[0], len(picks)) if len(set(parts)) == 1 else Shuffle(parts, picks)
     elif isinstance(first, Load) and not first.mask and (start := start_of_dense(parts)):

@@ -49,7 +49,11 @@ def _as(type_: Type, value: Expr) -> Expr:
     """A cast, which looks through one that changed only the signedness."""
     if isinstance(value, Const):
         return Const(type_, type_.wrap(int(value.value)))
-    if is_op(value, Op.CAST) and _is_integer(value.args[0]) and value.args[0].type.bits == value.type.bits == type_.bits:
+    if (
+        is_op(value, Op.CAST)
+        and _is_integer(value.args[0])
+        and value.args[0].type.bits == value.type.bits == type_.bits
+    ):
         value = value.args[0]
     return cast(type_, value)
 
@@ -66,9 +70,9 @@ class _Narrower:
 
     def statement(self, stmt: s.Stmt) -> Iterator[s.Stmt]:
         """An accumulation must keep its shape, which later passes look for."""
-        if isinstance(stmt, s.Store) and not any(self.is_same_element(stmt, arg) for arg in stmt.value.args):
-            stmt = replace(stmt, value=self.narrowed(stmt.value))
-        elif isinstance(stmt, s.Let) and stmt.value.reads_data:
+        if (isinstance(stmt, s.Store) and not any(self.is_same_element(stmt, arg) for arg in stmt.value.args)) or (
+            isinstance(stmt, s.Let) and stmt.value.reads_data
+        ):
             stmt = replace(stmt, value=self.narrowed(stmt.value))
         elif isinstance(stmt, s.Store) and not isinstance(stmt.value, Dot):
             stmt = replace(stmt, value=rebuild(stmt.value, map(self.narrowed, stmt.value.args)))

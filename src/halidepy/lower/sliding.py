@@ -259,11 +259,13 @@ class Slider:
     def overshoots(self, func: Function, dimension: int) -> list[Expr]:
         """How far each stage that rounds up may store past the end of its region."""
         record = self.funcs[func]
-        excesses = (each.overshoots().get(record.vars[dimension]) for each in traversals_of(self.lowering, func, record))
+        excesses = (
+            each.overshoots().get(record.vars[dimension]) for each in traversals_of(self.lowering, func, record)
+        )
         return list(filter(None, excesses))
 
     def with_overshoot(self, func: Function, dimension: int, rows: Expr) -> int | None:
-        most = reduce(maximum, self.overshoots(func, dimension), ZERO)
+        most = reduce(maximum, [ZERO, *self.overshoots(func, dimension)])
         return self.simplify.facts.constant_ceiling(self.simplify(rows + most))
 
     def straying_dimensions(self, func: Function) -> set[int]:

@@ -95,7 +95,9 @@ def has_masked_access(target: Target, memories: set[s.Memory], has_gaps: bool = 
     """`has_gaps` says that a store skips elements."""
     if target._vector_bytes() == 64:
         return True
-    return not has_gaps and target.has_feature(TargetFeature.AVX2) and all(memory.type.bytes >= 4 for memory in memories)
+    return (
+        not has_gaps and target.has_feature(TargetFeature.AVX2) and all(memory.type.bytes >= 4 for memory in memories)
+    )
 
 
 def _interleaved(parts: Sequence[Expr]) -> Expr:
@@ -268,7 +270,7 @@ class _Widener:
         return Shuffle((Ramp(base, ONE, max(offsets) - min(offsets) + 1),), tuple(o - min(offsets) for o in offsets))
 
     def deinterleaved(self, choice: Expr) -> Expr | None:
-        """`select(lane % 2 == 0, a, b)` computes `a` for just the even lanes and `b` for the odd, and interleaves them."""
+        """`select(lane % 2 == 0, a, b)` computes `a` for the even lanes and `b` for the odd, and interleaves them."""
         condition = choice.args[0]
         periods = (as_int(node.args[1]) for node in postorder([condition]) if is_op(node, Op.MOD))
         period = next(periods, None) if condition.variables == {self.lane} and not condition.reads_data else None
@@ -304,7 +306,12 @@ class _Widener:
             # The quotient steps up at most once, so each lane has what the first has or what the last has.
             dividend = Linear.of(varying[0].args[0])
             is_step = len(varying) == 1 and is_op(varying[0], Op.DIV) and self.lane not in form.terms
-            if self.mask or not is_step or dividend.terms.get(self.lane) != 1 or self.varies(dividend.without(self.lane).expr()):
+            if (
+                self.mask
+                or not is_step
+                or dividend.terms.get(self.lane) != 1
+                or self.varies(dividend.without(self.lane).expr())
+            ):
                 return None
             first, last = (self.broadcast(Load(load.memory, at(integer(end)))) for end in (0, self.lanes - 1))
             before_step = integer(period) - self.simplify(dividend.without(self.lane).expr() % period)

@@ -149,7 +149,9 @@ def device_code(module: Module) -> DeviceCode | None:
     gpu = module.gpu
     if gpu.api is None:
         return None
-    return DeviceCode(gpu.api.name, device_source(module), gpu.kernels, gpu.keeps_outputs(), is_timed=is_profiled(module.target))
+    return DeviceCode(
+        gpu.api.name, device_source(module), gpu.kernels, gpu.keeps_outputs(), is_timed=is_profiled(module.target)
+    )
 
 
 def device_source(module: Module) -> str:

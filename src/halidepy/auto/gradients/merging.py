@@ -43,9 +43,9 @@ def merge_scatters(func: Function) -> None:
         is_pure = tuple(arg is var for arg, var in zip(update.args, func.record.vars))
         return tuple(range_ for _, range_ in update.domain), alike(update).predicates, is_pure
 
-    runs = [list(run) for _, run in itertools.groupby(updates, kind)]
+    groups = [list(group) for _, group in itertools.groupby(updates, kind)]
     func.record = replace(func.record, stages=(first,))
-    for run in (run[start : start + MOST_TAPS] for run in runs for start in range(0, len(run), MOST_TAPS)):
+    for run in (group[start : start + MOST_TAPS] for group in groups for start in range(0, len(group), MOST_TAPS)):
         if len(run) == 1:
             func.record = replace(func.record, stages=(*func.record.stages, *run))
             continue

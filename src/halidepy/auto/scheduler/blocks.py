@@ -145,8 +145,12 @@ class Blocks:
         stored = [type_.bytes for type_ in self.graph.records[stage.func].types]
         loaded = [call.type.bytes for call, _ in stage.calls if lane in call.variables]
         nodes = (node for part in stage.parts for node in self._evaluated(stage, part.values, lane))
-        indices = {arg for call, _ in stage.calls for arg in call.args if is_op(arg, Op.CAST)}  # these are never widened
-        sizes = (node.type.bytes for node in nodes if lane in node.variables and node.reads_data and node not in indices)
+        indices = {
+            arg for call, _ in stage.calls for arg in call.args if is_op(arg, Op.CAST)
+        }  # these are never widened
+        sizes = (
+            node.type.bytes for node in nodes if lane in node.variables and node.reads_data and node not in indices
+        )
         widest = max([*stored, *sizes])
         lanes = self.machine.vector_bytes // max(min(stored + loaded), widest // 2)
         return min(lanes, 1 << stage.extent(lane).bit_length() - 1)
@@ -329,7 +333,7 @@ def _tests(stage: Stage) -> list[Expr]:
 
 def _cases(stage: Stage) -> list[Variable]:
     """The short loops that a `mux` is over. Left as a loop, each iteration would compute every case."""
-    return [var for var in stage.free if MOST_CHANNELS < stage.extent(var) and is_muxed(stage, var)]
+    return [var for var in stage.free if stage.extent(var) > MOST_CHANNELS and is_muxed(stage, var)]
 
 
 def is_muxed(stage: Stage, var: Variable) -> bool:

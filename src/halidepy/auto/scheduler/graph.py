@@ -125,7 +125,7 @@ class Graph:
         self.estimates, self.undecided = estimates, set(undecided)
         self.outputs = program.outputs
         self.unstorable: dict[Function, tuple[float, float]] = {}
-        """For each Func that is read at an unbounded index: how often each point is then computed, and its operations."""
+        """For each Func read at an unbounded index: how often each point is then computed, and its operations."""
         while True:
             lowering = Lowering(_with_loops(program, self.undecided), target, Layouts())
             lowering = clamp_indices(inline(store_what_externs_touch(call_wrappers(lowering))))
