@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-all test-long test-gpu lint bench docs lessons
+.PHONY: demo test test-all test-long test-gpu lint bench docs lessons gallery
 
 # `make demo IMAGE=photo.jpg` blurs a picture of your own. A variable of that name in the environment is not used.
 IMAGE =
@@ -32,8 +32,9 @@ lint: $(VENV)/installed-lint $(VENV)/installed-dask
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
 
-bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/ocr-models $(VENV)/vad-model
+bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/installed-torch $(VENV)/ocr-models $(VENV)/vad-model
 	$(BIN)/python benchmarks/race_pipelines.py
+	$(BIN)/python benchmarks/race_pipelines.py --file benchmarks/gallery_pipelines.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/race_networks.py
 	$(BIN)/python benchmarks/race_networks.py --batch 8 --size 160 --rounds 1
@@ -46,15 +47,21 @@ bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/ocr-models $(V
 	$(BIN)/python benchmarks/network_memory.py
 	$(BIN)/python benchmarks/race_jobs.py
 	$(BIN)/python benchmarks/race_autoscheduler.py
+	$(BIN)/python benchmarks/race_autoscheduler.py --file benchmarks/gallery_pipelines.py --no-halide
 	$(BIN)/python benchmarks/race_libraries.py
+	$(BIN)/python benchmarks/race_torch.py
 
 # The manual, as a site in site/.
 docs: $(VENV)/installed-docs
 	$(BIN)/python -m mkdocs build --strict
 
 # Runs the lessons and rewrites their pages in docs/tutorials/, which takes Graphviz. ONLY="5 8" chooses some.
-lessons: $(VENV)/installed-test $(VENV)/installed-dask
+lessons: $(VENV)/installed-test $(VENV)/installed-dask $(VENV)/installed-torch
 	$(BIN)/python -m tools.lesson_pages $(ONLY)
+
+# Runs the applications in examples/gallery/ and rewrites their pages in docs/gallery/.
+gallery: $(VENV)/installed-test
+	$(BIN)/python -m tools.gallery_pages
 
 # Neither an old Python nor one that lacks ensurepip may leave an environment that later runs take for a good one.
 $(BIN)/pip:

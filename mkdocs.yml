@@ -51,6 +51,8 @@ nav:
   - Installing: installing.md
   - Tutorials: # tools/site_hooks.py adds the lessons
       - All the lessons: tutorials/index.md
+  - Gallery: # tools/site_hooks.py adds the applications
+      - All the applications: gallery/index.md
   - Language:
       - Semantics: semantics.md
       - Scheduling reference: scheduling.md
@@ -63,6 +65,7 @@ nav:
       - Arrays: arrays.md
       - numba: numba.md
       - Gradients: gradients.md
+      - PyTorch: torch.md
       - Dask: dask.md
       - GPUs: gpu.md
   - Networks:
@@ -82,4 +85,5 @@ nav:
       - halidepy.viz: api/viz.md
       - halidepy.imageio: api/imageio.md
       - halidepy.dask and dnn.dask: api/dask.md
+      - halidepy.torch: api/torch.md
       - dnn: api/dnn.md

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -9,9 +10,8 @@ import numpy as np
 
 FOLDER = Path(__file__).parents[1] / "examples" / "gallery"
 ROUNDS = {"burst", "camera"}
-"""These cast floats to integers, so a rare result may be off by one."""
 CHOOSES = {"depth_of_field", "optical_flow"}
-"""These compare or divide by floats that are nearly alike, so a rare result may be anything."""
+"""See `measure.is_right`."""
 
 
 def scene(width, height):
@@ -27,7 +27,9 @@ def builder_of(path):
     def build(hl, rng):
         with mock.patch.dict(sys.modules, halidepy=hl):
             application = runpy.run_path(str(path))
-        (func, params), (arrays, output) = application["build"](), application["sample"](scene(*application["SIZE"]))
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Halide's, that 0.1 is rounded to f32
+            func, params = application["build"]()
+        arrays, output = application["sample"](scene(*application["SIZE"]))
         return func, list(zip(params, arrays)), output
 
     build.__name__ = path.stem

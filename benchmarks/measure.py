@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import os
 import platform
+import runpy
 import statistics
 import tempfile
 import time
@@ -25,6 +26,26 @@ def names_and_rounds(description, known):
     if options.rounds < 1:
         parser.error("there must be at least one round")
     return options.names or list(known), options.rounds
+
+
+def builders_in(path):
+    return {build.__name__: build for build in runpy.run_path(path)["PIPELINES"]}
+
+
+def pipelines_and_options(parser):
+    """Adds the arguments that choose pipelines and rounds, and reads the command line."""
+    parser.add_argument("names", nargs="*", help="the pipelines to run (default: all)")
+    parser.add_argument(
+        "--file", default=str(Path(__file__).with_name("pipelines.py")), help="a module that lists PIPELINES"
+    )
+    parser.add_argument("--rounds", type=int, default=3, help="fresh processes for each contender (default: 3)")
+    options = parser.parse_args()
+    builders = builders_in(options.file)
+    if unknown := [name for name in options.names if name not in builders]:
+        parser.error(f"no pipeline is called {', '.join(unknown)}: there are {', '.join(builders)}")
+    if options.rounds < 1:
+        parser.error("there must be at least one round")
+    return {name: builders[name] for name in options.names or builders}, options
 
 
 def seconds(action):
@@ -66,6 +87,20 @@ def agree(ours, theirs, tolerance=1e-4):
     if theirs.dtype.kind != "f":
         return np.array_equal(ours, theirs)
     return bool(np.abs(ours - theirs).max() <= tolerance * np.abs(theirs).max())
+
+
+def is_right(build, ours, theirs):
+    """A pipeline's builder may be marked, to say how rounding shows in its result.
+
+    One that `rounds` casts floats to integers, so a rare result may be off by one. One that `chooses` compares floats
+    that are nearly alike, so a rare result may be anything.
+    """
+    errors = np.abs(ours.astype(np.float64) - theirs)
+    if hasattr(build, "rounds"):
+        return errors.max() <= 1 and errors.mean() < 1e-3
+    if hasattr(build, "chooses"):
+        return np.mean(errors <= 1e-4 * np.abs(theirs).max()) > 0.999
+    return agree(ours, theirs)
 
 
 def describe_machine(packages):

@@ -9,14 +9,22 @@ import argparse
 import contextlib
 import importlib
 import os
-import runpy
 import statistics
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-from measure import agree, describe_machine, in_fresh_process, markdown_table, median_seconds, seconds
+from measure import (
+    builders_in,
+    describe_machine,
+    in_fresh_process,
+    is_right,
+    markdown_table,
+    median_seconds,
+    pipelines_and_options,
+    seconds,
+)
 
 OURS, BY_HAND = "hl.autoschedule", "By hand"
 RIVALS = [BY_HAND, "Mullapudi2016", "Adams2019"]
@@ -41,10 +49,6 @@ def without_schedules(hl):
         for name in DIRECTIVES:
             patches.enter_context(mock.patch.object(hl.Func, name, lambda self, *args, **kwargs: self, create=True))
         yield
-
-
-def builders_in(path):
-    return {build.__name__: build for build in runpy.run_path(path)["PIPELINES"]}
 
 
 def schedule_with_halide(hl, name, func, inputs, output):
@@ -89,33 +93,15 @@ def race(name, options):
     }
 
 
-def is_right(build, ours, theirs):
-    """A pipeline that is marked `rounds` casts floats to integers, so a rare result may be off by one."""
-    if hasattr(build, "rounds"):
-        errors = np.abs(ours.astype(np.int64) - theirs)
-        return errors.max() <= 1 and errors.mean() < 1e-3
-    return agree(ours, theirs)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", help="the pipelines to run (default: all)")
-    parser.add_argument(
-        "--file", default=str(Path(__file__).with_name("pipelines.py")), help="a module that lists PIPELINES"
-    )
-    parser.add_argument("--rounds", type=int, default=3, help="fresh processes for each contender (default: 3)")
     parser.add_argument("--seconds", type=float, default=0, help="hl.autoschedule's time budget (default: none)")
     parser.add_argument("--no-halide", dest="rivals", action="store_const", const=[BY_HAND], default=RIVALS)
-    options = parser.parse_args()
-    builders = builders_in(options.file)
-    if unknown := [name for name in options.names if name not in builders]:
-        parser.error(f"no pipeline is called {', '.join(unknown)}: there are {', '.join(builders)}")
-    if options.rounds < 1:
-        parser.error("there must be at least one round")
+    builders, options = pipelines_and_options(parser)
 
     contenders, deciders = [OURS, *options.rivals], [OURS, *options.rivals[1:]]
     rows, speeds, different = [], {rival: [] for rival in options.rivals}, []
-    for name in options.names or builders:
+    for name in builders:
         results = race(name, options)
         for rival in speeds.keys() & results.keys():
             speeds[rival].append(results[rival].run / results[OURS].run)

@@ -14,6 +14,8 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
     ("script", "arguments", "peers"),
     [
         ("race_pipelines.py", ["two_pass_blur"], ["halide"]),
+        ("race_pipelines.py", ["jpeg", "--file", BENCHMARKS / "gallery_pipelines.py"], ["halide"]),
+        ("race_torch.py", ["gated"], ["torch"]),
         ("race_autoscheduler.py", ["two_pass_blur", "--no-halide"], ["halide"]),
         ("race_libraries.py", ["dilate"], ["cv2", "scipy"]),
         ("race_networks.py", ["resnet18", "--size", "32"], ["onnxruntime"]),

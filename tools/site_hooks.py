@@ -19,10 +19,12 @@ TOPICS = {
 
 
 def on_config(config):
-    """Lists the lessons under Tutorials."""
+    """Lists the lessons under Tutorials, and the applications under Gallery."""
     (section,) = (entry["Tutorials"] for entry in config.nav if "Tutorials" in entry)
     for part, lessons in by_part(all_lessons()).items():
         section.append({part: [{f"{each.number}. {each.title}": f"tutorials/{each.name}.md"} for each in lessons]})
+    (section,) = (entry["Gallery"] for entry in config.nav if "Gallery" in entry)
+    section += (f"gallery/{source.stem}.md" for source in sorted((ROOT / "examples" / "gallery").glob("[a-z]*.py")))
 
 
 def on_page_markdown(markdown, page, **_):

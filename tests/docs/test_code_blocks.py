@@ -13,8 +13,9 @@ from skimage import data
 from tools.lessons import PAGES, ROOT, is_installed
 
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
-MANUAL = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").rglob("*.md") if page.parent != PAGES)]
-EXTRA_OF_PAGE = {"dask.md": "dask"}
+GENERATED = PAGES, ROOT / "docs" / "gallery"
+MANUAL = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").rglob("*.md") if page.parent not in GENERATED)]
+EXTRA_OF_PAGE = {"dask.md": "dask", "torch.md": "torch"}
 
 TINY_YOLO = """
 [net]

@@ -70,9 +70,8 @@ class _Narrower:
 
     def statement(self, stmt: s.Stmt) -> Iterator[s.Stmt]:
         """An accumulation must keep its shape, which later passes look for."""
-        if (isinstance(stmt, s.Store) and not any(self.is_same_element(stmt, arg) for arg in stmt.value.args)) or (
-            isinstance(stmt, s.Let) and stmt.value.reads_data
-        ):
+        overwrites = isinstance(stmt, s.Store) and not any(self.is_same_element(stmt, arg) for arg in stmt.value.args)
+        if isinstance(stmt, s.Store | s.Let) and (overwrites or (isinstance(stmt, s.Let) and stmt.value.reads_data)):
             stmt = replace(stmt, value=self.narrowed(stmt.value))
         elif isinstance(stmt, s.Store) and not isinstance(stmt.value, Dot):
             stmt = replace(stmt, value=rebuild(stmt.value, map(self.narrowed, stmt.value.args)))

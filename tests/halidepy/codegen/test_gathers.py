@@ -63,3 +63,28 @@ def test_lanes_that_alternate_between_distant_planes(plane):
     f[x] = hl.Buffer(values)[x % 2 * plane + x // 2]
     f.output_buffer().dim(0).set_bounds(0, 64)
     np.testing.assert_array_equal(f.vectorize(x, 16).realize([64]), values.reshape(2, -1)[:, :32].T.ravel())
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(("first", "entries"), [(0, 256), (-3, 16), (5, 20), (0, 1)])
+def test_a_table_that_is_an_input_gives_its_entries(dtype, first, entries):
+    values, picks = rng.integers(0, 250, entries).astype(dtype), rng.integers(0, 256, 333, np.uint8)
+    table, f = hl.ImageParam(hl.Buffer(values).type(), 1), hl.Func()
+    table.set(hl.Buffer(values).translated(0, first))
+    f[x] = table[hl.i32(hl.Buffer(picks)[x]) % entries + first]
+    np.testing.assert_array_equal(f.vectorize(x, 32).realize([333]), values[picks.astype(int) % entries])
+
+
+def test_a_table_that_is_too_short_is_still_refused():
+    f = hl.lambda_func(x, hl.Buffer(np.zeros(200, np.uint8))[hl.Buffer(np.zeros(64, np.uint8))[x]])
+    with pytest.raises(hl.HalideError, match="255"):
+        f.vectorize(x, 32).realize([64])
+
+
+@pytest.mark.parametrize(("type_", "last", "instruction"), [(hl.UInt(8), 255, "vpshufb"), (hl.Float(32), 15, "vperm")])
+def test_avx2_looks_up_a_small_input_in_registers(type_, last, instruction):
+    image, table = hl.ImageParam(hl.UInt(8), 1), hl.ImageParam(type_, 1)
+    f = hl.lambda_func(x, table[hl.min(image[x], last)]).vectorize(x, 32)
+    assembly = f.compile_to_assembly(target=hl.Target("x86-64-linux-avx2"))
+    assert instruction in assembly
+    assert "vpinsrb" not in assembly

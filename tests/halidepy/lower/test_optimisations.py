@@ -268,3 +268,17 @@ def test_the_loop_nest_and_the_page(capsys):
     ]
     page = g.compile_to_lowered_stmt(fmt=hl.StmtOutputFormat.HTML)
     assert "produce &lt;g&gt;:" in page and "<g>" not in page
+
+
+def test_a_short_inline_sum_in_a_vector_is_unrolled():
+    src, r = image(hl.Int(32), 40), hl.RDom([(0, 3)], "r")
+    f = hl.lambda_func(x, hl.sum(src[x + r] * (r + 1))).bound(x, 0, 32).vectorize(x, 8)
+    assert lowered(f, [32]).count("for ") == 1
+
+
+def test_rows_are_not_stored_a_multiple_of_the_caches_period_apart():
+    f, g = hl.Func("f"), hl.Func("g")
+    f[x, y] = x + y
+    g[x, y] = f[x, y] + f[x, y + 1]
+    f.compute_root()
+    assert "allocate f[i32 * 5200]" in lowered(g.bound(x, 0, 1024).bound(y, 0, 4), [1024, 4])

@@ -150,3 +150,7 @@ def test_an_image_of_more_than_2_to_the_31_bytes():
     hl.release_scratch()
     np.testing.assert_array_equal(out[:, 0], (2 * np.arange(33_000)).astype(np.uint8))
     assert out[-1, -1] == (1 + 32_999 + 32_998) % 256
+
+
+def test_a_machine_with_one_thread():
+    run("assert is_right(blur()) and is_right(blur())", NUMBA_NUM_THREADS="1")
