@@ -255,3 +255,15 @@ def test_the_machine_code_counts_what_the_interpreter_traces(number):
         )
 
     numbered_program(number).run(hl, compare)
+
+
+@pytest.mark.parametrize(
+    ("directive", "schedule"),
+    [
+        ("async_", lambda f, g: f.compute_at(g, y).async_()),
+        ("hoist_storage", lambda f, g: f.compute_at(g, y).hoist_storage_root()),
+        ("ring_buffer", lambda f, g: f.compute_at(g, y).hoist_storage_root().ring_buffer(2)),
+    ],
+)
+def test_a_directive_that_changes_nothing_is_named(directive, schedule):
+    assert f"{directive} changes nothing" in notes(blur_x_under(schedule))

@@ -126,6 +126,7 @@ class Graph:
         self.outputs = program.outputs
         self.unstorable: dict[Function, tuple[float, float]] = {}
         """For each Func read at an unbounded index: how often each point is then computed, and its operations."""
+        indexed: dict[Source, Function] = {}  # what a Func reads is unbounded because that Func is
         while True:
             lowering = Lowering(_with_loops(program, self.undecided), target, Layouts())
             lowering = clamp_indices(inline(store_what_externs_touch(call_wrappers(lowering))))
@@ -137,7 +138,10 @@ class Graph:
             for func in (func for func in self.stages if func in unbounded):
                 if outside := [stage for stage in readers[func] if stage.func not in unbounded]:
                     calls = sum(each.points * n for each in outside for call, n in each.calls if call.source is func)
-                    self.unstorable[func] = calls / points_in(self.regions[func]), self._operations(func, unbounded, {})
+                    cost = calls / points_in(self.regions[func]), self._operations(func, unbounded, {})
+                    first = indexed.get(func, func)
+                    self.unstorable[first] = max(cost, self.unstorable.get(first, cost), key=math.prod)
+                    indexed |= {source: first for stage in self.stages[func] for source in stage.sources}
             self.undecided -= unbounded  # what is read at any index whatever cannot be stored
         domains = (stage.domain for record in self.records.values() for stage in record.stages)
         self.long_rvars = {

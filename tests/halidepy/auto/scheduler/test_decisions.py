@@ -115,3 +115,29 @@ def test_the_search_grows_in_step_with_the_pipeline(monkeypatch):
         scheduled(examples.stencils, count=count)
         totals.append(sum(prices) - sum(totals))
     assert totals[1] < 5 * totals[0]
+
+
+def reading_a_costly_table(index):
+    image, table, r = hl.ImageParam(hl.Float(32), 2), hl.Func("table"), hl.RDom([(0, 256)])
+    image.set(np.zeros((256, 256), np.float32))
+    table[x] = hl.sum(hl.sqrt(hl.f32(x + r)))
+    return hl.lambda_func(x, y, table[index(image[x, y])])
+
+
+def test_a_table_whose_size_comes_from_a_float_param_is_stored():
+    bins = hl.i32(1.0 / hl.Param(hl.Float(32), "sigma", 0.125))
+    out = reading_a_costly_table(lambda value: hl.i32(hl.clamp(value, 0.0, 1.0) * bins))
+    assert "compute_root" in lines_of("table", hl.autoschedule(out, [256, 256]))
+
+
+def test_a_costly_table_at_an_unbounded_index_is_warned_of():
+    with pytest.warns(hl.ScheduleWarning, match=r"table is read at an unbounded index.*hl\.clamp"):
+        hl.autoschedule(reading_a_costly_table(hl.i32), [256, 256])
+
+
+def test_a_long_float_sum_is_warned_of():
+    total, r = hl.Func("total"), hl.RDom([(0, 1 << 23)])
+    total[()] = 0.0
+    total[()] += hl.sqrt(hl.f32(r))
+    with pytest.warns(hl.ScheduleWarning, match=r"total adds up floats in order.*rfactor"):
+        hl.autoschedule(total, [])
