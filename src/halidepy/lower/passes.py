@@ -41,6 +41,7 @@ from halidepy.lower.small_tables import copy_small_tables
 from halidepy.lower.state import Layouts, Lowering
 from halidepy.lower.tracing import trace
 from halidepy.lower.transcendentals import expand_transcendental
+from halidepy.lower.transposes import transpose_in_registers
 from halidepy.lower.trim_loops import trim_loops
 from halidepy.lower.undef import remove_undef
 from halidepy.lower.unroll import unroll
@@ -102,6 +103,7 @@ PASSES = (
     Pass("transcendentals", expand_transcendentals),
     Pass("vectorize", vectorize),
     Pass("clamped_loads", densify_clamped_loads, is_optional=True),
+    Pass("transposes", transpose_in_registers, is_optional=True),
     Pass("interleave", interleave_stores, is_optional=True),
     Pass("profile", profile, is_optional=True),
 )

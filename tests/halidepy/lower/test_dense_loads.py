@@ -64,3 +64,20 @@ def test_a_choice_by_parity(parity, tail):
     assert_right_from_any_start(mosaic.vectorize(x, 8, tail), [2])
     mosaic = hl.lambda_func(x, hl.select(x % 2 == parity, even[x / 2] * 3, odd[x / 2] - even[x / 2 + 1]))
     assert_right_from_any_start(mosaic.vectorize(x, 8, tail))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.float64, np.bool_])
+@pytest.mark.parametrize(("lanes", "rows"), [(4, 4), (8, 8), (16, 16), (12, 6), (32, 9)])
+def test_a_transposed_tile(dtype, lanes, rows):
+    values, (xi, yi) = rng.integers(0, 2 if dtype is np.bool_ else 250, (70, 37)).astype(dtype), hl.vars("xi yi")
+    turned = hl.lambda_func(x, y, hl.Buffer(values)[y, x]).tile(x, y, xi, yi, lanes, rows).vectorize(xi).unroll(yi)
+    np.testing.assert_array_equal(turned.realize([70, 37]), values.T)
+    np.testing.assert_array_equal(hl.interpret_loops(turned, [40, 17]), values.T[:17, :40])
+
+
+def test_a_tile_is_transposed_in_registers():
+    image, (xi, yi) = hl.ImageParam(hl.UInt(16), 2), hl.vars("xi yi")
+    turned = hl.lambda_func(x, y, image[y, x]).bound(x, 0, 64).bound(y, 0, 64)
+    assembly = turned.tile(x, y, xi, yi, 8, 8).vectorize(xi).unroll(yi).compile_to_assembly(target=AVX2)
+    assert "vpinsrw" not in assembly
+    assert assembly.count("unpck") == 24
