@@ -30,6 +30,7 @@ from halidepy.lower.loops import build_loops
 from halidepy.lower.memoize import memoize
 from halidepy.lower.narrow import narrow_arithmetic
 from halidepy.lower.overcompute import allow_for_overcompute
+from halidepy.lower.paired_scatters import pair_scatters
 from halidepy.lower.partition import partition_loops
 from halidepy.lower.prefetch import prefetch
 from halidepy.lower.profile import profile
@@ -39,6 +40,7 @@ from halidepy.lower.simplify import simplify
 from halidepy.lower.sliding import slide_windows
 from halidepy.lower.small_tables import copy_small_tables
 from halidepy.lower.state import Layouts, Lowering
+from halidepy.lower.tile_prefetch import prefetch_tiles
 from halidepy.lower.tracing import trace
 from halidepy.lower.transcendentals import expand_transcendental
 from halidepy.lower.transposes import transpose_in_registers
@@ -84,6 +86,7 @@ PASSES = (
     Pass("simplify", simplify),
     # From coordinates to memory.
     Pass("constant_extents", make_extents_constant),
+    Pass("tile_prefetch", prefetch_tiles, is_optional=True),
     Pass("flatten", flatten),
     Pass("trim_loops", trim_loops, is_optional=True),
     Pass("lifetimes", free_early),
@@ -91,6 +94,7 @@ PASSES = (
     # From loops to vectors.
     Pass("partition", partition_loops, is_optional=True),
     Pass("short_sums", unroll_short_sums, is_optional=True),
+    Pass("paired_scatters", pair_scatters, is_optional=True),
     Pass("gpu_vectors", limit_vectors),
     Pass("unroll", unroll),
     Pass("simplify_copies", simplify),

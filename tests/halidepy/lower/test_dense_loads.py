@@ -81,3 +81,13 @@ def test_a_tile_is_transposed_in_registers():
     assembly = turned.tile(x, y, xi, yi, 8, 8).vectorize(xi).unroll(yi).compile_to_assembly(target=AVX2)
     assert "vpinsrw" not in assembly
     assert assembly.count("unpck") == 24
+
+
+@pytest.mark.parametrize(("width", "is_prefetched"), [(16, False), (128, True), (4096, False)])
+def test_a_tile_prefetches_the_rows_below_it(width, is_prefetched):
+    image = hl.Buffer(rng.random((11, 70), np.float32))
+    image.translate(0, -10)
+    xi, yi = hl.vars("xi yi")
+    summed = hl.lambda_func(x, y, image[x, y] + image[x + 1, y + 1]).tile(x, y, xi, yi, width, 4).vectorize(xi, 8)
+    assert ("llvm.prefetch" in summed.compile_to_llvm_assembly()) == is_prefetched
+    np.testing.assert_array_equal(summed.realize([50, 10]), hl.interpret(summed, [50, 10]))
