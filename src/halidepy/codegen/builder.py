@@ -11,6 +11,7 @@ from typing import NamedTuple
 from halidepy.ir.types import I64, Number, Type
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
+_ALIGNED_LOOP = "!1000000002"
 
 
 def llvm_type(type_: Type) -> str:
@@ -50,8 +51,9 @@ def constants(element: Type, numbers: Sequence[int]) -> Value:
 class Builder:
     """The body of one function."""
 
-    def __init__(self, declarations: set[str]) -> None:
-        self.declarations = declarations
+    def __init__(self, declarations: set[str], aligns_loops: bool = False) -> None:
+        self.declarations, self._aligns_loops = declarations, aligns_loops
+        self._latest_loop = ""
         self.allocas: list[str] = []
         """They go in the entry block, which is where LLVM looks for memory that it can turn into registers."""
         self.lines: list[str] = []
@@ -184,9 +186,16 @@ class Builder:
             counter = self.value(
                 first.type, f"phi {llvm_type(first.type)} [{first.name}, %{before}], [{following.name}, %{bottom}]"
             )
+            self._latest_loop = top
             yield counter
             self.do(f"br label %{bottom}")
             self.begin(bottom)
             self.do(f"{following.name} = add nsw {counter}, 1")
-            self.do(f"br {self.binary('icmp ne', following, end)}, label %{top}, label %{done}")
+            hint = self._alignment() if self._aligns_loops and self._latest_loop == top else ""
+            self.do(f"br {self.binary('icmp ne', following, end)}, label %{top}, label %{done}{hint}")
             self.begin(done)
+
+    def _alignment(self) -> str:
+        """For an innermost loop. A short one that straddles two cache lines of code can take a fifth longer."""
+        self.declarations.add(f'{_ALIGNED_LOOP} = distinct !{{{_ALIGNED_LOOP}, !{{!"llvm.loop.align", i32 64}}}}')
+        return f", !llvm.loop {_ALIGNED_LOOP}"

@@ -37,7 +37,7 @@ FAILED, FOUND = 0, 2
 
 class Frame(Body):
     def __init__(self, module: Module, slots: dict[s.Memory, int], depth: int = 0) -> None:
-        super().__init__(Builder(module.declarations), module.target, module.may_fuse)
+        super().__init__(Builder(module.declarations, aligns_loops=True), module.target, module.may_fuse)
         self.module, self.depth = module, depth
         self.slots = dict(slots)
         """The scratch slot of each live allocation that is not on the stack, the caller's included."""

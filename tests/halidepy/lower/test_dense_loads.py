@@ -91,3 +91,9 @@ def test_a_tile_prefetches_the_rows_below_it(width, is_prefetched):
     summed = hl.lambda_func(x, y, image[x, y] + image[x + 1, y + 1]).tile(x, y, xi, yi, width, 4).vectorize(xi, 8)
     assert ("llvm.prefetch" in summed.compile_to_llvm_assembly()) == is_prefetched
     np.testing.assert_array_equal(summed.realize([50, 10]), hl.interpret(summed, [50, 10]))
+
+
+def test_an_innermost_loop_starts_on_a_cache_line():
+    image = hl.ImageParam(hl.UInt(16), 2)
+    summed = hl.lambda_func(x, y, image[x, y] + image[x + 1, y]).vectorize(x, 16)
+    assert ".p2align\t6" in summed.compile_to_assembly(target=AVX2)
