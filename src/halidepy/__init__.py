@@ -13,6 +13,10 @@ from halidepy.lang.buffer_views import BufferDimension
 from halidepy.lang.callable import Callable
 from halidepy.lang.derivative import Derivative, propagate_adjoints
 from halidepy.lang.effects import print, print_when, require
+from halidepy.lang.export.command import main
+from halidepy.lang.export.files import LinkageType, OutputFileType
+from halidepy.lang.export.methods import compile_standalone_runtime
+from halidepy.lang.export.module import Module
 from halidepy.lang.expr import Expr, Range, Tuple, Var, _, _0, _1, _2, _3, _4, _5, _6, _7, _8, _9
 from halidepy.lang.fixed_point import (
     div_round_to_zero,
@@ -44,7 +48,7 @@ from halidepy.lang.fixed_point import (
     widening_shift_right,
     widening_sub,
 )
-from halidepy.lang.foreign import call
+from halidepy.lang.foreign import NameMangling, call
 from halidepy.lang.func import Func, funcs, lambda_func, vars
 from halidepy.lang.generator import (
     Generator,
@@ -193,11 +197,15 @@ __all__ = [
     "InputBuffer",
     "InputScalar",
     "Int",
+    "LinkageType",
     "LoopAlignStrategy",
     "LoopLevel",
     "MachineModel",
     "MemoryType",
+    "Module",
+    "NameMangling",
     "OutputBuffer",
+    "OutputFileType",
     "OutputImageParam",
     "OutputScalar",
     "Param",
@@ -256,6 +264,7 @@ __all__ = [
     "cast",
     "ceil",
     "clamp",
+    "compile_standalone_runtime",
     "concat_bits",
     "cos",
     "cosh",
@@ -311,6 +320,7 @@ __all__ = [
     "load_plugin",
     "log",
     "logical_not",
+    "main",
     "max",
     "maximum",
     "memoize_tag",

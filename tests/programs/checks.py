@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 
 import halidepy as hl
+from tests.exported import realize_by_library
 from tests.programs.guard_pages import realize_between_guard_pages
 from tests.programs.program import realize
 
@@ -37,6 +38,10 @@ def check_guarded(program, expected, target=None):
     for at_end in (True, False):
         execute = functools.partial(realize_between_guard_pages, target=target, at_end=at_end)
         _check(program, execute, expected)
+
+
+def check_linked(program, expected, target=None):
+    _check(program, functools.partial(realize_by_library, target=target), expected)
 
 
 def assemble(pipeline, *_):

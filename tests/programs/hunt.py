@@ -17,10 +17,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import halidepy as hl
-from tests.programs.checks import check_assembled, check_compiled, check_guarded, check_loops, reference
+from tests.programs.checks import check_assembled, check_compiled, check_guarded, check_linked, check_loops, reference
 from tests.programs.program import numbered_program
 
-CHECKS = {"loops": check_loops, "jit": check_compiled, "guarded": check_guarded, "ptxas": check_assembled}
+CHECKS = {
+    "loops": check_loops,
+    "jit": check_compiled,
+    "guarded": check_guarded,
+    "linked": check_linked,
+    "ptxas": check_assembled,
+}
 
 
 class Failure(NamedTuple):

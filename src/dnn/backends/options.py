@@ -35,11 +35,11 @@ class Options:
     def chosen_machine(self) -> Machine:
         return replace(self.machine or Machine.of(self.target()), floats=self.floats)
 
-    def prepared(self, graph: Graph, wanted: Sequence[str]) -> Graph:
+    def prepared(self, graph: Graph, wanted: Sequence[str], target: hl.Target | None = None) -> Graph:
         """The graph to trace. The reference backend and a GPU run a quantised one just as it is written."""
         if self.interpret or self.gpu:
             return graph
-        return with_integer_layers(graph, wanted, prefers_signed=self.target().arch is hl.TargetArch.ARM)
+        return with_integer_layers(graph, wanted, prefers_signed=(target or self.target()).arch is hl.TargetArch.ARM)
 
     def choice(self, layer: str) -> Choice:
         choice = self.scheduler.kernels.get(layer, Choice())

@@ -25,6 +25,7 @@ from dnn.cli.arguments import (
     set_random_inputs,
 )
 from dnn.cli.drawing import Drawing
+from dnn.cli.export import export
 from dnn.cli.output import bar, errors_as_one_line, print_table, progress_of, say, spelled
 from dnn.cli.picture import read_picture
 from dnn.cli.quantize import quantize
@@ -230,6 +231,7 @@ def loops(
 
 
 app.command()(quantize)
+app.command()(export)
 
 
 def _timed_forward(net: Net) -> tuple[float, Array]:

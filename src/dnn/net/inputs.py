@@ -1,6 +1,6 @@
 """What `setInput` does to a blob, and what to say when it does not fit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeGuard
 
 import numpy as np
@@ -88,6 +88,18 @@ def stand_in(given: Input) -> Array:
     if (shape := usual_shape(given)) is None:
         raise error(f"the input '{given.name}' has no fixed shape, so call setInput or setInputShape first")
     return np.ones(shape, given.dtype)
+
+
+def stand_ins(graph: Graph, shapes: Sequence[Sequence[int]], known: Mapping[str, Array]) -> dict[str, Array]:
+    """An array for every input: of these shapes for the first ones, and then as `known` or as declared."""
+    expect(len(shapes) <= len(graph.inputs), f"{len(shapes)} shapes were given for {len(graph.inputs)} inputs")
+    arrays = {}
+    for given, shape in zip(graph.inputs, shapes):
+        expect(np.ndim(shape) == 1, f"shapes is a list with a list of sizes for each input, not {shapes!r}")
+        arrays[given.name] = np.ones(limits.check_shape(shape, f"the input '{given.name}'"), given.dtype)
+    for given in graph.inputs[len(shapes) :]:
+        arrays[given.name] = known[given.name].copy() if given.name in known else stand_in(given)
+    return arrays
 
 
 def blame(problem: error, graph: Graph, values: Mapping[str, Array]) -> None:

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import halidepy as hl
 from dnn import scheduler_file
+from dnn.backends.compiled.export import export
 from dnn.backends.runner import Options, Runner, traces
 from dnn.blob import CV_8S, CV_32F
 from dnn.errors import error, expect, located
@@ -32,7 +33,7 @@ from dnn.quantizer.calibration import in_batches
 from dnn.quantizer.qdq import quantized
 from dnn.recycling import Recycler
 from dnn.scheduler_file.check import check as check_scheduler_file
-from dnn.trace import Trace
+from dnn.trace import Trace, checked
 from dnn.weights import hold_as_weights
 
 Arrays = tuple[Array, ...]
@@ -179,6 +180,30 @@ class Net:
             values = feeding.named(self._graph, inputs)
             wanted = self._names.results(outputs)
         return dict(zip(wanted, self._compute(list(wanted.values()), values)))
+
+    def export(
+        self,
+        name: str,
+        folder: str | os.PathLike[str] = ".",
+        shapes: Sequence[Sequence[int]] = (),
+        outputs: Sequence[str] | None = None,
+        target: hl.Target | str = "host",
+    ) -> None:
+        """Write `NAME.h` and `NAME.a` into the folder: the network as a function for C, with its weights inside.
+
+        `shapes` are those of the first inputs. The others keep the shape that `setInput` gave them, or else the
+        one that the model declares. `outputs` are as for `run`. OpenCV has no such method.
+        """
+        with self._lock, located(self._graph.source):
+            values = feeding.stand_ins(self._graph, shapes, self._inputs)
+            graph, wanted = self._complete_graph(), self._names.results(outputs)
+            with checked():
+                target = hl.Target(target) if isinstance(target, str) else target
+            try:
+                Path(folder).mkdir(parents=True, exist_ok=True)
+            except OSError as problem:
+                raise error(f"the folder {folder} cannot be made: {problem.strerror}") from None
+            export(graph, self._options, values, wanted, Path(folder), name, target, self._progress)
 
     def getPerfProfile(self) -> tuple[int, NDArray[np.float64]]:
         """The last forward's nanoseconds, in all and for each layer. A layer fused into an earlier one shows 0."""

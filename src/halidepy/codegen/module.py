@@ -30,7 +30,10 @@ ENTRY = "halidepy_entry"
 
 
 class Module:
-    def __init__(self, lowering: Lowering) -> None:
+    frame_type = Frame
+
+    def __init__(self, lowering: Lowering, entry: str = ENTRY) -> None:
+        self.entry = entry
         self.target, self.in_place = lowering.target, lowering.layouts.in_place
         self.may_fuse = not self.target.has_feature(TargetFeature.StrictFloat)
         self.declarations: set[str] = set()
@@ -45,7 +48,7 @@ class Module:
         self._emit_entry(lowering)
 
     def _emit_entry(self, lowering: Lowering) -> None:
-        frame = Frame(self, {})
+        frame = self.frame_type(self, {})
         memory_of = {memory.parameter: memory for memory in memories_in(lowering.body)}
         words = (frame.b.offset("%arguments", "i64", index) for index in itertools.count())
         for parameter in lowering.program.parameters:
@@ -58,7 +61,7 @@ class Module:
                 value = Value(type_, frame.b.raw(f"load {llvm_type(type_)}, ptr {next(words)}, align 1"))
                 frame.bind(var, value if parameter.dimensions is not None else operators.cast(frame.b, value, var.type))
         frame.block(lowering.body)
-        self.define(frame.b, "ptr %arguments, ptr %worker", ENTRY)
+        self.define(frame.b, "ptr %arguments, ptr %worker", self.entry)
 
     def define(self, body: Builder, parameters: str, exported_as: str = "") -> str:
         name, linkage = (f"@{exported_as}", "") if exported_as else (f"@part{len(self.functions)}", "internal ")

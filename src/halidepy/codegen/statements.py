@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from halidepy.codegen import foreign, operators
 from halidepy.codegen.body import Body
 from halidepy.codegen.builder import Builder, Value, constant, llvm_type
+from halidepy.codegen.c_externs import call_c_stage
 from halidepy.codegen.memory import Pointer, stored_type
 from halidepy.errors import CompilerBug
 from halidepy.ir import stmt as s
@@ -69,6 +70,8 @@ class Frame(Body):
                 self.b.call("void", "llvm.prefetch.p0", f"ptr {address}", "i32 0", "i32 3", "i32 1")
             case s.Mark():  # LLVM would drop a plain store that only another thread reads
                 self.b.do(f"store volatile i64 {stmt.number}, ptr {self.b.offset('%worker', 'i64', MARK_WORD)}")
+            case s.Extern(is_in_c=True):
+                call_c_stage(self, stmt)
             case s.Extern():
                 self.extern(stmt)
             case s.Kernel():
@@ -80,7 +83,9 @@ class Frame(Body):
 
     def parallel(self, loop: s.For) -> None:
         self.module.is_parallel = True
-        self.module.has_parallel_externs |= any(isinstance(stmt, s.Extern) for stmt in s.walk(loop.body))
+        self.module.has_parallel_externs |= any(
+            isinstance(stmt, s.Extern) and not stmt.is_in_c for stmt in s.walk(loop.body)
+        )
         task, closure = self.outline(loop.body, loop)
         arguments = "ptr %worker", f"ptr {task}", f"ptr {closure}", self.offset(loop.extent)
         self.stop_if_failed(self.b.call("i32", "halidepy_parallel_for", *arguments))
@@ -96,7 +101,7 @@ class Frame(Body):
         types = [*(llvm_type(self.known[var].type) for var in variables), *["ptr"] * len(memories)]
         layout = f"{{{', '.join(types)}}}"
 
-        closure, inner, unpacked = self.b.alloca(layout), Frame(self.module, self.slots, self.depth + 1), []
+        closure, inner, unpacked = self.b.alloca(layout), type(self)(self.module, self.slots, self.depth + 1), []
         for index, (type_text, field) in enumerate(zip(types, fields)):
             self.b.do(f"store {field}, ptr {self.b.raw(f'getelementptr {layout}, ptr {closure}, i32 0, i32 {index}')}")
             address = inner.b.raw(f"getelementptr {layout}, ptr %closure, i32 0, i32 {index}")
@@ -152,7 +157,7 @@ class Frame(Body):
     def extern(self, stmt: s.Extern) -> None:
         """Python is sent each window's extents and the addresses of its corners."""
         values = [constant(BOOL, 1)]
-        for extents, corners in (*stmt.arguments, *stmt.outputs):
+        for extents, corners, _ in (*stmt.arguments, *stmt.outputs):
             values += map(self.offset, extents)
             for corner in corners:
                 address = self.accesses.address(corner.memory, corner.index) if isinstance(corner, Load) else None

@@ -11,12 +11,14 @@ An extern stage is a definition that is never evaluated. Its calls only tell bou
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from halidepy.errors import HalideError
 from halidepy.ir.expr import Expr, Variable
 from halidepy.ir.function import FuncRecord, Parameter
 from halidepy.ir.types import U64
@@ -26,6 +28,27 @@ class Routine(Parameter):
     def __init__(self, function: Callable[..., object], value: int) -> None:
         super().__init__(getattr(function, "__name__", "routine"), U64, None)
         self.function, self.argument = function, value
+
+
+class Symbol(Routine):
+    """An extern stage in C. Ahead of time the linker finds it. The JIT looks among the libraries already loaded."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(self._refuse, 0)
+        self.name = name
+
+    def address(self) -> int:
+        try:
+            return ctypes.cast(ctypes.CDLL(None)[self.name], ctypes.c_void_p).value or 0
+        except AttributeError:
+            remedy = "Load its library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL), or pass a Python function."
+            raise HalideError(f"No library in this process has the extern stage {self.name}.", remedy) from None
+
+    def _refuse(self, *arrays: object) -> None:
+        raise HalideError(f"The extern stage {self.name} is in C, so it cannot be interpreted.", "Call realize.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbol, (self.name,)
 
 
 def extern_call(record: FuncRecord) -> tuple[Routine, tuple[Expr, ...]]:

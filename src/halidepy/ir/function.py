@@ -122,6 +122,8 @@ class ParameterRecord:
     host_alignment: int = 0
     wrappers: Wrappers = ()
     trace_loads: bool = False
+    has_any_stride: bool = False
+    """Whether `dim(0).set_stride(None)` lets a caller in C pass another stride than 1. The JIT takes any."""
 
 
 class _Recorded(Numbered, Generic[Record]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -22,6 +23,34 @@ MessageKind: TypeAlias = Literal[
 """A mismatch is a fault that an output buffer of another shape would mend."""
 
 
+class ErrorCode(IntEnum):
+    """What a fault returns to a caller in C. The numbers are Halide's, and so are the names, in lower case."""
+
+    SUCCESS = 0
+    GENERIC_ERROR = -1
+    EXPLICIT_BOUNDS_TOO_SMALL = -2
+    BAD_TYPE = -3
+    ACCESS_OUT_OF_BOUNDS = -4
+    BUFFER_ALLOCATION_TOO_LARGE = -5
+    BUFFER_EXTENTS_TOO_LARGE = -6
+    CONSTRAINT_VIOLATED = -8
+    PARAM_TOO_SMALL = -9
+    PARAM_TOO_LARGE = -10
+    OUT_OF_MEMORY = -11
+    BUFFER_ARGUMENT_IS_NULL = -12
+    UNIMPLEMENTED = -20
+    UNALIGNED_HOST_PTR = -24
+    FOLD_FACTOR_TOO_SMALL = -26
+    REQUIREMENT_FAILED = -27
+    BUFFER_EXTENTS_NEGATIVE = -28
+    SPECIALIZE_FAIL = -31
+    HOST_IS_NULL = -34
+    BAD_DIMENSIONS = -43
+    DEVICE_DIRTY_WITH_NO_DEVICE_SUPPORT = -44
+    STORAGE_BOUND_TOO_SMALL = -45
+    SPLIT_FACTOR_NOT_POSITIVE = -46
+
+
 @dataclass(frozen=True, eq=False)
 class Message(Numbered):
     """`text` is a format string: `{0}`, `{1}`... are values known at run time, and `{name}` is the subject's name.
@@ -35,6 +64,7 @@ class Message(Numbered):
     remedy: str = ""
     subject: Source | None = None
     site: Site | None = None
+    code: ErrorCode = ErrorCode.GENERIC_ERROR
 
     @property
     def is_fatal(self) -> bool:

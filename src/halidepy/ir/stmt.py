@@ -254,6 +254,8 @@ class Window(NamedTuple):
 
     extents: tuple[Expr, ...]
     corners: tuple[Expr, ...]
+    mins: tuple[Expr, ...] = ()
+    """Its first coordinates, which only a stage in C is told."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,12 +263,14 @@ class Extern(Stmt):
     func: Function
     arguments: tuple[Window, ...]
     outputs: tuple[Window, ...]
+    is_in_c: bool = False
+    """If so, the first argument is the function's address."""
 
     def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
         def mapped(windows: tuple[Window, ...]) -> tuple[Window, ...]:
             return tuple(Window(*(tuple(map(on_expr, part)) for part in window)) for window in windows)
 
-        return Extern(self.func, mapped(self.arguments), mapped(self.outputs))
+        return Extern(self.func, mapped(self.arguments), mapped(self.outputs), self.is_in_c)
 
     def expressions(self) -> tuple[Expr, ...]:
         return tuple(expr for window in (*self.arguments, *self.outputs) for part in window for expr in part)

@@ -27,7 +27,8 @@ from halidepy.lang.expr import Var
 from halidepy.lang.func import Func
 from halidepy.lang.parameters import ImageParam
 from halidepy.lang.rdom import RVar
-from halidepy.lang.runnable import Runnable, program_of, target_or_default
+from halidepy.lang.runnable import Runnable, program_of
+from halidepy.lang.targets import target_or_default
 from halidepy.target import Target, get_jit_target_from_environment
 
 _CPU_AUTOSCHEDULERS = ("Mullapudi2016", "Adams2019", "Li2018")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from halidepy.errors import HalideError, counted
+from halidepy.ir.foreign import Symbol
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.lang import arrays
@@ -37,6 +38,8 @@ def as_image(value: object) -> Image:
 
 
 def current_argument(parameter: Parameter) -> Argument:
+    if isinstance(parameter, Symbol):
+        return parameter.address()
     if parameter.argument is None:
         kind, value = ("Param", "value") if parameter.dimensions is None else ("ImageParam", "buffer")
         raise HalideError(

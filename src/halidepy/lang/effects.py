@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from halidepy.errors import HalideError, user_site
 from halidepy.ir import expr as ir
-from halidepy.ir.message import Message, literal
+from halidepy.ir.message import ErrorCode, Message, literal
 from halidepy.lang import infix
 from halidepy.lang.expr import Expr, Value, as_condition, as_node
 
@@ -41,6 +41,8 @@ def require(condition: Value, value: Value, *parts: Value | str) -> Expr:
     """The value, or a HalideError that quotes the other arguments wherever the condition is false."""
     text, values = template(parts)
     cause = f"A requirement failed: {text}." if parts else "A requirement failed."
-    message = Message("fault", cause, "Give the pipeline inputs that meet it.", site=user_site())
+    message = Message(
+        "fault", cause, "Give the pipeline inputs that meet it.", site=user_site(), code=ErrorCode.REQUIREMENT_FAILED
+    )
     failed = infix.invert(as_condition("The condition of require", condition))
     return Expr(ir.Effect(message, (as_node(value), failed, *values)))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
 from typing import Any
 
 from halidepy.errors import HalideError, counted, user_site
 from halidepy.ir import expr as ir
-from halidepy.ir.foreign import Routine
+from halidepy.ir.foreign import Routine, Symbol
 from halidepy.ir.function import Function, Source
 from halidepy.ir.message import Message
 from halidepy.ir.ops import Op
@@ -20,6 +21,14 @@ from halidepy.lang.mistakes import ReadByIndex
 from halidepy.lower.bounds import box_of
 
 _stage_numbers = itertools.count(1)
+
+
+class NameMangling(Enum):
+    """How an extern stage's name is spelt for the linker. halidepy knows only C's way."""
+
+    Default = auto()
+    C = auto()
+    CPlusPlus = auto()
 
 
 class _ScalarFunction(Routine):
@@ -72,9 +81,10 @@ def define_extern(
     vars_: Sequence[ir.Expr],
     reads: Sequence[Any],
 ) -> None:
-    if not callable(function) or isinstance(function, ReadByIndex):
-        cause = f"The extern stage {func.name} is given {function!r}, and there are no C symbols to look up."
-        raise HalideError(cause, "Pass the Python or numba function itself.")
+    is_symbol = isinstance(function, str) and function.isascii() and function.isidentifier()
+    if not is_symbol and (not callable(function) or isinstance(function, ReadByIndex)):
+        cause = f"The extern stage {func.name} is given {function!r}, which is not a function."
+        raise HalideError(cause, "Pass a Python or numba function, or the name of one in C.")
     if func.record.stages:
         raise HalideError(f"{func.name} already has a definition.", "Make a new Func for the extern stage.")
     points = [node for each in reads for node in as_nodes(each)]
@@ -83,7 +93,7 @@ def define_extern(
         if not isinstance(point, ir.Call) or point.source not in sources or any(a.reads_data for a in point.args):
             cause = f"{point} is not a point of one of {func.name}'s inputs, at coordinates that read no data."
             raise HalideError(cause, "List points such as g[x - 1, y] and g[x + 1, y] in reads.")
-    arguments: list[ir.Expr] = [_Stage(function).variable]
+    arguments: list[ir.Expr] = [(Symbol if is_symbol else _Stage)(function).variable]
     for param, source in zip(params, sources):
         arguments += _windows(func, source, vars_, points) if source else [_scalar(func, param)]
     define_pure(func, vars_, [ir.Apply(Op.EXTERN, tuple(arguments), type_) for type_ in types])

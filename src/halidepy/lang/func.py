@@ -12,7 +12,7 @@ from halidepy.ir.function import Definition, Function
 from halidepy.lang.arrays import as_count
 from halidepy.lang.definition import declare_outputs, defined_record
 from halidepy.lang.expr import Expr, ExprLike, Tuple, Var, _, as_node
-from halidepy.lang.foreign import define_extern
+from halidepy.lang.foreign import NameMangling, define_extern
 from halidepy.lang.keywords import also_takes
 from halidepy.lang.mistakes import NotAnArray
 from halidepy.lang.names import as_name, name_or_unique, unique_name
@@ -24,6 +24,7 @@ from halidepy.lang.references import FuncRef, assign
 from halidepy.lang.runnable import Runnable
 from halidepy.lang.stage import LoopDirectives, Stage
 from halidepy.lang.types import Type, as_type
+from halidepy.target import DeviceAPI
 
 Element = TypeVar("Element")
 
@@ -84,10 +85,12 @@ class Func(LoopDirectives, PlacementDirectives, Runnable, NotAnArray):
     @also_takes(function_name="function", type="types", dimensionality="arguments")
     def define_extern(
         self,
-        function: Callable[..., object],
+        function: Callable[..., object] | str,
         params: Sequence[Any],
         types: Type | Sequence[Type],
         arguments: int | Sequence[Var],
+        mangling: NameMangling = NameMangling.Default,
+        device_api: DeviceAPI = DeviceAPI.Host,
         *,
         reads: Sequence[Any] = (),
     ) -> None:
@@ -95,7 +98,11 @@ class Func(LoopDirectives, PlacementDirectives, Runnable, NotAnArray):
 
         A Func among the params is given as an array over the same region as the output, an image whole, and a Var as
         the output's first coordinate. For another region, list the furthest points that one point needs in `reads`.
+        A string names a function in C, which is given a `halide_buffer_t *` for each array, as in Halide.
         """
+        if mangling is NameMangling.CPlusPlus or device_api is not DeviceAPI.Host:
+            cause = f"The extern stage {self.name()} has a C++ name, or runs on a device."
+            raise HalideError(cause, 'Declare it extern "C", and let it take buffers on the host.')
         vars_ = map(Var.implicit, range(arguments)) if isinstance(arguments, int) else arguments
         define_extern(self._function, function, params, _as_types(types), list(map(as_node, vars_)), reads)
 

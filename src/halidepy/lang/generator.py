@@ -12,6 +12,7 @@ from halidepy.lang.autoschedule import AutoschedulerParams
 from halidepy.lang.func import Func
 from halidepy.lang.generator_fields import GeneratorParam, Input, OutputBuffer, Port
 from halidepy.lang.keywords import also_takes
+from halidepy.lang.parameters import ImageParam, Param
 from halidepy.lang.pipeline import Pipeline
 from halidepy.lang.requirements import attach, requirement
 from halidepy.lang.types import Type
@@ -176,11 +177,16 @@ class Generator:
 
     def compile_to_callable(self) -> Callable[..., None]:
         """A function that takes the inputs and then the outputs, in the order in which they are declared."""
+        pipeline, inputs, _ = self._alone()
+        return pipeline.compile_to_callable(inputs, self.target())
+
+    def _alone(self) -> tuple[Pipeline, list[ImageParam | Param], str]:
+        """The pipeline by itself, its inputs, and the source of the schedule if an autoscheduler chose that."""
         inputs = {name: port._unbound(name) for name, port in self._inputs().items()}
-        pipeline = Pipeline(self._build(inputs))
+        pipeline, schedule = Pipeline(self._build(inputs)), ""
         if self.using_autoscheduler():
-            pipeline.apply_autoscheduler(self.target(), self.autoscheduler())
-        return pipeline.compile_to_callable(list(inputs.values()), self.target())
+            schedule = pipeline.apply_autoscheduler(self.target(), self.autoscheduler()).schedule_source
+        return pipeline, list(inputs.values()), schedule
 
 
 def _register(name: str, cls: type[Generator], settings: dict[str, Any]) -> None:
@@ -224,8 +230,16 @@ def create_callable_from_generator(
     target: Target | GeneratorContext, name: str, generator_params: Mapping[str, Any] | None = None
 ) -> Callable[..., None]:
     """Compile the Generator that is registered under this name."""
+    with target if isinstance(target, GeneratorContext) else GeneratorContext(target):
+        return registered_generator(name, generator_params or {}).compile_to_callable()
+
+
+def registered_names() -> list[str]:
+    return list(_registry)
+
+
+def registered_generator(name: str, generator_params: Mapping[str, Any]) -> Generator:
     if name not in _registry:
         raise HalideError(f"No Generator is named {name}.", f"Those registered are: {', '.join(_registry) or 'none'}.")
     cls, settings = _registry[name]
-    with target if isinstance(target, GeneratorContext) else GeneratorContext(target):
-        return cls({**settings, **(generator_params or {})}).compile_to_callable()
+    return cls({**settings, **generator_params})

@@ -11,7 +11,8 @@ from halidepy.ir.function import Argument, Image
 from halidepy.ir.program import Program
 from halidepy.ir.verify import verify
 from halidepy.lang import binding
-from halidepy.lang.runnable import Runnable, program_of, target_or_default
+from halidepy.lang.runnable import Runnable, program_of
+from halidepy.lang.targets import target_or_default
 from halidepy.lower.constraints import check_constant_constraints
 from halidepy.lower.passes import PASSES, lower
 from halidepy.runtime.arguments import layouts_for

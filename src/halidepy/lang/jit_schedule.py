@@ -23,7 +23,7 @@ from halidepy.lang.autoschedule import apply_schedule, machine_for
 from halidepy.lang.func import Func
 from halidepy.lang.pipeline import Pipeline
 from halidepy.lang.requirements import attach
-from halidepy.lang.runnable import target_or_default
+from halidepy.lang.targets import target_or_default
 from halidepy.target import Target, get_jit_target_from_environment
 
 if TYPE_CHECKING:

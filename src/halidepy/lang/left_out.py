@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 from halidepy.errors import HalideAttributeError
 
-_JIT_ONLY = "Call realize or compile_to_callable. To read the code, call compile_to_assembly."
 _PICKLE = "Store a Pipeline with pickle, and use a Param's or an ImageParam's own methods."
 
 REMEDIES = {
-    "compile_to compile_to_c compile_to_header compile_to_file compile_to_object compile_to_bitcode": _JIT_ONLY,
-    "compile_to_module compile_to_static_library compile_to_multitarget_* compile_standalone_runtime": _JIT_ONLY,
-    "link_modules install_dir Module OutputFileType LinkageType NameMangling user_context_value": _JIT_ONLY,
-    "main": "Compile a Generator with hl.create_callable_from_generator.",
+    "link_modules submodules resolve_submodules": "Write a library for each pipeline, and link them with your program.",
+    "compile_to_buffer remap_metadata_name get_metadata_name_map": "Write its files with Module.compile.",
+    "install_dir": "Nothing of halidepy's need be on a compiler's paths: each header and library stands alone.",
+    "user_context_value": "Compile for a target with the feature user_context, and the error handler is given it.",
     "ArgumentEstimates argument_estimates ArgInfo*": "Call set_estimates, and list the inputs with infer_arguments.",
     "serialize_pipeline deserialize_* Parameter parameter": _PICKLE,
     "hexagon": "Schedule it for the CPU, or for a GPU with gpu_tile.",

@@ -143,6 +143,8 @@ class Dimension:
         return self._constrain(self._shape.extent, extent)
 
     def set_stride(self, stride: Value | None) -> Self:
+        if self._shape == self._parameter.shape(0):
+            self._parameter.record = replace(self._parameter.record, has_any_stride=not is_given(stride))
         return self._constrain(self._shape.stride, stride)
 
     def set_bounds(self, min: Value | None, extent: Value | None) -> Self:

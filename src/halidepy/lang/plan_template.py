@@ -7,8 +7,9 @@ operations on whole arrays, however many steps it has.
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
@@ -24,6 +25,7 @@ from halidepy.lang.buffer import as_element
 from halidepy.lang.callable import Callable
 from halidepy.lang.types import Type
 from halidepy.lower.state import Layouts
+from halidepy.target import Target
 
 if TYPE_CHECKING:
     from halidepy.runtime.team import Job
@@ -51,7 +53,7 @@ class View(NamedTuple):
     offset: int | Blank = 0
 
 
-class _Placed(NamedTuple):
+class PlacedView(NamedTuple):
     """A View among the words. Its address holds its offset, until the memory's own address is known."""
 
     address: int
@@ -61,12 +63,13 @@ class _Placed(NamedTuple):
     when: int
 
 
-class _Step(NamedTuple):
+class TemplateStep(NamedTuple):
     job: Job
+    target: Target
     first_word: int
     when: int
     parallel: int
-    arguments: list[ir.Argument | _Placed | Blank]
+    arguments: list[ir.Argument | PlacedView | Blank]
     turns: int = _ONE
     steps_before: int | None = None
     """How many of its loop's steps come before it, if it is in a loop."""
@@ -85,7 +88,7 @@ class PlanTemplate:
     """
 
     def __init__(self) -> None:
-        self._words, self._steps, self._views = [0, 1], list[_Step](), list[_Placed]()
+        self._words, self._steps, self._views = [0, 1], list[TemplateStep](), list[PlacedView]()
         self._blanks: list[tuple[int, int, int, int]] = []
         """The word that each fills, its position among the numbers, and its least and greatest values."""
         self._variables: dict[ir.Parameter, list[Variable]] = {}
@@ -101,7 +104,9 @@ class PlanTemplate:
         compiled = pipeline._compiled
         program, layouts = compiled.program, Layouts.dense(compiled.program)
         switches = [self._append(each, 0, I64.highest) for each in (when, parallel)]
-        step = _Step(Job(compiled.executable(layouts)), len(self._words), switches[0], switches[1], [])
+        step = TemplateStep(
+            Job(compiled.executable(layouts)), compiled.target, len(self._words), switches[0], switches[1], []
+        )
         values, views = tuple(pipeline._in_order(values, {})), []
         for parameter, position in pipeline._sources:
             value = current_argument(parameter) if position is None else values[position]
@@ -113,7 +118,7 @@ class PlanTemplate:
             compiled_in |= {var: int(each.value) for var, each, _ in record.constraints if isinstance(each, Const)}
             if isinstance(value, View):
                 views.append(
-                    _Placed(self._append(value.offset, 0, 2**62), parameter, value.memory, is_output, step.when)
+                    PlacedView(self._append(value.offset, 0, 2**62), parameter, value.memory, is_output, step.when)
                 )
                 step.arguments.append(views[-1])
                 if parameter not in self._variables:
@@ -324,6 +329,32 @@ class FilledPlan:
             job.run_table(self._table_address + start * self._table.strides[0], arguments)
         self._seconds[start, stop] = time.perf_counter() - began
 
+    def compile_to_static_library(
+        self,
+        filename_prefix: str | os.PathLike[str],
+        memories: Sequence[NDArray[Any]],
+        inputs: Mapping[str, NDArray[Any]],
+        outputs: Mapping[str, NDArray[Any]],
+        fn_name: str,
+        target: Target | None = None,
+    ) -> None:
+        """Write a header and a library with one function for C, which does what `run(memories)` does.
+
+        Its arguments are named by `inputs` and `outputs`, whose values are views of the memories. It copies into the
+        former, runs the steps, and copies out of the latter. A memory that no step writes, and that holds no input,
+        goes into the library as it is now. The others begin each call with no values in them.
+        """
+        from halidepy.lang.export.plan import export_plan
+
+        if len(memories) < self._tables.given:
+            raise HalideError(f"The plan needs {self._tables.given} memories.", "Pass one for each that a View names.")
+        words = self._words.copy()
+        starts = _addresses(memories, self._tables.demands, self.bytes_needed)[: self._tables.given]
+        words[self._tables.addresses] = (
+            np.array(starts + self._tables.own_addresses, np.int64)[self._tables.memories] + self._offsets
+        )
+        export_plan(filename_prefix, fn_name, target, self._tables.steps, words, memories, inputs, outputs)
+
     def step_seconds(self) -> list[float]:
         """How long each step took when it last ran."""
         seconds = np.zeros(len(self._table))
@@ -352,10 +383,10 @@ class _Arguments(Sequence[Sequence[ir.Argument]]):
         own = plan._tables.steps[self._steps[step]]
         return [self._argument(each) for each in own.arguments] if plan._words[own.when] else []
 
-    def _argument(self, argument: ir.Argument | _Placed | Blank) -> ir.Argument:
+    def _argument(self, argument: ir.Argument | PlacedView | Blank) -> ir.Argument:
         if isinstance(argument, Blank):
             return self._plan._numbers[argument.position]
-        if not isinstance(argument, _Placed):
+        if not isinstance(argument, PlacedView):
             return argument
         memory = self._memories[argument.memory] if isinstance(argument.memory, int) else argument.memory
         type_, rank = argument.parameter.type, argument.parameter.dimensions or 0

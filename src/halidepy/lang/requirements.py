@@ -10,7 +10,7 @@ from halidepy.errors import HalideError, user_site
 from halidepy.ir.build import negate
 from halidepy.ir.expr import ZERO, Effect, Expr
 from halidepy.ir.function import Function, Parameter
-from halidepy.ir.message import Message
+from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.program import Program, snapshot
 from halidepy.ir.traverse import calls_in
 from halidepy.lang.effects import template
@@ -21,7 +21,13 @@ from halidepy.lang.pickling import carried_requirements
 def requirement(condition: Any, parts: Sequence[Any]) -> Expr:
     holds = as_condition("A requirement", condition)
     text, values = template(parts)
-    fault = Message("fault", f"A requirement is not met: {text}", "Change the arguments.", site=user_site())
+    fault = Message(
+        "fault",
+        f"A requirement is not met: {text}",
+        "Change the arguments.",
+        site=user_site(),
+        code=ErrorCode.REQUIREMENT_FAILED,
+    )
     check = Effect(fault, (ZERO, negate(holds), *values))
     if calls_in([check]) or not all(isinstance(var.owner, Parameter) for var in check.variables):
         raise HalideError("A requirement is checked before anything is computed.", "Use only Params and shapes.")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
-import html
 import os
 from collections.abc import Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from halidepy.codegen.c.names import identifier
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Expr
 from halidepy.ir.foreign import Routine
@@ -21,10 +21,13 @@ from halidepy.lang import binding
 from halidepy.lang.argument import Argument
 from halidepy.lang.buffer import Buffer
 from halidepy.lang.callable import Callable
+from halidepy.lang.export.methods import Exportable, name_and_target
+from halidepy.lang.export.module import Module, as_page, is_built_in
+from halidepy.lang.export.refusals import needs_for_python
 from halidepy.lang.input_bounds import bind_inputs_of_the_needed_size
-from halidepy.lang.left_out import ExplainsWhatIsLeftOut
 from halidepy.lang.requirements import snapshot_with_requirements
 from halidepy.lang.schedule_warnings import warn_about_slips
+from halidepy.lang.targets import target_or_default
 from halidepy.lower.passes import lower
 from halidepy.lower.state import Layouts
 from halidepy.runtime import threads  # noqa: F401  it must see every fork, from the start
@@ -42,7 +45,7 @@ class StmtOutputFormat(Enum):
     HTML = auto()
 
 
-class Runnable(ExplainsWhatIsLeftOut):
+class Runnable(Exportable):
     _latest: tuple[int, str | None, Compiled] | None = None
     """What was last compiled, after the edit count at which it was known to be current and the target asked for."""
     _jit_target: Target | None = None
@@ -147,8 +150,7 @@ class Runnable(ExplainsWhatIsLeftOut):
             lower(self._checked_program(), target_or_default(target, get_target_from_environment), until=after).body
         )
         if fmt is StmtOutputFormat.HTML:
-            title = html.escape(", ".join(func.name for func in self._outputs()))
-            text = f'<!DOCTYPE html>\n<meta charset="utf-8">\n<title>{title}</title>\n<pre>{html.escape(text)}</pre>\n'
+            text = as_page(", ".join(func.name for func in self._outputs()), text)
         return _written(filename, text)
 
     def compile_to_conceptual_stmt(
@@ -168,8 +170,8 @@ class Runnable(ExplainsWhatIsLeftOut):
         fn_name: str | Target = "",
         target: Target | None = None,
     ) -> str:
-        """The LLVM IR, after optimisation."""
-        return _written(filename, self._optimised(fn_name if isinstance(fn_name, Target) else target).ir())
+        """The LLVM IR of what `compile_to_assembly` gives, after optimisation."""
+        return _written(filename, self._optimised(filename, arguments, *name_and_target(fn_name, target)).ir())
 
     def compile_to_assembly(
         self,
@@ -178,7 +180,11 @@ class Runnable(ExplainsWhatIsLeftOut):
         fn_name: str | Target = "",
         target: Target | None = None,
     ) -> str:
-        return _written(filename, self._optimised(fn_name if isinstance(fn_name, Target) else target).assembly())
+        """With a file or a name, the code of `compile_to_object`. With neither, the JIT's, which is shorter to read.
+
+        A pipeline that needs Python can only show the JIT's. Inputs that are not listed come after those that are.
+        """
+        return _written(filename, self._optimised(filename, arguments, *name_and_target(fn_name, target)).assembly())
 
     def compile_to_device_source(self, filename: Filename = None, target: Target | None = None) -> str:
         """What the GPU's driver is given: the kernels in OpenCL C, or in PTX. It needs no GPU."""
@@ -188,12 +194,17 @@ class Runnable(ExplainsWhatIsLeftOut):
         module = Module(lower(self._checked_program(), target_or_default(target, get_target_from_environment)))
         return _written(filename, device_source(module))
 
-    def _optimised(self, target: Target | None) -> Optimised:
-        from halidepy.codegen.module import Module
+    def _optimised(self, filename: Filename, arguments: Sequence[Any], name: str, target: Target | None) -> Optimised:
+        from halidepy.codegen import module
         from halidepy.runtime.llvm import Optimised
 
-        target = target_or_default(target, get_target_from_environment)
-        return Optimised(Module(lower(self._checked_program(), target)).text(), target)
+        program, target = self._checked_program(), target_or_default(target, get_target_from_environment)
+        name = name and identifier(name)
+        if (filename or name) and not any(needs_for_python(program, target)):
+            listed = [Argument(each)._parameter for each in arguments]
+            others = (each._parameter for each in self.infer_arguments() if not is_built_in(each._parameter))
+            return Module(program, [*dict.fromkeys([*listed, *others])], name, [target])._objects.linked()
+        return Optimised(module.Module(lower(program, target), name or module.ENTRY).text(), target)
 
 
 def program_of(pipeline: object) -> Program:
@@ -203,17 +214,6 @@ def program_of(pipeline: object) -> Program:
             "Pass the Func itself, without indexing it. For a function under @hl.jit, pass function.trace(arguments).",
         )
     return pipeline._program()
-
-
-def target_or_default(target: Target | None, default: Any) -> Target:
-    """A copy, since a Target can be changed. An empty `Target()` means the default, as in Halide."""
-    if target is None or target == Target():
-        target = default()
-    if not isinstance(target, Target):
-        hint = " Sizes go in one list, as in realize([8, 6])." if isinstance(target, int) else ""
-        raise HalideError(f"{target!r} is not a Target.", f'Pass one such as hl.Target("host").{hint}')
-    target._require_supported()
-    return copy.deepcopy(target)
 
 
 def _written(filename: Filename, text: str) -> str:

@@ -19,7 +19,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.build import all_of, any_of, le, lt, negate, select
 from halidepy.ir.expr import TRUE, ZERO, Expr, Variable, fresh_variable
 from halidepy.ir.function import Function, Parameter, Source
-from halidepy.ir.message import Message
+from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.program import Program, sources_of
 from halidepy.ir.schedule import Bound
 from halidepy.lower.check_overflow import check_overflow, check_region
@@ -153,7 +153,14 @@ class Inference:
             cause = (
                 f"{{name}} is bounded to [{{0}}, {{1}}] in dimension {bound.dimension}, but [{{2}}, {{3}}] is needed."
             )
-            fault = Message("fault", cause, "Widen the bound, or ask for less.", func, bound.site)
+            fault = Message(
+                "fault",
+                cause,
+                "Widen the bound, or ask for less.",
+                func,
+                bound.site,
+                code=ErrorCode.EXPLICIT_BOUNDS_TOO_SMALL,
+            )
             self.checks.append(_require_inside(needed, span, region.condition, fault))
         box = (span.map(self.simplify) if d == bound.dimension else old for d, old in enumerate(region.box))
         return region._replace(box=tuple(box))
@@ -167,7 +174,14 @@ class Inference:
             if bound.extent and not bound.min and (is_last or (has_loop and not record.is_pure_in(dimension))):
                 extent = region.box[dimension].extent
                 cause = f"{{name}}'s extent in dimension {dimension} is bounded to {{0}}, but {{1}} is needed."
-                fault = Message("fault", cause, "Raise the bound, or compute it further in.", func, bound.site)
+                fault = Message(
+                    "fault",
+                    cause,
+                    "Raise the bound, or compute it further in.",
+                    func,
+                    bound.site,
+                    code=ErrorCode.EXPLICIT_BOUNDS_TOO_SMALL,
+                )
                 yield s.require(
                     any_of([negate(region.condition), le(extent, bound.extent)]), fault, bound.extent, extent
                 )
@@ -193,7 +207,8 @@ def check_input(buffer: Parameter, read: Region) -> Iterator[s.Stmt]:
     for dimension, (needed, held) in enumerate(zip(read.box, box_of(buffer))):
         cause = f"{{name}} is read from {{2}} to {{3}} in dimension {dimension}, but it only runs from {{0}} to {{1}}."
         remedy = "Pass a larger input, ask for a smaller output, or add a boundary condition."
-        yield _require_inside(needed, held, read.condition, Message("fault", cause, remedy, buffer))
+        fault = Message("fault", cause, remedy, buffer, code=ErrorCode.ACCESS_OUT_OF_BOUNDS)
+        yield _require_inside(needed, held, read.condition, fault)
 
 
 def check_output(program: Program, func: Function, touched: Region) -> Iterator[s.Stmt]:
@@ -201,7 +216,8 @@ def check_output(program: Program, func: Function, touched: Region) -> Iterator[
     for dimension, (needed, held) in enumerate(zip(touched.box, box_of(buffer))):
         cause = f"{{name}} is computed from {{2}} to {{3}} in dimension {dimension}, but its buffer has {{0}} to {{1}}."
         remedy = "Pass a buffer that covers that, or pass sizes and let realize allocate one."
-        yield _require_inside(needed, held, touched.condition, Message("mismatch", cause, remedy, buffer))
+        fault = Message("mismatch", cause, remedy, buffer, code=ErrorCode.ACCESS_OUT_OF_BOUNDS)
+        yield _require_inside(needed, held, touched.condition, fault)
 
 
 def _require_inside(inner: s.Span, outer: s.Span, condition: Expr, fault: Message) -> s.Stmt:

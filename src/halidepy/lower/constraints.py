@@ -13,7 +13,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.build import eq, integer, le, lt
 from halidepy.ir.expr import ZERO, Const, Expr, Variable
 from halidepy.ir.function import Argument, Parameter
-from halidepy.ir.message import Message, MessageKind
+from halidepy.ir.message import ErrorCode, Message, MessageKind
 from halidepy.ir.program import Program, schedules_of
 from halidepy.ir.schedule import Split
 from halidepy.ir.traverse import substituter
@@ -47,25 +47,31 @@ def check_constant_constraints(program: Program, arguments: Sequence[Argument]) 
             actual = parameter.describe(argument)
             for var, value, site in record.constraints:
                 if isinstance(value, Const) and actual[var] != value.value:
-                    raise _violation(program, parameter, var, site).error([actual[var], value.value])
+                    fault = violation(parameter, var, site, parameter in program.output_buffers)
+                    raise fault.error([actual[var], value.value])
 
 
-def _violation(program: Program, parameter: Parameter, var: Variable, site: Site) -> Message:
-    kind: MessageKind = "mismatch" if parameter in program.output_buffers else "fault"
+def violation(parameter: Parameter, var: Variable, site: Site | None, is_output: bool) -> Message:
+    kind: MessageKind = "mismatch" if is_output else "fault"
     cause = f"{{name}}'s {var.name} is {{0}}, but it is constrained to be {{1}}."
-    return Message(kind, cause, "Pass a buffer of that shape, or change the constraint.", parameter, site)
+    remedy = "Pass a buffer of that shape, or change the constraint."
+    return Message(kind, cause, remedy, parameter, site, ErrorCode.CONSTRAINT_VIOLATED)
 
 
 def _check_parameters(program: Program) -> Iterator[s.Stmt]:
     for parameter, record in program.parameters.items():
         for var, value, site in record.constraints:
             if not isinstance(value, Const):
-                yield s.require(eq(var, value), _violation(program, parameter, var, site), var, value)
-        for limit, side in ((record.lowest, "below its lowest"), (record.highest, "above its highest")):
+                fault = violation(parameter, var, site, parameter in program.output_buffers)
+                yield s.require(eq(var, value), fault, var, value)
+        for limit, side, code in (
+            (record.lowest, "below its lowest", ErrorCode.PARAM_TOO_SMALL),
+            (record.highest, "above its highest", ErrorCode.PARAM_TOO_LARGE),
+        ):
             if limit:
                 value = parameter.variable
                 cause = f"{{name}} is {{0}}, which is {side} allowed value, {{1}}."
-                fault = Message("fault", cause, "Set it within its range, or widen the range.", parameter)
+                fault = Message("fault", cause, "Set it within its range, or widen the range.", parameter, code=code)
                 yield s.require(le(limit, value) if limit is record.lowest else le(value, limit), fault, value, limit)
 
 
@@ -77,5 +83,6 @@ def _check_factors(program: Program) -> Iterator[s.Stmt]:
             factors += [(split.factor, split.site) for split in schedule.reshapes if isinstance(split, Split)]
         for factor, site in factors:
             if factor and factor.variables:
-                fault = Message("fault", "A factor in {name}'s schedule is {0}.", "It must be positive.", func, site)
+                cause, code = "A factor in {name}'s schedule is {0}.", ErrorCode.SPLIT_FACTOR_NOT_POSITIVE
+                fault = Message("fault", cause, "It must be positive.", func, site, code)
                 yield s.require(lt(ZERO, factor), fault, factor)

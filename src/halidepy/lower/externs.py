@@ -11,7 +11,7 @@ from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
 from halidepy.ir.build import is_op
 from halidepy.ir.expr import Call
-from halidepy.ir.foreign import extern_call
+from halidepy.ir.foreign import Symbol, extern_call
 from halidepy.ir.function import Function
 from halidepy.ir.ops import Op
 from halidepy.ir.program import sources_of
@@ -46,17 +46,19 @@ def extern_statement(lowering: Lowering, func: Function) -> s.Extern:
     box = stage_box(func, record)
     reads, _ = footprints.of(footprints.whole_stage(func, 0, Region(box)))
     first_point = {var: span.min for var, span in zip(record.vars, box)}
-    parts = []
-    for argument in extern_call(record)[1]:
+    routine, arguments = extern_call(record)
+    is_in_c = isinstance(routine, Symbol)
+    parts = [s.Window((), (routine.variable,))] if is_in_c else []
+    for argument in arguments:
         if is_op(argument, Op.WINDOW) and isinstance(call := argument.args[0], Call):
-            parts.append(_window(call, reads[call.source].box))
+            parts.append(_window(call, reads[call.source].box, is_in_c))
         else:
             parts.append(s.Window((), (substitute(argument, first_point),)))
-    outputs = [_window(Call(type_, func, record.vars, element), box) for element, type_ in enumerate(record.types)]
-    return s.Extern(func, tuple(parts), tuple(outputs))
+    outputs = (Call(type_, func, record.vars, element) for element, type_ in enumerate(record.types))
+    return s.Extern(func, tuple(parts), tuple(_window(call, box, is_in_c) for call in outputs), is_in_c)
 
 
-def _window(call: Call, box: s.Box) -> s.Window:
+def _window(call: Call, box: s.Box, has_mins: bool) -> s.Window:
     first = tuple(span.min for span in box)
     corners = [first, *((*first[:d], span.max, *first[d + 1 :]) for d, span in enumerate(box))]
-    return s.Window(tuple(span.extent for span in box), tuple(map(call.with_args, corners)))
+    return s.Window(tuple(span.extent for span in box), tuple(map(call.with_args, corners)), first * has_mins)

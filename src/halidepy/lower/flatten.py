@@ -21,7 +21,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int, cast, eq, integer, le, lt, select
 from halidepy.ir.expr import ONE, ZERO, Call, Expr, Load, fresh_variable
 from halidepy.ir.function import Function, Parameter, Source
-from halidepy.ir.message import Message
+from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.schedule import StorageDimension
 from halidepy.ir.traverse import rewriter
 from halidepy.ir.types import F64
@@ -112,7 +112,14 @@ class _Flattener:
         remedy = "Compute it at an inner loop, or clamp the indices with which it is called."
         if not all(map(as_int, extents)) or math.prod(as_int(extent) or 0 for extent in extents) > _MOST_ELEMENTS:
             count = reduce(mul, (cast(F64, extent) for extent in extents))
-            too_large = Message("fault", "{name} would need {0} elements.", remedy, func, site)
+            too_large = Message(
+                "fault",
+                "{name} would need {0} elements.",
+                remedy,
+                func,
+                site,
+                code=ErrorCode.BUFFER_ALLOCATION_TOO_LARGE,
+            )
             yield s.require(le(count, _MOST_ELEMENTS), too_large, count)
 
         strides: dict[int, Expr] = {}
@@ -128,7 +135,14 @@ class _Flattener:
             size = fresh_variable(f"{func.name}.{'size' if is_last else 'stride'}")
             yield s.Let(size, step if is_last or each.alignment or self.on_gpu else _off_the_period(step, line))
 
-        failure = Message("fault", "There is no memory for the {0} bytes that {name} needs.", remedy, func, site)
+        failure = Message(
+            "fault",
+            "There is no memory for the {0} bytes that {name} needs.",
+            remedy,
+            func,
+            site,
+            code=ErrorCode.OUT_OF_MEMORY,
+        )
         for element, type_ in enumerate(record.types):
             memory = s.Memory(func.name if len(record.types) == 1 else f"{func.name}.{element}", type_, func)
             mins = [span.min for span in realize.box]
@@ -142,7 +156,9 @@ def _check_bound_storage(
     for each, extent in zip(order, extents):
         if each.extent:
             cause = f"{{name}}'s storage is bounded to {{0}} in dimension {each.dimension}, but {{1}} is needed."
-            fault = Message("fault", cause, "Raise the bound, or store it further in.", func)
+            fault = Message(
+                "fault", cause, "Raise the bound, or store it further in.", func, code=ErrorCode.STORAGE_BOUND_TOO_SMALL
+            )
             yield s.require(le(extent, each.extent), fault, each.extent, extent)
 
 

@@ -16,24 +16,28 @@ from halidepy.lower.passes import lower
 from halidepy.lower.transcendentals import expand_transcendental
 from halidepy.target import Target
 
+TouchedBoxes = tuple[list[s.Let], dict[Parameter, s.Box]]
+"""Some lets, and in terms of them the box that is touched of each input and output."""
 
-def input_bounds(program: Program, target: Target, known: Mapping[Variable, Expr]) -> dict[Parameter, s.Box]:
-    """The box that is touched of each input and output, in terms of the `known` values of the other parameters."""
+
+def touched_boxes(program: Program, target: Target) -> TouchedBoxes:
     lowering = lower(program, target, until="undef")
     needed = infer_at_root(lowering, lowering.body)
     touched = Reach(lowering, lowering.body, needed)
-    values = dict(known)
-
-    def value_of(expr: Expr) -> Expr:
-        return evaluate(rewriter(expand_transcendental)(expr), values)  # to the last bit, as machine code will
-
-    for let in (*needed.lets, *touched.lets):
-        if isinstance(let, s.Let):
-            values[let.var] = value_of(let.value)
     boxes = {
         source: touched.footprints.hull(regions).box
         for source, regions in touched.demands.items()
         if isinstance(source, Parameter)
     }
     boxes |= {each: touched.storage[func].box for func in program.outputs for each in program.funcs[func].outputs}
-    return {buffer: tuple(span.map(value_of) for span in box) for buffer, box in boxes.items()}
+    expanded = rewriter(expand_transcendental)  # to the last bit, as machine code will
+    lets = [s.Let(let.var, expanded(let.value)) for let in (*needed.lets, *touched.lets) if isinstance(let, s.Let)]
+    return lets, {buffer: tuple(span.map(expanded) for span in box) for buffer, box in boxes.items()}
+
+
+def input_bounds(program: Program, target: Target, known: Mapping[Variable, Expr]) -> dict[Parameter, s.Box]:
+    """Those boxes, in terms of the `known` values of the other parameters."""
+    (lets, boxes), values = touched_boxes(program, target), dict(known)
+    for let in lets:
+        values[let.var] = evaluate(let.value, values)
+    return {buffer: tuple(span.map(lambda end: evaluate(end, values)) for span in box) for buffer, box in boxes.items()}

@@ -23,7 +23,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.build import any_of, likely, lt, negate
 from halidepy.ir.expr import FALSE, TRUE, ZERO, Expr, Variable
 from halidepy.ir.function import Definition, Function
-from halidepy.ir.message import Message, literal
+from halidepy.ir.message import ErrorCode, Message, literal
 from halidepy.ir.schedule import OUTERMOST, ROOT, Level, StageSchedule
 from halidepy.ir.traverse import calls_in
 from halidepy.lower.check_overflow import check_fused_loops
@@ -186,7 +186,8 @@ class _Builder:
             if schedule.failure is not None:
                 cause = f"No specialization of {{name}} applies: {literal(schedule.failure)}"
                 site = self.funcs[func].stages[index].site
-                return _Nest((s.require(FALSE, Message("fault", cause, "Add one for this case.", func, site)),))
+                fault = Message("fault", cause, "Add one for this case.", func, site, ErrorCode.SPECIALIZE_FAIL)
+                return _Nest((s.require(FALSE, fault),))
         cursors = []
         for func, index, schedule, assumed in stages:
             owed = [lt(ZERO, range_.extent) for _, range_ in self.funcs[func].stages[index].domain]

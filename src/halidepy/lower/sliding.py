@@ -26,7 +26,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.build import all_of, any_of, integer, is_op, le, lt, maximum, minimum, negate, select
 from halidepy.ir.expr import TRUE, ZERO, Const, Expr, Variable
 from halidepy.ir.function import Function
-from halidepy.ir.message import Message
+from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.ops import Op
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import calls_in, substitute, substituter
@@ -297,9 +297,8 @@ class Slider:
                 if warm_up and func in warm_up.sliding and warm_up.sliding[func].dimension == each.dimension:
                     extent = warm_up.live_rows(func)
                 cause = f"{{name}} is folded by {{0}} in dimension {each.dimension}, but {{1}} are needed at once."
-                fault = Message(
-                    "fault", cause, "Use a larger fold, or compute it further in.", func, record.stages[0].site
-                )
+                remedy = "Use a larger fold, or compute it further in."
+                fault = Message("fault", cause, remedy, func, record.stages[0].site, ErrorCode.FOLD_FACTOR_TOO_SMALL)
                 fits = any_of([negate(self.expand(is_needed(func), unslid)), le(extent, each.fold)])
                 yield s.require(fits, fault, each.fold, extent)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from halidepy.errors import Site
 from halidepy.ir.expr import Apply, Call, Const, Effect, Expr, Sum, Variable
+from halidepy.ir.foreign import Symbol
 from halidepy.ir.function import Function, Parameter, Source
 from halidepy.ir.program import Program
 from halidepy.ir.schedule import OUTERMOST
@@ -51,7 +52,7 @@ class Fingerprint:
             self.sites.append(item)
             self.tokens.append(())
         elif kind is Function or isinstance(item, Parameter):
-            details = (item.type, item.dimensions) if kind is not Function else ()
+            details = (item.type, item.dimensions, kind is Symbol) if kind is not Function else ()
             self.tokens.append(("source", self.sources.setdefault(item, len(self.sources)), *details))
         else:
             parts = item if isinstance(item, tuple) else item.items() if kind is dict else _fields_of(kind)(item)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from halidepy.interrupts import uninterrupted
 from halidepy.target import Target
-from halidepy.target.processors import WINDOWS_ON_ARM
+from halidepy.target.processors import BASELINE_CPUS, WINDOWS_ON_ARM
 
 with uninterrupted():
     import llvmlite.binding as binding
@@ -37,9 +38,9 @@ def _has_jit_link(triple: str) -> bool:
 
 
 @cache
-def _machine(triple: str, cpu: str, features: str) -> Any:
+def _machine(triple: str, cpu: str, features: str, is_for_jit: bool = True) -> Any:
     target = binding.Target.from_triple(triple)
-    reloc, model = ("pic", "small") if _has_jit_link(triple) else ("static", "large")
+    reloc, model = ("pic", "small") if _has_jit_link(triple) or not is_for_jit else ("static", "large")
     return target.create_target_machine(cpu=cpu, features=features, opt=3, reloc=reloc, codemodel=model)
 
 
@@ -81,6 +82,47 @@ class Optimised:
     def object_code(self) -> bytes:
         with self._module() as (machine, module):
             return bytes(machine.emit_object(module))
+
+    def bitcode(self) -> bytes:
+        with self._module() as (_, module):
+            return bytes(module.as_bitcode())
+
+
+class Part(NamedTuple):
+    text: str
+    target: Target
+    inlines: bool = False
+
+
+class Linked(Optimised):
+    """Several modules as one, for the system's linker. Each function keeps the processor of its own part."""
+
+    def __init__(self, parts: Sequence[Part], target: Target, public: Container[str]) -> None:
+        self._parts, self._public = parts, public
+        self._target = target._llvm_triple(), target._llvm_cpu(), target._llvm_features()
+
+    @contextmanager
+    def _module(self) -> Iterator[tuple[Any, Any]]:
+        machine = _machine(*self._target, is_for_jit=False)
+        with uninterrupted(), binding.create_context() as context, binding.parse_assembly("", context) as whole:
+            whole.triple, whole.data_layout = self._target[0], str(machine.target_data)
+            for text, target, inlines in self._parts:
+                with binding.parse_assembly(_for_processor(text, target), context) as module:
+                    module.data_layout = whole.data_layout
+                    module.verify()
+                    _optimise(module, machine, inlines)
+                    whole.link_in(module)
+            for function in whole.functions:
+                if not function.is_declaration and function.name not in self._public:
+                    function.linkage = "internal"
+            yield machine, whole
+
+
+def _for_processor(text: str, target: Target) -> str:
+    cpu = target._llvm_cpu()
+    tuning = "generic" if cpu in BASELINE_CPUS.values() else cpu
+    attributes = f'"target-cpu"="{cpu}" "tune-cpu"="{tuning}" "target-features"="{target._llvm_features()}"'
+    return re.sub(r"^(define .* noinline nounwind) \{$", rf"\1 {attributes} {{", text, flags=re.MULTILINE)
 
 
 def _optimise(module: Any, machine: Any, inlines: bool) -> None:

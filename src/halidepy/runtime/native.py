@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from halidepy.locks import once
 from halidepy.runtime import cache, llvm
 from halidepy.target import Target, TargetArch, get_host_target
 
-_FILES = "runtime.ll", "parallel.ll", "waiting.ll", "half.ll"
+_FILES = "runtime.ll", "parallel.ll", "waiting.ll"
 _EXPORTS = [
     *(f"halidepy_{name}" for name in ("run", "run_one", "parallel_for", "lock", "unlock", "scratch", "send")),
     *("__extendhfsf2", "__truncsfhf2", "__truncdfhf2"),
@@ -20,8 +21,8 @@ _SPIN_HINTS = {
 }
 
 
-def source(target: Target) -> str:
-    text = "".join((Path(__file__).parent / name).read_text("utf-8") for name in _FILES)
+def source(target: Target, more_files: Sequence[str] = ("python.ll", "half.ll")) -> str:
+    text = "".join((Path(__file__).parent / name).read_text("utf-8") for name in (*_FILES, *more_files))
     declaration, hint = _SPIN_HINTS[target.arch]
     relax = f"{declaration}\ndefine internal void @relax() {{\n  {hint}\n  ret void\n}}"
     return f'target triple = "{target._llvm_triple()}"\n' + text.replace("declare void @relax()", relax)

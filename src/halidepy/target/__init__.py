@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
 from collections.abc import Iterable
@@ -14,15 +15,24 @@ from halidepy.target.names import TargetArch as TargetArch
 from halidepy.target.names import TargetFeature as TargetFeature
 from halidepy.target.names import TargetOS as TargetOS
 from halidepy.target.names import TargetProcessorTune as TargetProcessorTune
-from halidepy.target.processors import BASELINE_CPUS, EXTENSIONS, LLVM_ARCHES, LLVM_SYSTEMS, WINDOWS_ON_ARM, host_cpu
+from halidepy.target.processors import (
+    BASELINE_CPUS,
+    EXTENSIONS,
+    LINKED_SYSTEMS,
+    LLVM_ARCHES,
+    LLVM_SYSTEMS,
+    WINDOWS_ON_ARM,
+    host_cpu,
+)
 
 _F = TargetFeature
 
 _TRACES = frozenset({_F.TraceLoads, _F.TraceStores, _F.TraceRealizations, _F.TracePipeline})
 _HONOURED = frozenset({_F.StrictFloat, _F.NoAsserts, _F.Profile, _F.ProfileByTimer, *_TRACES})
+_FOR_EXPORT = frozenset({_F.NoRuntime, _F.NoBoundsQuery, _F.UserContext})
 # Each of these either describes what we always do, or only permits something.
-_HARMLESS = frozenset({_F.JIT, _F.LargeBuffers, _F.NoBoundsQuery, _F.CheckUnsafePromises, _F.Debug, _F.UserContext})
-_OPTIONS = _HONOURED | _HARMLESS | {_F.EnableLLVMLoopOpt, _F.EnableBacktraces, _F.LLVMLargeCodeModel}
+_HARMLESS = frozenset({_F.JIT, _F.LargeBuffers, _F.CheckUnsafePromises, _F.Debug})
+_OPTIONS = _HONOURED | _FOR_EXPORT | _HARMLESS | {_F.EnableLLVMLoopOpt, _F.EnableBacktraces, _F.LLVMLargeCodeModel}
 _OUR_GPUS = {DeviceAPI.OpenCL: _F.OpenCL, DeviceAPI.CUDA: _F.CUDA}
 # What a device can do is found out from the device.
 _GPU_OPTIONS = frozenset({_F.CLDoubles, _F.CLHalf, _F.CLAtomics64, *(f for f in _F if "cuda_capability" in f.value)})
@@ -51,6 +61,8 @@ class Target:
     """`Target("x86-64-linux-avx2")`, or `Target(os, arch, bits, [processor_tune], features)`."""
 
     processor_tune = TargetProcessorTune.TuneGeneric
+    _was_named_host = False
+    """Whether it came from "host", and so stands for this very processor, with what no feature names."""
 
     def __init__(
         self,
@@ -61,6 +73,7 @@ class Target:
         more_features: Iterable[TargetFeature] = (),
     ) -> None:
         if isinstance(os, str):
+            self._was_named_host = os.partition("-")[0] in ("", "host")
             os, arch, bits, features, more_features = _parse(os)
         if isinstance(features, TargetProcessorTune):
             self.processor_tune, features = features, ()
@@ -108,10 +121,21 @@ class Target:
             self.set_feature(feature, value)
 
     def with_feature(self, feature: TargetFeature) -> Target:
-        return Target(self.os, self.arch, self.bits, self.processor_tune, self._features | {_as_feature(feature)})
+        return self._with_features(self._features | {_as_feature(feature)})
 
     def without_feature(self, feature: TargetFeature) -> Target:
-        return Target(self.os, self.arch, self.bits, self.processor_tune, self._features - {_as_feature(feature)})
+        return self._with_features(self._features - {_as_feature(feature)})
+
+    def _with_features(self, features: frozenset[TargetFeature]) -> Target:
+        target = copy.copy(self)
+        target._features = features
+        return target
+
+    def for_export(self) -> Target:
+        """The same target, as code that leaves this process sees it: with only the instructions that it names."""
+        target = _ExportTarget(self.os, self.arch, self.bits, self.processor_tune, self._features)
+        target._was_named_host = self._was_named_host
+        return target
 
     def has_large_buffers(self) -> bool:
         """Whether the target asks for buffers of over 2 GiB. halidepy's code takes them either way."""
@@ -183,7 +207,7 @@ class Target:
         if part := self._unsupported_part():
             raise HalideError(
                 f"halidepy cannot compile for the target {self}, because it does not support {part}.",
-                "Use a 64-bit x86 or Arm target for Linux, macOS or Windows, without that part.",
+                "Use a 64-bit x86 or Arm target for Linux, macOS, Windows or Android, without that part.",
             )
 
     def _llvm_triple(self) -> str:
@@ -200,8 +224,11 @@ class Target:
         self._require_supported()
         if self._is_host_cpu():
             return host_cpu().features
-        known = EXTENSIONS[self.arch]
-        return ",".join(sorted(f"+{name}" for each in self._extensions() for name in known[each].llvm.split()))
+        return ",".join(f"+{name}" for name in self._named_instructions())
+
+    def _named_instructions(self) -> list[str]:
+        """LLVM's names for those that its features stand for."""
+        return sorted(name for each in self._extensions() for name in EXTENSIONS[self.arch][each].llvm.split())
 
     def _is_host_cpu(self) -> bool:
         return self._runs_on_host() and self._extensions() == get_host_target()._extensions()
@@ -240,6 +267,17 @@ class Target:
         return hash(str(self))
 
 
+class _ExportTarget(Target):
+    """The JIT may use all that this processor has. "x86-64-linux-avx2" in a library must run on any with AVX2."""
+
+    def _llvm_triple(self) -> str:
+        self._require_supported()
+        return f"{LLVM_ARCHES[self.arch]}-{LINKED_SYSTEMS[self.os]}"
+
+    def _is_host_cpu(self) -> bool:
+        return self._was_named_host and super()._is_host_cpu()
+
+
 def _as_feature(value: object) -> TargetFeature:
     if not isinstance(value, TargetFeature):
         raise HalideTypeError(f"{value!r} is not a feature of a target.", "Pass a member of hl.TargetFeature.")
@@ -276,7 +314,9 @@ def get_host_target() -> Target:
     for feature, (names, implies) in EXTENSIONS.get(arch, {}).items():
         if features.issuperset(implies) and present.issuperset(f"+{name}" for name in names.split()):
             features.add(feature)
-    return Target(system or TargetOS.OSUnknown, arch, 64, features)
+    target = Target(system or TargetOS.OSUnknown, arch, 64, features)
+    target._was_named_host = True
+    return target
 
 
 def target_feature_for_device_api(device_api: DeviceAPI) -> TargetFeature:

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import halidepy as hl
-from dnn.backends.compiled.lowering import lower
+from dnn.backends.compiled.lowering import Program, lower
 from dnn.backends.compiled.memory import DEVICE_ARENA, Arenas, Memory
 from dnn.backends.options import Options
 from dnn.backends.reference import interpreted
 from dnn.graph import Array
 from dnn.kernels.algorithm import Action, HostCall, LoopMark
 from dnn.kernels.call import Built, Call, Strided
-from dnn.optimize.memory import Slot
+from dnn.optimize.memory import Slot, aligned_empty
 from dnn.optimize.views import Stored
 from dnn.recycling import Recycler, continued
 from dnn.sizes import Replay, Size, Table, settled
@@ -68,10 +68,12 @@ class Sized:
 class CompiledTrace:
     """Nothing in it changes once it is made, so threads may share it."""
 
-    def __init__(self, trace: Trace, options: Options, progress: Progress | None = None) -> None:
+    def __init__(
+        self, trace: Trace, options: Options, progress: Progress | None = None, program: Program | None = None
+    ) -> None:
         refuse_absent_weights(trace)
         self.trace, target = trace, options.target()
-        self.program = program = lower(trace, options, options.chosen_machine())
+        self.program = program = program or lower(trace, options, options.chosen_machine())
         self._calls = [action for action in program.actions if isinstance(action, Call)]
         compiled = _compile_each(self._calls, options, progress)
 
@@ -153,17 +155,7 @@ class CompiledTrace:
 
     def run(self, sized: Sized, arenas: Arenas, values: Mapping[str, Array], bodies: Bodies) -> dict[str, Array]:
         """The trace's outputs, which are the caller's own."""
-        needs = sized.needs
-        memories: list[Any] = [*arenas.fit(needs[: DEVICE_ARENA + 1]), *[None] * len(self._memory.others)]
-        for memory, source in self._sources:
-            if source is None:
-                memories[memory] = arenas.results.take(memory, needs[memory])
-            else:
-                array = values[source] if isinstance(source, str) else source
-                memories[memory] = _at_least(array, needs[memory], arenas.results, memory)
-        for memory, table in sized.tables.items():
-            memories[memory] = table
-
+        memories = self._memories(sized, arenas.fit(sized.needs[: DEVICE_ARENA + 1]), arenas.results, values)
         results = {}
         for number, part in enumerate(self._parts):
             if isinstance(part, _Host):
@@ -176,10 +168,39 @@ class CompiledTrace:
             except hl.PlanError as problem:
                 with checked(self._calls[part[problem.step]].layer):
                     raise
-        for name, place in self._outputs.items():
-            array = sized.array(place, memories)
+        for name, array in self.outputs_in(sized, memories).items():
             results[name] = array if name in self._memory.handed_over else array.copy()
         return results
+
+    def _memories(
+        self, sized: Sized, arenas: Sequence[Array], others: Recycler, values: Mapping[str, Array]
+    ) -> list[Array]:
+        needs = sized.needs
+        memories: list[Any] = [*arenas, *[None] * len(self._memory.others)]
+        for memory, source in self._sources:
+            if source is None:
+                memories[memory] = others.take(memory, needs[memory])
+            else:
+                array = values[source] if isinstance(source, str) else source
+                memories[memory] = _at_least(array, needs[memory], others, memory)
+        for memory, table in sized.tables.items():
+            memories[memory] = table
+        return memories
+
+    def fresh_memories(self, sized: Sized, inputs: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
+        """Memories that are no longer than they must be, and where in them each input goes."""
+        arenas = [aligned_empty([needed], np.uint8) for needed in sized.needs[: DEVICE_ARENA + 1]]
+        memories, places = self._memories(sized, arenas, Recycler(), inputs), dict(inputs)
+        for name, array in inputs.items():
+            if holders := [memory for memory, source in self._sources if isinstance(source, str) and source == name]:
+                own = aligned_empty([max(array.nbytes, *(sized.needs[memory] for memory in holders))], np.uint8)
+                places[name] = np.ndarray(array.shape, array.dtype, own)
+                for memory in holders:
+                    memories[memory] = own
+        return memories, places
+
+    def outputs_in(self, sized: Sized, memories: Sequence[Array]) -> dict[str, Array]:
+        return {name: sized.array(place, memories) for name, place in self._outputs.items()}
 
     def seconds(self, sized: Sized) -> Iterator[tuple[str, float]]:
         """For the last run at this size, each action's layer and time."""

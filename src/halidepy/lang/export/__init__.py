@@ -1,0 +1,1 @@
+"""Compiling ahead of time, for programs that have no Python."""
