@@ -50,6 +50,7 @@ bench: $(VENV)/installed-peers $(VENV)/installed-examples $(VENV)/installed-torc
 	$(BIN)/python benchmarks/race_autoscheduler.py --file benchmarks/gallery_pipelines.py --no-halide
 	$(BIN)/python benchmarks/race_libraries.py
 	$(BIN)/python benchmarks/race_torch.py
+	$(BIN)/python benchmarks/race_exported.py
 
 # The manual, as a site in site/.
 docs: $(VENV)/installed-docs

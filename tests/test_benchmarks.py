@@ -16,6 +16,7 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
         ("race_pipelines.py", ["two_pass_blur"], ["halide"]),
         ("race_pipelines.py", ["jpeg", "--file", BENCHMARKS / "gallery_pipelines.py"], ["halide"]),
         ("race_torch.py", ["gated"], ["torch"]),
+        ("race_exported.py", ["two_pass_blur"], []),
         ("race_autoscheduler.py", ["two_pass_blur", "--no-halide"], ["halide"]),
         ("race_libraries.py", ["dilate"], ["cv2", "scipy"]),
         ("race_networks.py", ["resnet18", "--size", "32"], ["onnxruntime"]),
