@@ -58,6 +58,7 @@ nav:
       - Scheduling reference: scheduling.md
       - Running pipelines: running.md
       - Tracing with hl.jit: jit.md
+      - Storing a pipeline: storing.md
       - Maths functions: maths.md
       - Coming from Halide: halide.md
       - Pictures: pictures.md
@@ -77,6 +78,7 @@ nav:
       - Narrow types: dnn-quantization.md
       - Scheduling a network: dnn-scheduling.md
       - The command: dnn-command.md
+  - Without Python: export.md
   - Architecture: architecture.md
   - Performance: performance.md
   - Limits: limits.md

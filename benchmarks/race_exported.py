@@ -85,9 +85,8 @@ def main():
             figures = 1e3 * exported, 1e3 * jit, speeds[-1], first
             rows.append([name, *(f"{each:.2f}" for each in figures), f"{code_bytes(folder) / 1e3:.0f}"])
     print(markdown_table(["Case", "Exported, ms", "JIT, ms", "Speed", "Whole process, s", "Code, kB"], rows))
-    print(
-        f"\nGeometric mean: {statistics.geometric_mean(speeds):.2f} (worst {min(speeds):.2f}). Medians of {rounds} rounds."
-    )
+    mean = statistics.geometric_mean(speeds)
+    print(f"\nGeometric mean: {mean:.2f} (worst {min(speeds):.2f}). Medians of {rounds} rounds.")
     print(describe_machine(["halidepy", "llvmlite"]))
     print(f"Results differ on: {', '.join(different)}" if different else "All results agree.")
     return int(bool(different))

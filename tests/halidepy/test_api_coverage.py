@@ -114,8 +114,6 @@ def test_halides_keywords_are_ours_too():
     assert refused == {
         "AutoschedulerParams.__init__(autoscheduler_params)",  # these two are Halide's slips for name and extra
         "AutoschedulerParams.__init__(target)",
-        "Func.define_extern(device_api)",
-        "Func.define_extern(mangling)",
     }
 
 

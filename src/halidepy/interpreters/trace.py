@@ -156,7 +156,7 @@ class _Recorder(Interpreter):
     def extern(self, stmt: s.Extern) -> None:
         """Its order is its own affair, so all its stores are one step."""
         super().extern(stmt)
-        (extents, (corner, *_)), func = stmt.outputs[0], stmt.func
+        (extents, (corner, *_), _), func = stmt.outputs[0], stmt.func
         first, sizes = (
             _point([self.operands_of(s.Evaluate(each))[0] for each in part]) for part in (corner.args, extents)
         )

@@ -95,7 +95,7 @@ def _run(options: argparse.Namespace) -> None:
 def _kind(word: str) -> OutputFileType:
     if (name := _OLD_SPELLINGS.get(word, word)) not in _Kind.__members__:
         raise HalideError(f"{word} is no kind of output.", "Give -e kinds such as c_header,static_library,stmt.")
-    return _Kind[name]
+    return OutputFileType[name]
 
 
 def _compile(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import ctypes
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -74,7 +74,7 @@ def export_plan(
     runs = list(_runs(template, words, memories))
     check_function_name(fn_name, target)
     ports = [{_port(name, array): array for name, array in each.items()} for each in (inputs, outputs)]
-    signature = Signature(fn_name, *map(tuple, ports), has_user_context=target.has_feature(TargetFeature.UserContext))
+    signature = Signature(fn_name, tuple(ports[0]), tuple(ports[1]), {}, target.has_feature(TargetFeature.UserContext))
     regions = {position: each for _, calls in runs for call in calls for position, each in call.regions.items()}
     arrays = ports[0] | ports[1]
     layout = _Layout([*regions.values(), *(Region(*byte_bounds(a), each in ports[0]) for each, a in arrays.items())])
@@ -102,7 +102,7 @@ def export_plan(
     function = PlanFunction(
         signature, LaidOutPlan(steps, words, addresses, layout.constants(), layout.sizes[True], places), target
     )
-    makers = {
+    makers: dict[OutputFileType, Callable[[], str | bytes]] = {
         OutputFileType.c_header: lambda: header(signature, [target]),
         OutputFileType.static_library: Objects(target, function, function.bodies).library,
     }

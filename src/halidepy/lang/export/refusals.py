@@ -21,9 +21,9 @@ def needs_for_python(program: Program, target: Target) -> Iterator[HalideError]:
             yield refusal(f"The extern stage {func.name} calls {routine.name}", "Write it in C, and give its name.")
         if record.schedule.memoized:
             yield refusal(f"{func.name} is memoized", "Leave memoize out, or make that Func an input.")
-    for routine in program.inputs:
-        if isinstance(routine, Routine) and not isinstance(routine, Symbol):
-            yield refusal(f"The pipeline calls the numba function {routine.name}", "Write it with Exprs.")
+    for each in program.inputs:
+        if isinstance(each, Routine) and not isinstance(each, Symbol):
+            yield refusal(f"The pipeline calls the numba function {each.name}", "Write it with Exprs.")
     if target.has_gpu_feature() or any(loop.kind.is_gpu for loop in loops_of(program)):
         yield refusal(f"The schedule or the target {target} uses a GPU", "Schedule it for the CPU.")
     if is_profiled(target):
