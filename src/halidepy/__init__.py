@@ -149,6 +149,8 @@ from halidepy.lang.references import FuncRef, FuncTupleElementRef
 from halidepy.lang.runnable import StmtOutputFormat
 from halidepy.lang.scatter import gather, scatter
 from halidepy.lang.stage import PrefetchBoundStrategy, Stage
+from halidepy.lang.storing.parameter import Parameter
+from halidepy.lang.storing.serialize import deserialize_parameters, deserialize_pipeline, serialize_pipeline
 from halidepy.lang.thread_mask import with_thread_mask
 from halidepy.lang.types import BFloat, Bool, Float, Handle, Int, Type, TypeCode, UInt
 from halidepy.runtime.gpu.devices import host_supports_target_device
@@ -209,6 +211,7 @@ __all__ = [
     "OutputImageParam",
     "OutputScalar",
     "Param",
+    "Parameter",
     "Partition",
     "Pipeline",
     "Plan",
@@ -271,6 +274,8 @@ __all__ = [
     "count_leading_zeros",
     "count_trailing_zeros",
     "create_callable_from_generator",
+    "deserialize_parameters",
+    "deserialize_pipeline",
     "div_round_to_zero",
     "erf",
     "evaluate",
@@ -351,6 +356,7 @@ __all__ = [
     "saturating_sub",
     "scatter",
     "select",
+    "serialize_pipeline",
     "sin",
     "sinh",
     "sqrt",

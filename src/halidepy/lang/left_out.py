@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from halidepy.errors import HalideAttributeError
 
-_PICKLE = "Store a Pipeline with pickle, and use a Param's or an ImageParam's own methods."
-
 REMEDIES = {
     "link_modules submodules resolve_submodules": "Write a library for each pipeline, and link them with your program.",
     "compile_to_buffer remap_metadata_name get_metadata_name_map": "Write its files with Module.compile.",
     "install_dir": "Nothing of halidepy's need be on a compiler's paths: each header and library stands alone.",
     "user_context_value": "Compile for a target with the feature user_context, and the error handler is given it.",
     "ArgumentEstimates argument_estimates ArgInfo*": "Call set_estimates, and list the inputs with infer_arguments.",
-    "serialize_pipeline deserialize_* Parameter parameter": _PICKLE,
+    "get_argument_estimates buffer_constraints": "Ask for one at a time, with estimate, min_constraint and the like.",
+    "default_value set_default_value": "Call scalar and set_scalar: a value is stored with its pipeline.",
+    "memory_type": "An input is used where it lies, whatever store_in was given.",
     "hexagon": "Schedule it for the CPU, or for a GPU with gpu_tile.",
     "device_detach_native": "Call device_free.",
     "ExternFuncArgument": "Pass Funcs, images and Exprs to define_extern as they are.",

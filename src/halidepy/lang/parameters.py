@@ -34,6 +34,7 @@ from halidepy.lang.types import Type, as_type
 
 if TYPE_CHECKING:
     from halidepy.lang.func import Func
+    from halidepy.lang.storing.parameter import Parameter as Handle
 
 
 class Param(ExprLike):
@@ -57,6 +58,10 @@ class Param(ExprLike):
 
     def type(self) -> Type:
         return Type._of(self._parameter.type)
+
+    def parameter(self) -> Handle:
+        """For `deserialize_pipeline`, to put this in the place of a stored input."""
+        return _handle(self._parameter)
 
     def set(self, value: SupportsFloat) -> None:
         self._parameter.argument = as_element(self.name(), self.type(), value)
@@ -98,6 +103,12 @@ class Param(ExprLike):
 
     def __repr__(self) -> str:
         return f"<halide.Param '{self.name()}' type {self.type()}>"
+
+
+def _handle(parameter: Parameter | None) -> Handle:
+    from halidepy.lang.storing.parameter import Parameter as Handle  # it is built on the classes here
+
+    return Handle._of(parameter)
 
 
 def _known_on_entry(what: str, node: ir.Expr) -> ir.Expr:
@@ -187,6 +198,10 @@ class OutputImageParam(Shaped[Expr]):
     def type(self) -> Type:
         return Type._of(self._parameter.type)
 
+    def parameter(self) -> Handle:
+        """For `deserialize_pipeline`, to put this in the place of a stored input."""
+        return _handle(self._defined_as)
+
     def dimensions(self) -> int:
         return self._parameter.dimensions or 0
 
@@ -260,8 +275,8 @@ class ImageParam(OutputImageParam, NotAnArray):
 
     def get(self) -> Buffer:
         image = self._parameter.argument
-        if isinstance(image, Image) and not self._buffer.defined():  # infer_input_bounds has bound it
-            self.set(Buffer._of(image, self.name()))
+        if image is not self._buffer._held:  # infer_input_bounds or a Parameter has bound it since
+            self.set(Buffer._of(image, self.name()) if isinstance(image, Image) else Buffer())
         return self._buffer
 
     def reset(self) -> None:
