@@ -114,7 +114,7 @@ def exercise(data, buffers, may_run, compiles):
     """How far the file got."""
     stage = "refused"
     with contextlib.suppress(hl.HalideError):
-        pipeline = hl.deserialize_pipeline(data)
+        pipeline = hl.deserialize_pipeline(data, externs=["no_library_has_this"])
         stage = "read"
         pipeline.compile_jit() if compiles else pipeline.compile_to_lowered_stmt()
         stage = "lowered"

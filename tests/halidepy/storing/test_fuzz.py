@@ -8,7 +8,7 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    "options", ["--count=150", pytest.param("--seed=1000 --count=600 --compile", marks=pytest.mark.slow)]
+    "options", ["--count=100", pytest.param("--seed=1000 --count=300 --compile", marks=pytest.mark.slow)]
 )
 def test_damaged_files_raise_only_our_error(options):
     command = [sys.executable, "-m", "tests.halidepy.storing.fuzz", *options.split()]

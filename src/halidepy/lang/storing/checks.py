@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from halidepy.errors import HalideError
 from halidepy.ir.build import is_op
 from halidepy.ir.expr import Call, Const, Effect, Expr, Variable
 from halidepy.ir.function import Definition, FuncRecord, Function, Parameter, ParameterRecord, Source
 from halidepy.ir.ops import Op
 from halidepy.ir.packs import pack_sizes
-from halidepy.ir.program import Program, snapshot
+from halidepy.ir.program import Program, schedules_of, snapshot
 from halidepy.ir.schedule import (
     ONCE,
     OUTERMOST,
@@ -27,11 +28,18 @@ from halidepy.ir.schedule import (
 from halidepy.ir.traverse import calls_in
 from halidepy.ir.types import BOOL, I32, Type
 from halidepy.lang.definition import is_pure_var, pure_vars, stage_name
-from halidepy.lang.loops import consumed_and_made
+from halidepy.lang.loops import LoopEditor, consumed_and_made
 from halidepy.lang.rdom import domain_of
 from halidepy.lang.storing.expressions import is_extern_part
 from halidepy.lang.storing.kinds import Contents
-from halidepy.lang.storing.limits import MAX_RESHAPES, MAX_WRAPPER_DEPTH, Refusal, require, require_at_most
+from halidepy.lang.storing.limits import (
+    MAX_DIMENSIONS,
+    MAX_RESHAPES,
+    MAX_WRAPPER_DEPTH,
+    Refusal,
+    require,
+    require_at_most,
+)
 from halidepy.lower.passes import lower
 from halidepy.target import DeviceAPI, get_host_target
 
@@ -58,7 +66,8 @@ def check(contents: Contents) -> Program:
         require(isinstance(each, Effect) and not calls_in([each]), "a requirement is not a check on the parameters")
         _check_fixed("a requirement", [each], None)
     _check_calls(funcs)
-    _check_wrappers([*funcs, *parameters])
+    sources: list[Source] = [*funcs, *parameters]
+    _check_wrappers(sources)
 
     try:
         program = snapshot(outputs, contents.requirements)
@@ -66,8 +75,10 @@ def check(contents: Contents) -> Program:
         raise Refusal("its parameters are constrained by each other in too long a chain") from None
     read = {call.source for call in calls_in(e for r in funcs.values() for s in r.stages for e in s.expressions())}
     require(read.isdisjoint(buffers), "an output buffer is read as an input")
-    if any(source.record.wrappers for source in [*funcs, *parameters]):  # they could close a circle of calls
+    if any(source.record.wrappers for source in sources):  # they could close a circle of calls
         _check_calls(lower(program, get_host_target(), until="wrappers").program.funcs)
+    for func in funcs:
+        _check_races(func)
     return program
 
 
@@ -94,6 +105,7 @@ def _check_stage(func: Function, index: int, stage: Definition) -> None:
     require(all(each.type is BOOL for each in stage.predicates), f"{name} has a predicate that is not a bool")
 
     rvars, vars_ = dict(stage.domain), pure_vars(func, stage.args)
+    require_at_most(len(rvars), MAX_DIMENSIONS, "dimensions in one RDom")
     require(len(rvars) == len(stage.domain) and all(map(domain_of, rvars)), f"{name} is not over distinct RVars")
     _check_fixed(f"the RDom of {name}", (end for range_ in rvars.values() for end in range_))
     bound = {*vars_, *rvars}
@@ -142,6 +154,18 @@ def _check_schedule(func: Function, index: int, schedule: StageSchedule, own: Ma
     for case in schedule.specializations:
         _check_fixed(f"a specialization of {name}", [case.condition], BOOL)
         _check_schedule(func, index, case.schedule, own)
+
+
+def _check_races(func: Function) -> None:
+    """This asks the simplifier, so it comes after all that the simplifier relies on."""
+    for index, stage in enumerate(func.record.stages):
+        editor = LoopEditor(func, index)
+        for schedule in schedules_of(stage.schedule):
+            editor.schedule = schedule
+            try:
+                editor._check_races()
+            except HalideError as error:
+                raise Refusal(error.cause[0].lower() + error.cause[1:].removesuffix(".")) from None
 
 
 def _check_level(func: Function, level: Level | None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import replace
+from typing import Any
 
 from halidepy.errors import HalideError, Site
 from halidepy.ir.expr import Expr
@@ -72,7 +73,7 @@ class _Table:
         self.lines: list[str] = []
         self.elements: list[memoryview] = []
         self.identities: list[Numbered] = []
-        self._shared: dict[object, int] = {}
+        self._shared: dict[Any, int] = {}
         """The rows that may be used again: those of nodes and identities, and by their text those of plain values."""
 
     def add(self, value: object) -> int:
