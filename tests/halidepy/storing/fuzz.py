@@ -1,6 +1,6 @@
 """Gives the reader damaged files, and reports all that comes out besides a Pipeline or a prompt HalideError.
 
-    python -m tests.halidepy.storing.fuzz --seed 0 --count 5000 [--compile]
+    python -m tests.halidepy.storing.fuzz --seed 0 --count 5000 [--until realize]
 
 Most damage is to the table, with the checksum mended. A file that reads is also lowered, verified and run by the loop
 interpreter, which sees any access out of bounds. Trial n depends only on n, so `--seed n --count 1` repeats it.
@@ -20,7 +20,9 @@ from collections import Counter
 from pathlib import Path
 
 import halidepy as hl
+from halidepy.ir.verify import verify
 from halidepy.lang.storing.kinds import CONSTANTS, KINDS
+from halidepy.lower.passes import lower
 from tests.dnn.fuzz import mutations
 from tests.dnn.fuzz.__main__ import TooSlow, cap_memory, capped_time
 from tests.halidepy.storing import samples
@@ -110,20 +112,23 @@ def damaged(rng, data):
     return samples.sealed(lines, elements), all(abs(number) <= LARGEST_RUN for number in numbers)
 
 
-def exercise(data, buffers, may_run, compiles):
+def exercise(data, buffers, until):
     """How far the file got."""
     stage = "refused"
     with contextlib.suppress(hl.HalideError):
         pipeline = hl.deserialize_pipeline(data, externs=["no_library_has_this"])
         stage = "read"
-        pipeline.compile_jit() if compiles else pipeline.compile_to_lowered_stmt()
+        if until == "read":
+            return stage
+        program = pipeline._program()
+        defined = [variable for parameter in program.parameters for variable in parameter.variables()]
+        verify(lower(program, hl.get_host_target()).body, defined)
         stage = "lowered"
-        if may_run:
-            with contextlib.suppress(TooSlow):  # a changed RDom may be long, and that is no fault of the reader's
-                hl.interpret_loops(pipeline, buffers)
-                if compiles:
-                    pipeline.realize(buffers)
-                stage = "ran"
+        if until == "lower":
+            return stage
+        with contextlib.suppress(TooSlow):  # a changed RDom may be long, and that is no fault of the reader's
+            hl.interpret_loops(pipeline, buffers) if until == "interpret" else pipeline.realize(buffers)
+            stage = "ran"
     return stage
 
 
@@ -131,7 +136,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0, help="the first trial's number")
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--compile", action="store_true", help="also make machine code, and run it")
+    parser.add_argument("--until", choices=["read", "lower", "interpret", "realize"], default="interpret")
     options = parser.parse_args()
     outcomes, faults = Counter(), Counter()
     faulthandler.enable()
@@ -142,9 +147,10 @@ def main():
         rng = random.Random(number)
         data, buffers = sample(rng.choice([rng.randrange(3), 3 + number // 50]))
         data, may_run = damaged(rng, data)
+        until = options.until if may_run or options.until == "read" else "lower"
         try:
             with capped_time(), contextlib.redirect_stdout(io.StringIO()):
-                outcomes[exercise(data, buffers, may_run, options.compile)] += 1
+                outcomes[exercise(data, buffers, until)] += 1
         except (Exception, TooSlow) as fault:
             outcomes["FAULT"] += 1
             frames = traceback.extract_tb(fault.__traceback__)[-4:]

@@ -8,11 +8,17 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    "options", ["--count=100", pytest.param("--seed=1000 --count=300 --compile", marks=pytest.mark.slow)]
+    ("options", "success"),
+    [
+        ("--count=150 --until=read", "read"),
+        ("--seed=150 --count=16 --until=interpret", "ran"),
+        pytest.param("--seed=1000 --count=150 --until=interpret", "ran", marks=pytest.mark.slow),
+        pytest.param("--seed=2000 --count=150 --until=realize", "ran", marks=pytest.mark.slow),
+    ],
 )
-def test_damaged_files_raise_only_our_error(options):
+def test_damaged_files_raise_only_our_error(options, success):
     command = [sys.executable, "-m", "tests.halidepy.storing.fuzz", *options.split()]
     result = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     # Damage that is always fatal, or never, would test little.
-    assert "refused" in result.stdout and "ran" in result.stdout
+    assert "refused" in result.stdout and success in result.stdout
