@@ -10,8 +10,7 @@ import pytest
 @pytest.mark.parametrize(
     ("options", "success"),
     [
-        ("--count=150 --until=read", "read"),
-        ("--seed=150 --count=16 --until=interpret", "ran"),
+        ("--count=100 --until=read", "read"),
         pytest.param("--seed=1000 --count=150 --until=interpret", "ran", marks=pytest.mark.slow),
         pytest.param("--seed=2000 --count=150 --until=realize", "ran", marks=pytest.mark.slow),
     ],

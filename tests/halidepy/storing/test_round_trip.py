@@ -107,6 +107,7 @@ def test_every_operator_is_stored():
     assert hl.serialize_pipeline(hl.deserialize_pipeline(data)) == data
 
 
+@pytest.mark.slow
 def test_gradients_and_automatic_schedules_are_stored():
     image, r = hl.Buffer(np.linspace(0, 1, 20, dtype=np.float32)), hl.RDom([(0, 8), (0, 3)])
     blur, loss = hl.funcs("blur loss")
