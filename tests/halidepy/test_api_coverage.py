@@ -114,6 +114,8 @@ def test_halides_keywords_are_ours_too():
     assert refused == {
         "AutoschedulerParams.__init__(autoscheduler_params)",  # these two are Halide's slips for name and extra
         "AutoschedulerParams.__init__(target)",
+        "Module.__init__(name)",  # ours come only from compile_to_module
+        "Module.__init__(target)",
     }
 
 

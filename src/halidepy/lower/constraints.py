@@ -82,7 +82,7 @@ def _check_factors(program: Program) -> Iterator[s.Stmt]:
         for schedule in (each for stage in record.stages for each in schedules_of(stage.schedule)):
             factors += [(split.factor, split.site) for split in schedule.reshapes if isinstance(split, Split)]
         for factor, site in factors:
-            if factor and factor.variables:
+            if factor and not isinstance(factor, Const):
                 cause, code = "A factor in {name}'s schedule is {0}.", ErrorCode.SPLIT_FACTOR_NOT_POSITIVE
                 fault = Message("fault", cause, "It must be positive.", func, site, code)
                 yield s.require(lt(ZERO, factor), fault, factor)

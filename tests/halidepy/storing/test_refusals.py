@@ -161,7 +161,6 @@ def test_records_that_the_front_end_could_not_make(forge, complaint):
     refused(writer._write(g._program()), complaint)
 
 
-@pytest.mark.xfail(strict=True, reason="lower/constraints.py checks a factor at run time only if it has a variable")
 def test_a_factor_that_a_stored_buffer_makes_zero():
     f = hl.lambda_func(x, x).compute_root().align_storage(x, hl.Buffer(np.zeros(1, np.int32))[hl.Expr(0)])
     pipeline = hl.deserialize_pipeline(hl.serialize_pipeline(hl.lambda_func(x, f[x])))
