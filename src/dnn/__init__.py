@@ -82,6 +82,7 @@ from dnn.nms import (
 )
 
 Net_readFromModelOptimizer = Net.readFromModelOptimizer
+"""Another name for `readNetFromModelOptimizer`."""
 
 __all__ = [
     "DNN_BACKEND_CANN",

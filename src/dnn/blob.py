@@ -12,16 +12,26 @@ from dnn.errors import error
 from dnn.limits import check_shape
 
 DNN_LAYOUT_UNKNOWN = 0
+"""No stated order of axes. A blob cannot be made with it."""
 DNN_LAYOUT_ND = 1
+"""Any number of axes. A blob cannot be made with it."""
 DNN_LAYOUT_NCHW = 2
+"""The axes are (batch, channels, height, width). This is the default `datalayout`."""
 DNN_LAYOUT_NCDHW = 3
+"""The axes are (batch, channels, depth, height, width). A blob cannot be made with it."""
 DNN_LAYOUT_NHWC = 4
+"""The axes are (batch, height, width, channels)."""
 DNN_LAYOUT_NDHWC = 5
+"""The axes are (batch, depth, height, width, channels). A blob cannot be made with it."""
 DNN_LAYOUT_PLANAR = 6
+"""The layout of a matrix. A blob cannot be made with it."""
 
 DNN_PMODE_NULL = 0
+"""Stretch the picture to the blob's size. This is the default `paddingmode`."""
 DNN_PMODE_CROP_CENTER = 1
+"""Scale the picture, in proportion, until it covers the blob, and keep its centre."""
 DNN_PMODE_LETTERBOX = 2
+"""Scale the picture, in proportion, until it just fits in the blob, and fill the rest with `borderValue`."""
 
 CV_8U = 0
 CV_8S = 1
@@ -54,13 +64,21 @@ class Image2BlobParams:
         borderValue: Scalar = None,
     ) -> None:
         self.scalefactor: Scalar = _four_channels(scalefactor)
+        """What each channel is multiplied by, after `mean` is subtracted."""
         self.size: Size = _width_and_height(size)
+        """The blob's (width, height). With (0, 0), it is the first picture's."""
         self.mean: Scalar = _four_channels(mean)
+        """What is subtracted from each channel."""
         self.swapRB = swapRB
+        """Whether to exchange the first and the third channel, which turns BGR into RGB."""
         self.ddepth = ddepth
+        """The blob's type: OpenCV's `CV_32F` (5) or `CV_8U` (0). The latter allows no mean and no scale."""
         self.datalayout = datalayout
+        """`DNN_LAYOUT_NCHW` or `DNN_LAYOUT_NHWC`."""
         self.paddingmode = mode
+        """How a picture is fitted to `size`: one of the `DNN_PMODE_` constants. The constructor calls it `mode`."""
         self.borderValue: Scalar = _four_channels(borderValue)
+        """The colour of a letterbox's bars, before `mean` and `scalefactor` are applied."""
 
     def blobRectToImageRect(self, rBlob: Sequence[int], size: Size) -> tuple[int, ...]:
         """Map (x, y, width, height) in the blob back to the picture of `size` that it was made from."""
@@ -97,7 +115,17 @@ def blobFromImage(
     crop: bool = False,
     ddepth: int = CV_32F,
 ) -> Array:
-    """Resize or crop a picture, swap red and blue, subtract `mean` and scale, giving (1, channels, height, width)."""
+    """Turn a picture into a network's input, of shape (1, channels, height, width).
+
+    `image` is an array of (height, width, channels), or (height, width) if it is grey. The steps are, in order:
+
+    - Resize it to `size`, which is (width, height). With `crop`, it keeps its proportions and loses its edges.
+    - With `swapRB`, exchange the first and the third channel, which turns BGR into RGB.
+    - Subtract `mean`, which has a number for each channel. A lone number applies only to the first.
+    - Multiply by `scalefactor`.
+
+    `ddepth` is OpenCV's `CV_32F` (5) for float32, or `CV_8U` (0) for uint8, which allows no mean and no scale.
+    """
     return blobFromImages([image], scalefactor, size, mean, swapRB, crop, ddepth)
 
 

@@ -7,8 +7,11 @@ class error(Exception):
     def __init__(self, cause: str, file: str | None = None, layer: str | None = None) -> None:
         super().__init__(cause)
         self.cause = cause
+        """What is wrong, without the file or the layer."""
         self.file = file
+        """The file at fault, or None."""
         self.layer = layer
+        """The name of the layer at fault, or None."""
 
     @property
     def msg(self) -> str:

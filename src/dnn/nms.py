@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from dnn.errors import error
 
 SOFT_NMSMETHOD_SOFTNMS_LINEAR = SoftNMSMethod_SOFTNMS_LINEAR = 1
+"""The `method` of `softNMSBoxes` that multiplies a score by `1 - overlap`."""
 SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN = SoftNMSMethod_SOFTNMS_GAUSSIAN = 2
+"""The `method` of `softNMSBoxes` that multiplies a score by `exp(-overlap² / sigma)`."""
 
 Array = NDArray[Any]
 Indices = NDArray[np.int32] | tuple[()]
@@ -96,6 +98,8 @@ def softNMSBoxes(
     """Lower the scores of overlapping boxes instead of dropping them, giving (new scores, indices).
 
     The linear method multiplies by `1 - overlap` above `nms_threshold`, the Gaussian by `exp(-overlap² / sigma)`.
+
+    A box is dropped once its score is below `score_threshold`. At most `top_k` are kept, unless that is 0.
     """
     boxes = _boxes(bboxes)
     current = _scores(scores, len(boxes)).copy()

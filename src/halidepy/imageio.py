@@ -43,9 +43,10 @@ def copy_to_planar(im: ArrayLike) -> NDArray[Any]:
 
 
 def imread(uri: File, format: str | None = None) -> NDArray[Any]:
-    """The picture as a viewer shows it: upright, and with any palette looked up.
+    """Read a picture as a viewer shows it: upright, and with any palette looked up.
 
-    A grey one is (y, x), and has the type of the file's samples. Colour has 8 bits a channel.
+    `uri` is a path or an open file. `format`, such as "png", refuses any other kind of file. A colour picture is
+    (channel, y, x), with 8 bits a channel. A grey one is (y, x), and has the type of the file's samples.
     """
     try:
         with Image.open(uri, formats=[_pillow_format(format)] if format else None) as file:
@@ -74,7 +75,10 @@ def _as_the_file_means(grey: NDArray[Any], file: Image.Image) -> NDArray[Any]:
 
 
 def imwrite(uri: File, im: ArrayLike | ArraySource, format: str | None = None, **options: Any) -> None:
-    """Write a grey, planar or interleaved image. The options are Pillow's, such as `quality=90`."""
+    """Write the grey, planar or interleaved image `im` to `uri`, which is a path or an open file.
+
+    Without a `format`, such as "png", the name's extension gives it. The options are Pillow's, such as `quality=90`.
+    """
     if isinstance(im, str | os.PathLike):
         raise HalideError(f"{im} is a file's name, not an image.", "Pass the name first, and then the image.")
     array = as_numpy(im) if is_array_like(im) else np.asarray(im)

@@ -32,7 +32,9 @@ def takes_image_info(net: Net) -> bool:
 
 
 class Model:
-    """Made from a Net, or from the files that `readNet` takes. The input's size starts as the declared one.
+    """A Net that takes pictures: it makes the blob, as `blobFromImage` does, and runs the network.
+
+    It is made from a Net, or from the files that `readNet` takes. The input's size starts as the declared one.
 
     Threads may share a Model, and Models may share a Net: each call gets the answer for its own picture.
     """

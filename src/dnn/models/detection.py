@@ -48,10 +48,11 @@ class DetectionModel(Model):
     def detect(
         self, frame: ArrayLike, confThreshold: float = 0.5, nmsThreshold: float = 0.0
     ) -> Detections | tuple[tuple[()], tuple[()], tuple[()]]:
-        """Class ids, confidences and (x, y, width, height) boxes in the frame's pixels.
+        """Class ids, confidences and (x, y, width, height) boxes, in the pixels of the picture `frame`.
 
-        `nmsThreshold` concerns only YOLO, and 0 keeps every box. SSD's last layer has its own. As in OpenCV, a net
-        with an `im_info` input gives its boxes in the pixels of the resized picture.
+        Boxes of lower confidence than `confThreshold` are left out. `nmsThreshold` is the most that two boxes may
+        overlap. It concerns only YOLO, and 0 keeps every box. SSD's last layer has its own. As in OpenCV, a net with an
+        `im_info` input gives its boxes in the pixels of the resized picture.
         """
         kind = last_layer_type(self._net)
         outputs = self.predict(frame)

@@ -58,7 +58,7 @@ class TextDetectionModel_EAST(TextDetectionModel):
         return self
 
     def getConfidenceThreshold(self) -> float:
-        """At first 0.5."""
+        """The score that a rectangle must exceed. At first 0.5."""
         return float(np.float32(self._confidence))
 
     def setNMSThreshold(self, nmsThreshold: float) -> Self:
@@ -67,7 +67,7 @@ class TextDetectionModel_EAST(TextDetectionModel):
         return self
 
     def getNMSThreshold(self) -> float:
-        """At first 0, which lets none overlap."""
+        """The most that two rectangles may overlap. At first 0, which lets none overlap."""
         return float(np.float32(self._overlap))
 
     def _quadrangles(self, frame: ArrayLike) -> tuple[list[Array], list[float]]:
@@ -107,7 +107,7 @@ class TextDetectionModel_DB(TextDetectionModel):
         return self
 
     def getBinaryThreshold(self) -> float:
-        """At first 0.3."""
+        """The probability above which a pixel belongs to a core. At first 0.3."""
         return float(np.float32(self._pixel_threshold))
 
     def setPolygonThreshold(self, polygonThreshold: float) -> Self:
@@ -116,7 +116,7 @@ class TextDetectionModel_DB(TextDetectionModel):
         return self
 
     def getPolygonThreshold(self) -> float:
-        """At first 0.5."""
+        """The least mean probability within a core's contour. At first 0.5."""
         return float(np.float32(self._polygon_threshold))
 
     def setUnclipRatio(self, unclipRatio: float) -> Self:
@@ -125,7 +125,7 @@ class TextDetectionModel_DB(TextDetectionModel):
         return self
 
     def getUnclipRatio(self) -> float:
-        """At first 2."""
+        """The factor by which `setUnclipRatio` grows a core's rectangle. At first 2."""
         return float(self._unclip_ratio)
 
     def setMaxCandidates(self, maxCandidates: int) -> Self:
@@ -134,7 +134,7 @@ class TextDetectionModel_DB(TextDetectionModel):
         return self
 
     def getMaxCandidates(self) -> int:
-        """At first 0, which means all."""
+        """How many contours are considered. At first 0, which means all."""
         return self._most_candidates
 
     def _rectangles(self, frame: ArrayLike) -> tuple[list[Rectangle], list[float]]:

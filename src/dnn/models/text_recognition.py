@@ -30,7 +30,7 @@ class TextRecognitionModel(Model):
         return self
 
     def getDecodeType(self) -> str:
-        """At first empty."""
+        """The decoder that `setDecodeType` named. At first empty."""
         return self._decode_type
 
     def setDecodeOptsCTCPrefixBeamSearch(self, beamSize: int, vocPruneSize: int = 0) -> Self:
@@ -47,7 +47,7 @@ class TextRecognitionModel(Model):
         return self
 
     def getVocabulary(self) -> tuple[str, ...]:
-        """At first empty."""
+        """The text of each label after the blank. At first empty."""
         return self._vocabulary
 
     @overload

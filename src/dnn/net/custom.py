@@ -33,7 +33,7 @@ def registerLayer(type: str, class_: type) -> None:
 
 
 def unregisterLayer(type: str) -> None:
-    """Nets that already have the class keep it."""
+    """Undo `registerLayer` for this type of layer. Nets that already have the class keep it."""
     registered.pop(type, None)
 
 

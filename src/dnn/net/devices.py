@@ -9,28 +9,50 @@ import halidepy as hl
 from dnn.errors import expect
 
 DNN_BACKEND_DEFAULT = 0
+"""The network is compiled by halidepy."""
 DNN_BACKEND_HALIDE = 1
+"""The same as `DNN_BACKEND_DEFAULT`."""
 DNN_BACKEND_INFERENCE_ENGINE = 2
+"""OpenVINO is not used: this warns, and means the default."""
 DNN_BACKEND_OPENCV = 3
+"""The same as `DNN_BACKEND_DEFAULT`."""
 DNN_BACKEND_VKCOM = 4
+"""Vulkan is not supported: this warns, and means the default."""
 DNN_BACKEND_CUDA = 5
+"""The default, but it warns if there is no CUDA device. It is `DNN_TARGET_CUDA` that chooses the GPU."""
 DNN_BACKEND_WEBNN = 6
+"""WebNN is not supported: this warns, and means the default."""
 DNN_BACKEND_TIMVX = 7
+"""TIM-VX is not supported: this warns, and means the default."""
 DNN_BACKEND_CANN = 8
+"""CANN is not supported: this warns, and means the default."""
 DNN_BACKEND_REFERENCE = 100  # Our own: the interpreter. The number leaves room for OpenCV's next ones.
+"""Interpret each layer's plain definition. It is slow, and defines the right answer. OpenCV has no such backend."""
 
 DNN_TARGET_CPU = 0
+"""The processor, in float32. This is the default."""
 DNN_TARGET_OPENCL = 1
+"""An OpenCL device, in float32."""
 DNN_TARGET_OPENCL_FP16 = 2
+"""An OpenCL device, with floats stored as float16."""
 DNN_TARGET_MYRIAD = 3
+"""Not supported: this warns, and means the CPU."""
 DNN_TARGET_VULKAN = 4
+"""Not supported: this warns, and means the CPU."""
 DNN_TARGET_FPGA = 5
+"""Not supported: this warns, and means the CPU."""
 DNN_TARGET_CUDA = 6
+"""An NVIDIA GPU, in float32."""
 DNN_TARGET_CUDA_FP16 = 7
+"""An NVIDIA GPU, with floats stored as float16."""
 DNN_TARGET_HDDL = 8
+"""Not supported: this warns, and means the CPU."""
 DNN_TARGET_NPU = 9
+"""Not supported: this warns, and means the CPU."""
 DNN_TARGET_CPU_FP16 = 10
+"""The processor, with floats stored as float16."""
 DNN_TARGET_CPU_BF16 = 100  # Our own.
+"""The processor, with floats stored as bfloat16. It needs a dot product for that type. OpenCV has no such target."""
 
 _BACKENDS = {value: name for name, value in dict(globals()).items() if name.startswith("DNN_BACKEND_")}
 _TARGETS = {value: name for name, value in dict(globals()).items() if name.startswith("DNN_TARGET_")}
@@ -45,7 +67,7 @@ _warned: set[str] = set()
 
 
 def getAvailableTargets(be: int) -> NDArray[np.int32] | tuple[()]:
-    """The targets that this machine has for a backend; `()` if there are none."""
+    """The `DNN_TARGET_` constants that this machine has for the backend `be`; `()` if there are none."""
     if be == DNN_BACKEND_CUDA:
         candidates = [DNN_TARGET_CUDA, DNN_TARGET_CUDA_FP16]
     elif be == DNN_BACKEND_REFERENCE:

@@ -46,8 +46,11 @@ class Layer:
         self._net = net
         self._layer = net._names.layer(key)
         self.name = self._layer.name
+        """The name by which `forward` and `getLayer` know it."""
         self.type = "" if self.name == names.INPUT_LAYER else self._layer.type
+        """What kind of layer it is, such as "Convolution". Layer 0, which stands for the inputs, has ""."""
         self.preferableTarget = devices.DNN_TARGET_CPU
+        """Always `DNN_TARGET_CPU`, whatever the Net's target."""
 
     @property
     def blobs(self) -> Arrays:
@@ -114,7 +117,7 @@ class Net:
         bufferModelConfig: Source | None = None,
         bufferWeights: Source | None = None,
     ) -> Net:
-        """`readNetFromModelOptimizer`."""
+        """The same as `readNetFromModelOptimizer`."""
         return Net._checked(read_model_optimizer(xml, bin, bufferModelConfig, bufferWeights))
 
     @staticmethod
@@ -126,7 +129,11 @@ class Net:
     # Running
 
     def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
-        """Set an input, the first by default, to a copy of `(blob - mean) * scalefactor`."""
+        """Set an input, the first by default, to a copy of `(blob - mean) * scalefactor`.
+
+        `name` says which input. `mean` has a number for each channel. The result is converted to the type that the
+        model declares.
+        """
         with self._lock, located(self._graph.source):
             given = feeding.find_input(self._graph, name)
             array = feeding.prepare(blob, given, scalefactor, mean, copy=None)
@@ -158,7 +165,7 @@ class Net:
             return tuple(self._compute(self._names.outputs(name), self._inputs))
 
     def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[Arrays, ...]:
-        """All the outputs of each of these layers."""
+        """Compute the layers of these names. For each, it gives a tuple of all that layer's outputs."""
         with self._lock:
             wanted = [self._names.outputs(name) for name in names.as_list(outBlobNames)]
             results = iter(self._compute([tensor for tensors in wanted for tensor in tensors], self._inputs))
@@ -289,6 +296,9 @@ class Net:
         """A new Net that computes in 8 bits, within the ranges that this one's tensors have on `calibData`.
 
         That has a blob for each input, whose batch is the samples. The dtypes are `CV_32F` or `CV_8S`.
+
+        They are the types of the new Net's inputs and outputs. `perChannel` gives each output channel's weights a scale
+        of their own.
         """
         with self._lock, located(self._graph.source):
             graph = self._complete_graph()
@@ -308,7 +318,7 @@ class Net:
         return self._details([given.name for given in self._graph.inputs])
 
     def getOutputDetails(self) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        """Likewise, for the outputs."""
+        """For a Net from `quantize`, the outputs' scales and zero points, as `getInputDetails` gives the inputs'."""
         return self._details(self._graph.outputs)
 
     def _details(self, tensors: Sequence[str]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
@@ -326,7 +336,10 @@ class Net:
             yield
 
     def addLayer(self, name: str, type: str, dtype: int = CV_32F, params: Mapping[str, Any] | None = None) -> int:
-        """Add a layer of one of OpenCV's types, or of a registered one, and return its id. Nothing feeds it yet."""
+        """Add a layer of one of OpenCV's types, or of a registered one, and return its id. Nothing feeds it yet.
+
+        `params` maps the layer's parameters to their values. `dtype` must be OpenCV's `CV_32F`, which is 5.
+        """
         expect(dtype == CV_32F, f"a layer's dtype must be CV_32F ({CV_32F}), not {dtype!r}")
         with self._editing():
             wiring.add(self._names, name, type, params or {})
@@ -358,14 +371,17 @@ class Net:
             feeding.find_input(self._graph, inputName).shape = costs.checked_shape(shape, inputName)
 
     def getParam(self, layer: int | str = 0, numParam: int = 0, *, layerName: str | None = None) -> Array:
-        """A copy of one of a layer's blobs."""
+        """A copy of blob number `numParam` of the layer with this id or name. A layer's blobs are its weights."""
         owner = self._names.layer(layerName or layer)
         return self._graph.constants[wiring.blob_name(self._graph, owner, numParam)].copy()
 
     def setParam(
         self, layer: int | str = 0, numParam: int = 0, blob: ArrayLike = (), *, layerName: str | None = None
     ) -> None:
-        """Replace one of a layer's blobs, before or after the first forward."""
+        """Replace blob number `numParam` of the layer with this id or name, before or after the first forward.
+
+        `blob` must have the old one's shape, apart from axes of size 1.
+        """
         with self._editing():
             wiring.set_blob(self._graph, self._names.layer(layerName or layer), numParam, blob)
 
@@ -380,11 +396,11 @@ class Net:
         return tuple(replace(given) for given in self._graph.inputs)
 
     def getLayerId(self, layer: str) -> int:
-        """-1 if there is no such layer."""
+        """The id of the layer of this name, or -1 if there is none."""
         return self._names.ids.get(layer, -1)
 
     def getLayerNames(self) -> tuple[str, ...]:
-        """Those of the layers from id 1 on. Layer 0 stands for the inputs."""
+        """The names of the layers from id 1 on. Layer 0 stands for the inputs."""
         return tuple(layer.name for layer in self._graph.layers)
 
     def getLayer(self, layerId: int | str = 0, *, layerName: str | None = None) -> Layer:
@@ -461,7 +477,11 @@ class Net:
     def getLayersShapes(
         self, netInputShapes: Shapes = (), *, netInputShape: Shapes | None = None
     ) -> tuple[NDArray[np.int32], tuple[Arrays, ...], tuple[Arrays, ...]]:
-        """The ids of all layers, from 0, with the shapes of their inputs and of their outputs."""
+        """The ids of all layers, from 0, with the shapes of their inputs and of their outputs.
+
+        Like the other methods that measure a net, it takes the shape of its input, or a list with one for each input.
+        Those left out are as the model declares. Nothing is run.
+        """
         measured = self._measure(netInputShapes, netInputShape)
         return (
             np.arange(len(measured), dtype=np.int32),
@@ -479,13 +499,19 @@ class Net:
     def getFLOPS(
         self, layerId: int | Shapes | None = None, netInputShapes: Shapes = (), *, netInputShape: Shapes | None = None
     ) -> int:
-        """The arithmetic of the whole net or, given an id before the shapes, of one layer."""
+        """How many arithmetic operations the net takes for inputs of these shapes.
+
+        `getFLOPS(shapes)` counts the whole net, and `getFLOPS(layerId, shapes)` one layer.
+        """
         return sum(cost.flops for cost in self._measure_some(layerId, netInputShapes, netInputShape))
 
     def getMemoryConsumption(
         self, layerId: int | Shapes | None = None, netInputShapes: Shapes = (), *, netInputShape: Shapes | None = None
     ) -> tuple[int, int]:
-        """The bytes of weights, and of outputs if none shared memory, in the whole net or in one layer."""
+        """The bytes of weights, and of outputs if none shared memory, in the whole net or in one layer.
+
+        The arguments are as for `getFLOPS`.
+        """
         measured = self._measure_some(layerId, netInputShapes, netInputShape)
         return sum(cost.weight_bytes for cost in measured), sum(cost.blob_bytes for cost in measured)
 

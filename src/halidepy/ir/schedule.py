@@ -21,42 +21,68 @@ class TailStrategy(Enum):
     """What a split does when its factor does not divide the extent."""
 
     Auto = auto()
+    """`ShiftInwards` in a pure definition, and `GuardWithIf` in an update."""
     RoundUp = auto()
+    """Compute the whole of the last tile. Inputs and outputs must have room for the extra points. Not for RVars."""
     GuardWithIf = auto()
+    """Skip the points past the end, which in a vector takes a mask. It is allowed on every loop."""
     Predicate = auto()
+    """The same as `GuardWithIf`."""
     PredicateLoads = auto()
+    """As `GuardWithIf`, but not for RVars, or for the inner half of an earlier split."""
     PredicateStores = auto()
+    """As `GuardWithIf`, but not for RVars."""
     ShiftInwards = auto()
+    """Move the last tile back until it fits, which computes some points twice. Only for pure definitions."""
     ShiftInwardsAndBlend = auto()
+    """As `GuardWithIf`, but not for RVars, or under a parallel loop that comes from the same Var."""
     RoundUpAndBlend = auto()
+    """The same as `ShiftInwardsAndBlend`."""
 
 
 class Partition(Enum):
     """Whether a loop may be cut into its edges and a steady state."""
 
     Auto = auto()
+    """Cut it if that removes a test or a clamp, unless it is a short loop over an RVar."""
     Never = auto()
+    """Leave it whole. A vector in it is tested for the edges as it runs."""
     Always = auto()
+    """As `Auto`, but cut a short loop over an RVar too."""
 
 
 class MemoryType(Enum):
+    """Where a Func's values are kept, as chosen by `store_in`."""
+
     Auto = auto()
+    """The stack for a small, constant size, and otherwise as `Heap`. In a GPU kernel, it depends on the level."""
     Heap = auto()
+    """Scratch memory, which is kept from one call to the next. In a GPU kernel, device memory."""
     Stack = auto()
+    """The stack, if the size is constant and there is room. Otherwise as `Heap`."""
     Register = auto()
+    """On a CPU, as `Stack`. In a GPU's block, each thread's own memory: it raises if threads might share a value."""
     GPUShared = auto()
+    """The memory that the threads of a GPU's block share. The Func must be stored inside the loops over blocks."""
     GPUTexture = auto()
+    """The same as `Auto`."""
     LockedCache = auto()
+    """Hexagon's, so `Func.store_in` raises."""
     VTCM = auto()
+    """Hexagon's, so `Func.store_in` raises."""
 
 
 class LoopAlignStrategy(Enum):
     """Which iterations of two loops coincide under `compute_with`."""
 
     Auto = auto()
+    """The same as `NoAlign`."""
     AlignStart = auto()
+    """The first iterations run together."""
     AlignEnd = auto()
+    """The last iterations run together."""
     NoAlign = auto()
+    """Neither loop is shifted, so iterations with the same coordinate run together."""
 
 
 class LoopKind(Enum):

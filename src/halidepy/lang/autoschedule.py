@@ -51,6 +51,9 @@ def autoschedule(
     `sizes` are the typical sizes of the output, or typical output buffers, as for `realize`. Without them it reads
     `set_estimates`. The schedule is right at every size. Given `seconds`, it spends about that long in compiling and
     timing other candidates on the inputs that are bound, and keeps the quickest.
+
+    `threads` is how many to plan for: by default one for each processor, and at least two. `progress` shows a bar while
+    candidates are timed.
     """
     if not isinstance(seconds, int | float) or not seconds >= 0:
         raise HalideError(f"The time budget is {seconds!r}.", "Give a number of seconds, 0 or more.")
@@ -199,15 +202,21 @@ class AutoschedulerParams:
     """The name of one of Halide's CPU autoschedulers, all of which stand for the one here, and its options."""
 
     name: str = ""
+    """"Mullapudi2016", "Adams2019" or "Li2018". For a Generator, "" means no autoscheduler."""
     extra: dict[str, Any] = field(default_factory=dict)
     """Only `parallelism`, the number of threads, has an effect."""
 
 
 @dataclass
 class AutoSchedulerResults:
+    """What `Pipeline.apply_autoscheduler` returns. By then the schedule has been applied."""
+
     target: Target = field(default_factory=Target)
+    """The target that the schedule was chosen for."""
     autoscheduler_params: AutoschedulerParams = field(default_factory=AutoschedulerParams)
+    """The name and the options that were asked for."""
     schedule_source: str = ""
+    """The directives that were applied, as Python source."""
     featurization: list[int] = field(default_factory=list)
     """Always empty. In Halide it feeds the training of a learned model."""
 

@@ -31,10 +31,16 @@ from halidepy.runtime.gpu import mirrors
 
 
 class Buffer(Viewable, Exportable, ReadByIndex):
-    """`Buffer(array, name="", reverse_axes=True)` shares the memory of an array from NumPy, or from any library
-    that has DLPack. A Pillow image is copied, and indexed [x, y, channel].
+    """An array of one type, whose coordinates in each dimension start at a min of its own.
 
-    `Buffer(type, sizes, [storage_order], name="")` allocates zeroes, and `Buffer()` is undefined.
+    `Buffer(array, name="", reverse_axes=True)` shares the memory of an array from NumPy, or from any library that has
+    DLPack. With its axes reversed, an array of shape (height, width) is indexed [x, y]. A Pillow image is copied, and
+    indexed [x, y, channel].
+
+    `Buffer(type, sizes, [storage_order], name="")` allocates zeroes. `storage_order` lists the dimensions as they lie
+    in memory, innermost first. `Buffer()` is undefined.
+
+    Indexing with ints gives an element. Indexing with Vars or Exprs gives an Expr, for use in a Func.
     """
 
     @overload
@@ -84,10 +90,12 @@ class Buffer(Viewable, Exportable, ReadByIndex):
 
     @staticmethod
     def make_scalar(type: Type, name: str = "") -> Buffer:
+        """A new Buffer of no dimensions. Its one element is `buffer[()]`, and starts at zero."""
         return Buffer(type, [], name)
 
     @staticmethod
     def make_interleaved(type: Type, width: int, height: int, channels: int, name: str = "") -> Buffer:
+        """A new, zeroed Buffer that is indexed [x, y, channel], with each pixel's channels side by side in memory."""
         return Buffer(type, [width, height, channels], [2, 0, 1], name)
 
     @staticmethod
@@ -159,24 +167,30 @@ class Buffer(Viewable, Exportable, ReadByIndex):
     # Description.
 
     def name(self) -> str:
+        """The name that messages show. If it was given none, one is made up."""
         self._name = self._name or unique_name("b")
         return self._name
 
     def set_name(self, name: str) -> None:
+        """Change the name that messages show."""
         self._name = as_name(name)
         if self._called_as is not None:
             self._called_as.name = self.name()
 
     def defined(self) -> bool:
+        """Whether it has a type and a shape. `Buffer()` does not."""
         return self._held is not None
 
     def same_as(self, other: Buffer) -> bool:
+        """Whether the two are the very same Buffer. Sharing memory is not enough."""
         return self is other
 
     def type(self) -> Type:
+        """The type of its elements."""
         return Type._of(TYPE_OF_DTYPE[self._image.array.dtype])
 
     def number_of_elements(self) -> int:
+        """The product of its extents."""
         return self._image.array.size
 
     def size_in_bytes(self) -> int:
@@ -222,15 +236,18 @@ class Buffer(Viewable, Exportable, ReadByIndex):
         return iter(elements)
 
     def contains(self, coords: Sequence[int]) -> bool:
+        """Whether the position `coords` lies within its bounds. A shorter list tests only the first dimensions."""
         coords = arrays.as_integers("A position", coords)
         if len(coords) > self.dimensions():
             raise self._wrong_count(coords)
         return all(self.dim(i).min() <= at <= self.dim(i).max() for i, at in enumerate(coords))
 
     def fill(self, value: Any) -> None:
+        """Set every element to `value`. An integer type must hold it exactly."""
         self._writable()[...] = self._element(value)
 
     def all_equal(self, value: Any) -> bool:
+        """Whether every element equals `value`, which for a float type is first rounded to that type."""
         return bool(np.all(self._current() == self._element(value)))
 
     def for_each_element(self, f: Callable[[list[int]], object]) -> None:
@@ -241,6 +258,7 @@ class Buffer(Viewable, Exportable, ReadByIndex):
             f(list(reversed(position)))
 
     def copy(self) -> Buffer:
+        """A Buffer with new memory, and the same elements, bounds and order of dimensions in memory."""
         result = Buffer.make_with_shape_of(self)
         result._image.array[...] = self._current()
         return result

@@ -25,16 +25,19 @@ class BufferDimension:
         self._min, self._extent, self._stride = min, extent, stride
 
     def min(self) -> int:
+        """The first coordinate."""
         return self._min
 
     def extent(self) -> int:
+        """How many coordinates there are."""
         return self._extent
 
     def max(self) -> int:
+        """The last coordinate, `min + extent - 1`."""
         return self._min + self._extent - 1
 
     def stride(self) -> int:
-        """In elements."""
+        """How many elements apart in memory two neighbours in this dimension are."""
         return self._stride
 
 
@@ -51,9 +54,11 @@ class Viewable(Shaped[int]):
         raise NotImplementedError
 
     def dimensions(self) -> int:
+        """How many coordinates it is indexed with."""
         return self._image.array.ndim
 
     def dim(self, dimension: int) -> BufferDimension:
+        """The min, extent and stride of one dimension. They are numbered from 0, which is x."""
         array, mins = self._image
         require_dimension(self.name(), array.ndim, dimension)
         return BufferDimension(mins[dimension], array.shape[dimension], array.strides[dimension] // array.itemsize)
@@ -68,6 +73,7 @@ class Viewable(Shaped[int]):
         )
 
     def set_min(self, mins: Sequence[int]) -> None:
+        """Make the first few dimensions start at these coordinates. The elements stay where they are in memory."""
         (array, old), mins = self._image, arrays.as_integers("A Buffer's mins", mins)
         if len(mins) > array.ndim:
             raise self._wrong_count(mins)
@@ -75,7 +81,7 @@ class Viewable(Shaped[int]):
 
     @also_takes(delta="dimension")
     def translate(self, dimension: int | Sequence[int], dx: int | None = None) -> None:
-        """Move along one dimension, or along each of the first few by a list of distances."""
+        """Add `dx` to the coordinates of one dimension or, given a list of distances, to those of the first few."""
         if dx is None:
             for each, distance in enumerate(arrays.as_integers("The distances", dimension)):
                 self.translate(each, distance)
@@ -87,7 +93,10 @@ class Viewable(Shaped[int]):
     def crop(
         self, dimension: int | Sequence[tuple[int, int]], min: int | None = None, extent: int | None = None
     ) -> None:
-        """Keep a range of one dimension, or of each of the first few by a list of (min, extent)."""
+        """Keep a range of one dimension, or of each of the first few by a list of (min, extent).
+
+        The elements that are kept keep their coordinates, and nothing is copied.
+        """
         if isinstance(dimension, Sequence):
             for each, span in enumerate(dimension):
                 self.crop(each, *arrays.as_integers("Each range of a crop", span))
@@ -117,6 +126,7 @@ class Viewable(Shaped[int]):
         self._place(np.expand_dims(array, dimension), [*mins[:dimension], pos, *mins[dimension:]])
 
     def add_dimension(self) -> None:
+        """Add a last dimension, whose only coordinate is 0."""
         self.embed(self.dimensions())
 
     @also_takes(order="d1")
@@ -141,23 +151,29 @@ class Viewable(Shaped[int]):
 
     @also_takes(delta="dimension")
     def translated(self, dimension: int | Sequence[int], dx: int | None = None) -> Self:
+        """As `translate`, but it returns a new Buffer over the same memory and leaves this one alone."""
         return self._changed(Viewable.translate, dimension, dx)
 
     @also_takes(rect="dimension")
     def cropped(
         self, dimension: int | Sequence[tuple[int, int]], min: int | None = None, extent: int | None = None
     ) -> Self:
+        """As `crop`, but it returns a new Buffer over the same memory and leaves this one alone."""
         return self._changed(Viewable.crop, dimension, min, extent)
 
     def sliced(self, dimension: int, pos: int | None = None) -> Self:
+        """As `slice`, but it returns a new Buffer over the same memory and leaves this one alone."""
         return self._changed(Viewable.slice, dimension, pos)
 
     def embedded(self, dimension: int, pos: int = 0) -> Self:
+        """As `embed`, but it returns a new Buffer over the same memory and leaves this one alone."""
         return self._changed(Viewable.embed, dimension, pos)
 
     @also_takes(order="d1")
     def transposed(self, d1: int | Sequence[int], d2: int | None = None) -> Self:
+        """As `transpose`, but it returns a new Buffer over the same memory and leaves this one alone."""
         return self._changed(Viewable.transpose, d1, d2)
 
     def reverse_axes(self) -> Self:
+        """A new Buffer over the same memory, with its dimensions in the opposite order."""
         return self.transposed(range(self.dimensions())[::-1])

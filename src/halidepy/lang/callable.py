@@ -44,6 +44,7 @@ class Callable:
         self._sources = [(parameter, position_of.get(parameter)) for parameter in program.parameters]
 
     def __call__(self, *values: Any, **named: Any) -> None:
+        """Run the pipeline on these inputs, and write into the output arrays that follow them."""
         self._compiled.run(self._arguments(values, named))
 
     @cached_property

@@ -213,6 +213,7 @@ class ExprLike(NotANumber):
         return Expr(infix.invert(self._node))
 
     def logical_not(self) -> Expr:
+        """`~self`, for a bool. It raises for any other type."""
         return ~Expr(as_condition("The operand of logical_not", self))
 
 
@@ -232,9 +233,11 @@ class Expr(ExprLike):
         return self._wrapped
 
     def defined(self) -> bool:
+        """Whether it stands for a value. `Expr()` does not."""
         return self._wrapped is not None
 
     def type(self) -> Type:
+        """The type of its value, which is known as soon as the Expr is built."""
         return Type._of(self._node.type)
 
     def __bool__(self) -> bool:
@@ -283,18 +286,23 @@ class Var(ExprLike):
         return Var("__outermost")
 
     def name(self) -> str:
+        """The name that it was given, or else one that was made up for it."""
         return self._wrapped.name
 
     def same_as(self, other: Var) -> bool:
+        """Whether the two have the same name. `==` cannot tell, since it builds an Expr."""
         return self._wrapped is other._node
 
     def is_placeholder(self) -> bool:
+        """Whether it is `hl._`."""
         return self._wrapped is _._node
 
     def is_implicit(self) -> bool:
+        """Whether it is one of `hl._0`, `hl._1` and so on, which the placeholder `hl._` stands for."""
         return implicit_index(self._wrapped) >= 0
 
     def implicit_index(self) -> int:
+        """2 for `hl._2`, and so on. It is -1 for a Var that is not implicit."""
         return implicit_index(self._wrapped)
 
     def __str__(self) -> str:
@@ -305,6 +313,10 @@ class Var(ExprLike):
 
 
 _ = Var("_")
+"""The placeholder. In an index, it stands for as many of the implicit Vars `_0`, `_1` and so on as are missing.
+
+So `g[_] = f[_] + 1` works whatever the number of dimensions of `f`.
+"""
 _0, _1, _2, _3, _4, _5, _6, _7, _8, _9 = map(Var.implicit, range(10))
 
 

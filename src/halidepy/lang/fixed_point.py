@@ -99,7 +99,7 @@ def widening_add(a: Value, b: Value) -> Expr:
 
 
 def widening_sub(a: Value, b: Value) -> Expr:
-    """The result is signed even if the operands are not."""
+    """`a - b`, in a type twice as wide. The result is signed even if the operands are not."""
     x, y = promote(as_node(a), as_node(b))
     wide = _wider("widening_sub", x.type)
     wide = wide if wide.is_float else signed(wide)
@@ -107,7 +107,7 @@ def widening_sub(a: Value, b: Value) -> Expr:
 
 
 def widening_mul(a: Value, b: Value) -> Expr:
-    """Operands of mixed signedness each keep their own value."""
+    """The product, in a type twice as wide. Operands of mixed signedness each keep their own value."""
     wide = _wider("widening_mul", promote(as_node(a), as_node(b))[0].type)
     return _to(wide, a) * _to(wide, b)
 
@@ -205,12 +205,12 @@ def _shift_rounding(op: Op, value: ir.Expr, distance: ir.Expr) -> ir.Expr:
 
 
 def rounding_shift_right(value: Value, amount: Value) -> Expr:
-    """Halves round up."""
+    """`value >> amount`, rounded to the nearest instead of down. Halves round up."""
     return Expr(infix.shift(Op.SHR, *as_shift_operands("rounding_shift_right", value, amount), _shift_rounding))
 
 
 def rounding_shift_left(value: Value, amount: Value) -> Expr:
-    """It rounds only when a negative amount makes it go right."""
+    """`value << amount`. It rounds to the nearest when a negative amount makes it go right."""
     return Expr(infix.shift(Op.SHL, *as_shift_operands("rounding_shift_left", value, amount), _shift_rounding))
 
 
@@ -227,7 +227,7 @@ def _shifted_product(what: str, a: Value, b: Value, amount: Value, rounding: boo
 
 
 def mul_shift_right(a: Value, b: Value, amount: Value) -> Expr:
-    """The full product, shifted and then saturated to the operands' type."""
+    """The full product of `a` and `b`, shifted right by `amount` and then saturated to the operands' type."""
     return _shifted_product("mul_shift_right", a, b, amount, rounding=False)
 
 

@@ -27,8 +27,11 @@ class NameMangling(Enum):
     """How an extern stage's name is spelt for the linker. halidepy knows only C's way."""
 
     Default = auto()
+    """The same as `C`."""
     C = auto()
+    """The name as it is written."""
     CPlusPlus = auto()
+    """C++'s spelling, for which `define_extern` raises."""
 
 
 class _ScalarFunction(Routine):

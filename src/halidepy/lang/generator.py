@@ -30,9 +30,11 @@ class GeneratorContext:
         self._target, self._autoscheduler = target, autoscheduler_params or AutoschedulerParams()
 
     def target(self) -> Target:
+        """The target that its Generators compile for."""
         return self._target
 
     def autoscheduler_params(self) -> AutoschedulerParams:
+        """The autoscheduler that its Generators use. Its name is "" if there is none."""
         return self._autoscheduler
 
     def __enter__(self) -> Self:
@@ -60,7 +62,10 @@ def _with_autoscheduler(context: GeneratorContext, settings: dict[str, Any]) -> 
 
 
 class Generator:
-    """A subclass declares its fields as class attributes, and defines and schedules its outputs in `generate`."""
+    """A subclass declares its fields as class attributes, and defines and schedules its outputs in `generate`.
+
+    `generator_params` maps the names of its GeneratorParams to values that replace their defaults.
+    """
 
     def __init__(self, generator_params: Mapping[str, Any] | None = None) -> None:
         self._fields: dict[str, object] = {}
@@ -86,6 +91,7 @@ class Generator:
         """Override this to call `add_input` and `add_output`, depending on the GeneratorParams."""
 
     def generate(self) -> None:
+        """Override this to define and schedule the outputs. Each field is an attribute of `self` by then."""
         raise HalideError(f"{type(self).__name__} has no generate() method.", "Write one that defines the outputs.")
 
     def allow_out_of_order_inputs_and_outputs(self) -> bool:
@@ -93,15 +99,19 @@ class Generator:
         return True
 
     def context(self) -> GeneratorContext:
+        """The target and the autoscheduler that this Generator was made with."""
         return self._context
 
     def target(self) -> Target:
+        """The target that it compiles for, on which `generate` may base its schedule."""
         return self._context.target()
 
     def natural_vector_size(self, type: Type) -> int:
+        """How many values of the type fill a vector register of its target."""
         return self.target().natural_vector_size(type)
 
     def autoscheduler(self) -> AutoschedulerParams:
+        """The name and the options of its autoscheduler. The name is "" if there is none."""
         return self._context.autoscheduler_params()
 
     def using_autoscheduler(self) -> bool:
@@ -113,9 +123,11 @@ class Generator:
         self._requirements.append(requirement(condition, values))
 
     def add_input(self, name: str, io: Input) -> None:
+        """From `configure`, declare the input `self.<name>`. `io` is an InputBuffer or an InputScalar."""
         self._add_port(name, io, Input, "an InputBuffer or an InputScalar")
 
     def add_output(self, name: str, io: OutputBuffer) -> None:
+        """From `configure`, declare the output `self.<name>`. `io` is an OutputBuffer or an OutputScalar."""
         self._add_port(name, io, OutputBuffer, "an OutputBuffer or an OutputScalar")
 
     def _add_port(self, name: str, port: Port, kind: type[Port], kinds: str) -> None:

@@ -97,7 +97,10 @@ class Input(Port, ABC):
 
 
 class InputBuffer(Input):
-    """Declares an input image."""
+    """Declares an input image of a Generator, with its element type and its number of dimensions.
+
+    Either may be None, and then comes from the generator parameter "name.type" or "name.dim".
+    """
 
     def _bound(self, name: str, value: Any) -> ImageParam | Func:
         image: ImageParam | Func = value
@@ -123,7 +126,10 @@ class InputScalar(Input):
 
 
 class OutputBuffer(Port):
-    """Declares an output Func."""
+    """Declares an output Func of a Generator, with its type (or a list, for a Tuple) and its number of dimensions.
+
+    Either may be None, and then comes from the generator parameter "name.type" or "name.dim", or from the definition.
+    """
 
     def _func(self, name: str) -> Func:
         return Func(self._types, self._dimensions, name) if self._types and self._dimensions is not None else Func(name)

@@ -10,7 +10,11 @@ from halidepy.lang.types import Type, UInt
 
 
 def lerp(zero_value: Value, one_value: Value, weight: Value) -> Expr:
-    """The result has the two values' type. Integers round to the nearest."""
+    """Interpolate linearly: the result is `zero_value` at a weight of 0, and `one_value` at the full weight.
+
+    A float weight runs from 0 to 1, and an unsigned one over the whole of its type. The result has the two values'
+    type. Integers round to the nearest.
+    """
     a, b = map(Expr, of_one_type("lerp", [zero_value, one_value]))
     type_, w = a.type(), Expr(weight)
     if w.type().is_int():

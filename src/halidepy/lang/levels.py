@@ -23,7 +23,11 @@ def function_of(func: object) -> Function:
 
 
 class LoopLevel:
-    """A loop of a Func, the root, or inline. It may be used in a schedule first and `set` later."""
+    """A loop of a Func, the root, or inline. It may be used in a schedule first and `set` later.
+
+    `LoopLevel(func, var)` is the loop `var` of `func`. `stage_index` narrows that to one definition: 0 is the pure one,
+    and 1 the first update. `LoopLevel()` means inline until it is set.
+    """
 
     def __init__(self, func: Func | None = None, var: LoopName | None = None, stage_index: int = -1) -> None:
         self._level: Level | None = None
@@ -39,20 +43,24 @@ class LoopLevel:
 
     @staticmethod
     def inlined() -> LoopLevel:
+        """The level of a Func whose values are computed where they are used, as with `compute_inline`."""
         return LoopLevel()
 
     @staticmethod
     def root() -> LoopLevel:
+        """The level outside all loops, as with `compute_root`."""
         root = LoopLevel()
         root._level = ROOT
         return root
 
     def stage_index(self) -> int:
+        """The `stage_index` that it was made with. It raises if there was none."""
         if self._level is None or self._level.stage is None:
             raise HalideError(f"{self!r} names no stage.", "Give a stage_index when making it.")
         return self._level.stage
 
     def set(self, other: LoopLevel) -> None:
+        """Make this level the same as `other`. Funcs that are already computed or stored at it move too."""
         if not isinstance(other, LoopLevel):
             raise HalideError(f"{other!r} is not a LoopLevel.", "Pass one such as hl.LoopLevel(g, x).")
         self._level = other._level

@@ -122,7 +122,7 @@ def atan2(y: Value, x: Value) -> Expr:
 
 
 def pow(base: Value, exponent: Value) -> Expr:
-    """A constant integer exponent multiplies out, in the base's own type."""
+    """`base ** exponent`. A constant integer exponent multiplies out, in the base's own type."""
     return Expr(base) ** exponent
 
 

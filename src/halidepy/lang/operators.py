@@ -28,7 +28,10 @@ from halidepy.lang.types import BFloat, Float, Int, Type, UInt, as_type
 
 
 def cast(type: Type, value: Value) -> Expr:
-    """A float becomes an integer by truncating and saturating. An integer becomes a narrower one by wrapping."""
+    """Convert a value to another type.
+
+    A float becomes an integer by truncating and saturating. An integer becomes a narrower one by wrapping.
+    """
     target, number = as_type(type), as_number(value)
     return Expr(convert(target, as_node(value) if number is None else literal_for(target, number)))
 
@@ -89,7 +92,7 @@ def f32(value: Value) -> Expr:
 
 
 def f64(value: Value) -> Expr:
-    """This is the one place where a Python float is not rounded to f32 first."""
+    """`cast(Float(64), value)`. This is the one place where a Python float is not rounded to f32 first."""
     number = as_number(value)
     return cast(Float(64), value) if number is None else Expr(ir.Const(F64, number))
 
@@ -114,17 +117,20 @@ def _extreme(op: Op, values: Sequence[Value]) -> Expr:
 
 
 def min(*values: Value) -> Expr:
-    """As in Halide, a Python int is i32 here, so `min(a_u8, 3)` is i32."""
+    """The least of two or more values. As in Halide, a Python int is i32 here, so `min(a_u8, 3)` is i32."""
     return _extreme(Op.MIN, values)
 
 
 def max(*values: Value) -> Expr:
-    """As in Halide, a Python int is i32 here, so `max(a_u8, 3)` is i32."""
+    """The greatest of two or more values. As in Halide, a Python int is i32 here, so `max(a_u8, 3)` is i32."""
     return _extreme(Op.MAX, values)
 
 
 def clamp(value: Value, low: Value, high: Value) -> Expr:
-    """The result has the value's type, which must hold both ends. NaN becomes `high`."""
+    """The value, limited to the range from `low` to `high`, ends included.
+
+    The result has the value's type, which must hold both ends. NaN becomes `high`.
+    """
     node = as_node(value)
 
     def end(limit: Value) -> ir.Expr:
@@ -140,12 +146,12 @@ def clamp(value: Value, low: Value, high: Value) -> Expr:
 
 
 def unsafe_promise_clamped(value: Value, low: Value, high: Value) -> Expr:
-    """Halide trusts the promise. This enforces it, so that a broken one cannot read out of bounds."""
+    """The same as `clamp`. Halide only trusts that the value is in range, so there it can read out of bounds."""
     return clamp(value, low, high)
 
 
 def abs(value: Value) -> Expr:
-    """An integer's magnitude is unsigned, so that the most negative one has one too."""
+    """The magnitude. That of an integer is unsigned, so that the most negative one has one too."""
     node = as_node(value)
     if node.type.is_float:
         return Expr(ir.Apply(Op.ABS, (node,)))

@@ -44,9 +44,11 @@ class Pipeline(Runnable):
         return self._required
 
     def defined(self) -> bool:
+        """Whether it has any outputs. `Pipeline()` has none."""
         return bool(self._funcs)
 
     def outputs(self) -> list[Func]:
+        """The Funcs that it was made from, in order."""
         return list(self._funcs)
 
     def get_func(self, index: int) -> Func:

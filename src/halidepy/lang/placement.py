@@ -50,7 +50,11 @@ class PlacementDirectives:
 
     @also_takes(loop_level="f", rvar="var")
     def compute_at(self, f: Any, var: LoopName | None = None) -> Self:
-        """In each iteration of that loop of `f`, or of a LoopLevel, first compute all that it needs of this Func."""
+        """Compute this Func inside the loop `var` of its consumer `f`. A LoopLevel can stand for both.
+
+        Each iteration of that loop first computes all that it needs of this Func. The further in the loop is, the
+        sooner each value is used, and the more often values are computed again.
+        """
         return self._place("compute", f, var)
 
     def compute_root(self) -> Self:
@@ -63,15 +67,23 @@ class PlacementDirectives:
 
     @also_takes(loop_level="f", rvar="var")
     def store_at(self, f: Any, var: LoopName | None = None) -> Self:
-        """Keep values for a whole iteration of that loop, so that inner iterations can reuse them."""
+        """Allocate this Func inside the loop `var` of `f`. A LoopLevel can stand for both.
+
+        That loop is the one where the Func is computed, or one outside it. Values are kept for the whole of an
+        iteration, so the serial loops within it can reuse them: a sliding window.
+        """
         return self._place("store", f, var)
 
     def store_root(self) -> Self:
+        """Allocate this Func outside all loops, so that each iteration of its `compute_at` loop can reuse values."""
         return self._place("store", LoopLevel.root())
 
     @also_takes(loop_level="f", rvar="var")
     def hoist_storage(self, f: Any, var: LoopName | None = None) -> Self:
-        """The level is checked, and changes nothing: a Func's memory is already kept between iterations and calls."""
+        """The level is checked, and changes nothing: a Func's memory is already kept between iterations and calls.
+
+        The level is the loop `var` of `f`, or a LoopLevel.
+        """
         return self._place("hoist", f, var)
 
     def hoist_storage_root(self) -> Self:
@@ -99,11 +111,18 @@ class PlacementDirectives:
         return self._schedule(bounds=(*self._function.record.schedule.bounds, bound))
 
     def bound(self, var: Var, min: Any, extent: Any) -> Self:
-        """Compute exactly this range. It is an error at run time if more is needed."""
+        """Compute exactly `extent` coordinates of the dimension `var`, starting at `min`.
+
+        It is an error at run time if more is needed. A constant extent lets that loop be unrolled or vectorized whole.
+        """
         low = as_int32(min, f"The bounded min of {self._function.name}") if is_given(min) else None
         return self._bound(var, min=low, extent=self._size(extent, "bounded extent", least=0))
 
     def bound_extent(self, var: Var, extent: Any) -> Self:
+        """Compute exactly `extent` coordinates of the dimension `var`, starting at the first that is needed.
+
+        It is an error at run time if more is needed.
+        """
         return self._bound(var, extent=self._size(extent, "bounded extent", least=0))
 
     def align_bounds(self, var: Var, modulus: Any, remainder: Any = 0) -> Self:
@@ -112,10 +131,14 @@ class PlacementDirectives:
         return self._bound(var, modulus=self._size(modulus, "alignment"), remainder=offset)
 
     def align_extent(self, var: Var, modulus: Any) -> Self:
+        """Widen the computed range of `var` to span a multiple of `modulus`, without moving its start."""
         return self._bound(var, modulus=self._size(modulus, "alignment"))
 
     def set_estimate(self, var: Var, min: Any, extent: Any) -> Self:
-        """Note the range that is likely to be asked for. It changes no code."""
+        """Tell the autoscheduler that about `extent` coordinates of `var`, from `min`, will be asked for.
+
+        It promises nothing, and changes no code by itself.
+        """
         dimension = self._dimension(as_loop(var))
         estimate = Bound(
             dimension, user_site(), *as_fixed_range((min, extent), f"the estimate of {self._function.name}")
@@ -124,6 +147,7 @@ class PlacementDirectives:
         return self._schedule(estimates=(*others, estimate))
 
     def set_estimates(self, estimates: Sequence[Any]) -> Self:
+        """`set_estimate` for every dimension, from a list with a (min, extent) pair for each."""
         name, dimensions, estimates = self._function.name, len(self._function.record.vars), as_ranges(estimates)
         if len(estimates) != dimensions:
             raise HalideError(
@@ -147,15 +171,18 @@ class PlacementDirectives:
         return self._store(storage=tuple(replace(s, **changes) if s.dimension == dimension else s for s in storage))
 
     def align_storage(self, dim: Var, alignment: Any) -> Self:
-        """Pad this dimension in memory to a multiple of `alignment` elements."""
+        """Pad the dimension of the Var `dim` in memory to a multiple of `alignment` elements."""
         return self._lay_out(dim, alignment=self._size(alignment, "storage alignment"))
 
     def bound_storage(self, dim: Var, bound: Any) -> Self:
-        """Allocate exactly this many elements along the dimension."""
+        """Allocate exactly `bound` elements along the dimension of the Var `dim`."""
         return self._lay_out(dim, extent=self._size(bound, "storage bound"))
 
     def fold_storage(self, dim: Var, extent: Any, fold_forward: bool = True) -> Self:
-        """Store the dimension in a circular buffer of this size. The compiler finds the direction for itself."""
+        """Store the dimension of the Var `dim` in a circular buffer of `extent` elements.
+
+        It must hold all that is in use at one time. `fold_forward` is ignored: the compiler finds the direction.
+        """
         return self._lay_out(dim, fold=self._size(extent, "storage fold"))
 
     def store_in(self, memory_type: MemoryType) -> Self:
@@ -175,7 +202,10 @@ class PlacementDirectives:
         return self
 
     def memoize(self, eviction_key: EvictionKey | None = None) -> Self:
-        """Keep this Func's values from one run to the next, for as long as what they depend on is unchanged."""
+        """Keep this Func's values from one run to the next, for as long as what they depend on is unchanged.
+
+        That includes the contents of input buffers, so `eviction_key` is ignored.
+        """
         return self._schedule(memoized=True)
 
     def async_(self) -> Self:
@@ -187,13 +217,17 @@ class PlacementDirectives:
         return self._store(ring_buffer=self._size(extent, "ring buffer's extent"))
 
     def trace_loads(self) -> Self:
+        """Print the coordinates and the value of each read of this Func, as the pipeline runs."""
         return self._schedule(trace_loads=True)
 
     def trace_stores(self) -> Self:
+        """Print the coordinates and the value of each write to this Func, as the pipeline runs."""
         return self._schedule(trace_stores=True)
 
     def trace_realizations(self) -> Self:
+        """Print when each region of this Func is allocated, produced, consumed and freed, as the pipeline runs."""
         return self._schedule(trace_realizations=True)
 
     def add_trace_tag(self, trace_tag: str) -> Self:
+        """Attach some text to this Func. If the pipeline traces anything, it prints the text as it begins."""
         return self._schedule(trace_tags=(*self._function.record.schedule.trace_tags, trace_tag))

@@ -71,6 +71,7 @@ class Plan:
         self._table = np.vstack([self._table, table_of([[job.entry, np.frombuffer(words, np.uint8).ctypes.data]])])
 
     def run(self) -> None:
+        """Run the pipelines in the order in which they were added. A fault in one raises a PlanError."""
         if self._job:
             start = time.perf_counter()
             if self._job.uses_gpu:

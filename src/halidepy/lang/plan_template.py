@@ -39,6 +39,7 @@ class Blank(NamedTuple):
     """Stands for the number at this position of those that `PlanTemplate.fill` is given."""
 
     position: int
+    """An index into the list of numbers."""
 
 
 class View(NamedTuple):
@@ -48,9 +49,13 @@ class View(NamedTuple):
     """
 
     memory: int | NDArray[Any]
+    """An index into the memories that `FilledPlan.run` is given, or an array."""
     shape: Sequence[int | Blank]
+    """The extent of each axis, outermost first."""
     strides: Sequence[int | Blank]
+    """For each axis, how many elements apart two neighbours are."""
     offset: int | Blank = 0
+    """How many bytes into the memory the first element is."""
 
 
 class PlacedView(NamedTuple):
@@ -143,7 +148,7 @@ class PlanTemplate:
         vars(self).pop("_tables", None)
 
     def repeat(self, steps: int, turns: int | Blank) -> None:
-        """Make a loop of the last so many steps. None may be in a loop already, or use a GPU."""
+        """Run the last `steps` calls in a loop, `turns` times. None may be in a loop already, or use a GPU."""
         start = len(self._steps) - steps
         body = self._steps[start:] if 0 <= start < len(self._steps) else []
         if not body or any(step.steps_before is not None or step.job.uses_gpu for step in body):

@@ -30,7 +30,10 @@ def _absorb(state: Expr, word: Value) -> Expr:
 
 
 def random_uint(seed: Value | None = None) -> Expr:
-    """Each call gives a stream of its own. A seed, which may be a Param, changes the stream from run to run."""
+    """A random u32, which depends on the point of the Func that uses it, and not on the schedule.
+
+    Each call gives a stream of its own. A seed, which may be a Param, changes the stream from run to run.
+    """
     stream = _absorb(u32(0), u32(next(_calls)))
     if is_given(seed):
         node = as_node(seed)
@@ -46,7 +49,7 @@ def random_int(seed: Value | None = None) -> Expr:
 
 
 def random_float(seed: Value | None = None) -> Expr:
-    """Uniform in [0, 1)."""
+    """As `random_uint`, but an f32 that is uniform in [0, 1)."""
     return f32(i32(random_uint(seed) >> 8)) * 2.0**-24
 
 

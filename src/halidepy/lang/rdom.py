@@ -90,12 +90,15 @@ class RVar(ExprLike):
         return self._variable
 
     def name(self) -> str:
+        """The name that loop nests show, such as "r.x"."""
         return self._variable.name
 
     def min(self) -> Expr:
+        """Its first value. It raises for an RVar that only names a loop."""
         return Expr(self._range().min)
 
     def extent(self) -> Expr:
+        """How many values it takes. It raises for an RVar that only names a loop."""
         return Expr(self._range().extent)
 
     def _range(self) -> records.Range:
@@ -109,9 +112,10 @@ class RVar(ExprLike):
 
 
 class RDom(ExprLike):
-    """A box of points, given as (min, extent) pairs or as an image to cover. The first dimension varies fastest.
+    """A reduction domain: a box of points. An update that mentions it runs once for each of them, in order.
 
-    One of a single dimension can stand for its RVar.
+    `region` is a list with a (min, extent) pair for each dimension, or an image to cover. The first dimension varies
+    fastest. An RDom of a single dimension can stand for its RVar.
     """
 
     @also_takes(buffer="region", image_param="region")
@@ -131,15 +135,19 @@ class RDom(ExprLike):
         self._domain = new_domain(name, ranges.items())
 
     def domain(self) -> records.Domain:
+        """The compiler's own record of its ranges and predicates."""
         return self._domain
 
     def defined(self) -> bool:
+        """Whether it has any dimensions. `RDom()` has none."""
         return bool(self._domain.ranges)
 
     def same_as(self, other: RDom) -> bool:
+        """Whether the two are the very same domain. Equal bounds are not enough."""
         return self._domain is other._domain
 
     def dimensions(self) -> int:
+        """How many RVars it has. `r[i]` is number `i` of them."""
         return len(self._domain.ranges)
 
     def __len__(self) -> int:
@@ -160,18 +168,22 @@ class RDom(ExprLike):
 
     @property
     def x(self) -> RVar:
+        """The RVar of the first dimension, which varies fastest."""
         return self[0]
 
     @property
     def y(self) -> RVar:
+        """The RVar of the second dimension."""
         return self[1]
 
     @property
     def z(self) -> RVar:
+        """The RVar of the third dimension."""
         return self[2]
 
     @property
     def w(self) -> RVar:
+        """The RVar of the fourth dimension."""
         return self[3]
 
     @property
@@ -184,7 +196,10 @@ class RDom(ExprLike):
         return self.x._node
 
     def where(self, predicate: Any) -> None:
-        """Keep only the points at which `predicate` holds. It may use pure Vars and call Funcs."""
+        """Keep only the points at which `predicate` holds. It may use pure Vars and call Funcs.
+
+        Call it before the RDom is used in a definition. If it is called several times, all the predicates must hold.
+        """
         node, name = as_node(predicate), self._domain.name
         if node.type is not BOOL:
             raise HalideError(f"The predicate of RDom {name} has type {node.type}.", "Give a comparison.")
@@ -208,12 +223,14 @@ class VarOrRVar:
         loop = (RVar(name) if is_rvar else Var(name)) if isinstance(name, str) else name
         self.var, self.rvar = (loop, RVar()) if isinstance(loop, Var) else (Var(), RVar(as_loop(loop)))
         self.is_rvar = not isinstance(loop, Var)
+        """Whether it stands for an RVar."""
 
     @property
     def _node(self) -> ir.Variable:
         return (self.rvar if self.is_rvar else self.var)._node
 
     def name(self) -> str:
+        """The name of the Var or RVar that it stands for."""
         return self._node.name
 
 

@@ -79,30 +79,34 @@ class _Reduction:
 
 
 def sum(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "sum") -> Expr:
-    """The total over an RDom, in the term's own type."""
+    """The total over an RDom, in the term's own type.
+
+    `sum(expr)` runs over the one RDom that `expr` mentions, and `sum(rdom, expr)` over the one given. It makes a Func,
+    which `name` names. Nothing widens by itself, so cast narrow terms first.
+    """
     return _Reduction(name, args, rdom, expr).fold(Op.ADD, 0)
 
 
 def product(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "product") -> Expr:
-    """The product over an RDom, in the term's own type."""
+    """The product over an RDom, in the term's own type. The arguments are as for `sum`."""
     return _Reduction(name, args, rdom, expr).fold(Op.MUL, 1)
 
 
 def minimum(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "minimum") -> Expr:
-    """The least value over an RDom. For the lesser of two values, use `min`."""
+    """The least value over an RDom, with arguments as for `sum`. For the lesser of two values, use `min`."""
     return _Reduction(name, args, rdom, expr).extremum(Op.MIN)
 
 
 def maximum(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "maximum") -> Expr:
-    """The greatest value over an RDom. For the greater of two values, use `max`."""
+    """The greatest value over an RDom, with arguments as for `sum`. For the greater of two values, use `max`."""
     return _Reduction(name, args, rdom, expr).extremum(Op.MAX)
 
 
 def argmin(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "argmin") -> tuple[Expr, ...]:
-    """The coordinates of the first least value, then that value."""
+    """The coordinates in an RDom of the first least value, then that value. The arguments are as for `sum`."""
     return _Reduction(name, args, rdom, expr).search(Op.MIN)
 
 
 def argmax(*args: Any, rdom: RDom | None = None, expr: Any = None, name: str = "argmax") -> tuple[Expr, ...]:
-    """The coordinates of the first greatest value, then that value."""
+    """The coordinates in an RDom of the first greatest value, then that value. The arguments are as for `sum`."""
     return _Reduction(name, args, rdom, expr).search(Op.MAX)

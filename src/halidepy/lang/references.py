@@ -54,6 +54,7 @@ class FuncRef(ExprLike):
         return first
 
     def size(self) -> int:
+        """How many values the Func has at each point: 1, or the size of its Tuple."""
         return len(self._nodes)
 
     def __len__(self) -> int:
@@ -103,9 +104,10 @@ class FuncRef(ExprLike):
 
 
 class FuncTupleElementRef(Expr):
-    """`f[x, y][1]`."""
+    """One element of a Func's Tuple, such as `f[x, y][1]`. It is an Expr."""
 
     def index(self) -> int:
+        """Which element of the Tuple it is, counting from 0."""
         assert isinstance(self._node, ir.Call)
         return self._node.element
 

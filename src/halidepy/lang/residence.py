@@ -43,22 +43,29 @@ class Resident:
         return mirrors.overlapping(self._image.array)
 
     def has_device_allocation(self) -> bool:
+        """Whether any of its elements have memory on a GPU."""
         return bool(self._mirrors())
 
     def host_dirty(self) -> bool:
+        """Whether the host has changes that a GPU has not been given."""
         found = self._mirrors()
         return any(mirror.is_host_newer for mirror in found) if found else self._host_dirty
 
     def device_dirty(self) -> bool:
+        """Whether a GPU has changes that have not been copied back to the host."""
         return any(mirror.is_device_newer for mirror in self._mirrors())
 
     def set_host_dirty(self, dirty: bool = True) -> None:
-        """Say that the host's elements are the current ones, so that the next kernel gets them."""
+        """Say that the host's elements are the current ones, so that the next kernel gets them.
+
+        Call it after writing to the Buffer's memory through a NumPy array.
+        """
         self._host_dirty = dirty
         for mirror in self._mirrors():
             mirror.is_host_newer, mirror.is_device_newer = dirty, mirror.is_device_newer and not dirty
 
     def set_device_dirty(self, dirty: bool = True) -> None:
+        """Say that the GPU's elements are the current ones, so that the next read on the host copies them back."""
         for mirror in self._mirrors():
             mirror.is_device_newer, mirror.is_host_newer = dirty, mirror.is_host_newer and not dirty
 
@@ -73,6 +80,10 @@ class Resident:
     def copy_to_device(
         self, device_api: DeviceAPI | Target = DeviceAPI.Default_GPU, target: Target | None = None
     ) -> int:
+        """Copy the elements to a GPU now, unless it has them already, and return 0.
+
+        The GPU is named by a DeviceAPI or by a Target. By default it is that of the JIT's target.
+        """
         with devices.lock:
             device = _device(device_api, target)
             self._mirror_on(device).to_device(device)
@@ -87,6 +98,10 @@ class Resident:
         return mirror
 
     def copy_to_host(self) -> int:
+        """Copy the elements back if a GPU has changed them, and return 0.
+
+        Call it before reading the Buffer's memory through a NumPy array. The Buffer's own methods do so themselves.
+        """
         mirrors.bring_home(self._image.array)
         return 0
 
@@ -105,6 +120,7 @@ class Resident:
         return 0
 
     def device_deallocate(self) -> None:
+        """The same as `device_free`, but it returns nothing."""
         self.device_free()
 
 

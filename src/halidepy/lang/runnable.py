@@ -41,8 +41,12 @@ Filename = str | os.PathLike[str] | None
 
 
 class StmtOutputFormat(Enum):
+    """The form in which `compile_to_lowered_stmt` gives the statements."""
+
     Text = auto()
+    """Plain text."""
     HTML = auto()
+    """The same text on a web page."""
 
 
 class Runnable(Exportable):
@@ -77,7 +81,11 @@ class Runnable(Exportable):
         return compiled
 
     def realize(self, sizes: Any = (), target: Target | None = None, *, dst: Any = None) -> binding.Realization:
-        """Compute the outputs: into new Buffers of these sizes, which are returned, or into the Buffers given.
+        """Compute the outputs, compiling first if need be.
+
+        `realize([width, height])` returns a new Buffer of those sizes, which starts at 0 in each dimension. Several
+        outputs, or a Tuple, give several Buffers. Given Buffers or arrays in place of the sizes, or as `dst`, it fills
+        those and returns None.
 
         Without a target, it uses the one that `compile_jit` was last given, or else the default.
         """
@@ -122,6 +130,7 @@ class Runnable(Exportable):
         )
 
     def print_loop_nest(self) -> None:
+        """Print `loop_nest()`: the loops that the schedule makes, and where each Func is computed among them."""
         print(self.loop_nest(), end="")
 
     def _repr_html_(self) -> str | None:
@@ -145,7 +154,10 @@ class Runnable(Exportable):
         *,
         after: str | None = None,
     ) -> str:
-        """The statements that machine code is made from, or those after the pass of this name."""
+        """The statements that machine code is made from or, given `after`, those after the pass of that name.
+
+        It returns the text, and writes it to `filename` too if there is one. `arguments` is ignored.
+        """
         text = format_block(
             lower(self._checked_program(), target_or_default(target, get_target_from_environment), until=after).body
         )
@@ -160,7 +172,10 @@ class Runnable(Exportable):
         fmt: StmtOutputFormat = StmtOutputFormat.Text,
         target: Target | None = None,
     ) -> str:
-        """The statements while they still use coordinates, before storage is flattened and loops are vectorized."""
+        """The statements while they still use coordinates, before storage is flattened and loops are vectorized.
+
+        The arguments are as for `compile_to_lowered_stmt`.
+        """
         return self.compile_to_lowered_stmt(filename, arguments, fmt, target, after="simplify")
 
     def compile_to_llvm_assembly(
@@ -180,9 +195,11 @@ class Runnable(Exportable):
         fn_name: str | Target = "",
         target: Target | None = None,
     ) -> str:
-        """With a file or a name, the code of `compile_to_object`. With neither, the JIT's, which is shorter to read.
+        """The pipeline's machine code, as assembly. It is returned, and written to `filename` too if there is one.
 
-        A pipeline that needs Python can only show the JIT's. Inputs that are not listed come after those that are.
+        With a file or a function's name, `fn_name`, it is the code of `compile_to_object`. With neither it is the
+        JIT's, which is shorter to read. A pipeline that needs Python can only show the JIT's. `arguments` orders the
+        inputs, and those that are not listed come last.
         """
         return _written(filename, self._optimised(filename, arguments, *name_and_target(fn_name, target)).assembly())
 

@@ -29,24 +29,31 @@ class Shaped(Generic[Size]):
         return self.dim(dimension).extent()
 
     def width(self) -> Size:
+        """The extent of dimension 0. A Buffer that lacks it gives 1."""
         return self._extent(0)
 
     def height(self) -> Size:
+        """The extent of dimension 1. A Buffer that lacks it gives 1."""
         return self._extent(1)
 
     def channels(self) -> Size:
+        """The extent of dimension 2. A Buffer that lacks it gives 1."""
         return self._extent(2)
 
     def left(self) -> Size:
+        """The first coordinate of dimension 0."""
         return self.dim(0).min()
 
     def right(self) -> Size:
+        """The last coordinate of dimension 0."""
         return self.dim(0).max()
 
     def top(self) -> Size:
+        """The first coordinate of dimension 1."""
         return self.dim(1).min()
 
     def bottom(self) -> Size:
+        """The last coordinate of dimension 1."""
         return self.dim(1).max()
 
     if not TYPE_CHECKING:  # a checker would take every misspelt name for an attribute

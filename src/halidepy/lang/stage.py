@@ -40,8 +40,11 @@ class PrefetchBoundStrategy(Enum):
     """All three mean the same here, since a prefetch outside a buffer never faults."""
 
     Clamp = auto()
+    """Accepted, and changes nothing."""
     GuardWithIf = auto()
+    """The default."""
     NonFaulting = auto()
+    """Accepted, and changes nothing."""
 
 
 def as_loops(names: Sequence[Any]) -> list[Variable]:
@@ -64,24 +67,35 @@ class LoopDirectives(GpuDirectives):
     def split(
         self, old: LoopName, outer: LoopName, inner: LoopName, factor: Any, tail: TailStrategy = TailStrategy.Auto
     ) -> Self:
-        """Replace the loop `old` with `outer` around `inner`, which has `factor` iterations."""
+        """Replace the loop `old` with `outer` around `inner`, which has `factor` iterations.
+
+        `factor` is an int, or an Expr made from Params and the sizes of inputs. Either new name may be the old one.
+        `tail` says what happens when the factor does not divide the extent.
+        """
         with self._editor() as editor:
             editor.split(as_loop(old), as_loop(outer), as_loop(inner), factor, tail)
         return self
 
     def fuse(self, inner: LoopName, outer: LoopName, fused: LoopName) -> Self:
-        """Replace two loops with one over all their pairs."""
+        """Replace the loops `inner` and `outer` with one loop, `fused`, over all their pairs.
+
+        It takes the place of `inner`, which changes fastest. Fusing the loops over tiles gives `parallel` more tasks.
+        """
         with self._editor() as editor:
             editor.fuse(as_loop(inner), as_loop(outer), as_loop(fused))
         return self
 
     def rename(self, old_name: LoopName, new_name: LoopName) -> Self:
+        """Give a loop another name, by which later directives know it. The loop itself does not change."""
         with self._editor() as editor:
             editor.rename(as_loop(old_name), as_loop(new_name))
         return self
 
     def reorder(self, *loops: LoopName | Sequence[LoopName], vars: Sequence[LoopName] = ()) -> Self:
-        """Nest these loops in the given order, innermost first."""
+        """Nest these loops in the given order, innermost first.
+
+        They are given one by one or as a list. They trade places among themselves, and other loops stay where they are.
+        """
         with self._editor() as editor:
             editor.reorder(as_loops(loops or vars))
         return self
@@ -91,6 +105,9 @@ class LoopDirectives(GpuDirectives):
 
         The forms are `tile(x, y, xo, yo, xi, yi, xfactor, yfactor)` and `tile(previous, outers, inners, factors)`,
         with lists. Without the outer names, the old names are kept. A TailStrategy may follow.
+
+        `x` and `y` are the loops to split. `xo` and `yo` name the new loops over tiles, and `xi` and `yi` those within
+        a tile, which is `xfactor` by `yfactor` points.
         """
         tail = named.pop("tail", TailStrategy.Auto)
         if args and isinstance(args[-1], TailStrategy):
@@ -123,28 +140,48 @@ class LoopDirectives(GpuDirectives):
         return self
 
     def serial(self, var: LoopName) -> Self:
+        """Run the loop's iterations one after another. That is the default, so this undoes `parallel` and the like."""
         return self._set_kind(LoopKind.SERIAL, var, None, TailStrategy.Auto)
 
     def parallel(self, var: LoopName, task_size: Any = None, tail: TailStrategy = TailStrategy.Auto) -> Self:
-        """Share the loop's iterations among threads, `task_size` at a time."""
+        """Share the iterations of the loop `var` among threads.
+
+        With a `task_size`, the loop is split first, so that each task has that many iterations, and `var` names the
+        loop over tasks. `tail` is as for `split`.
+        """
         return self._set_kind(LoopKind.PARALLEL, var, task_size, tail)
 
     def vectorize(self, var: LoopName, factor: Any = None, tail: TailStrategy = TailStrategy.Auto) -> Self:
-        """Run the loop as the lanes of a vector. With a factor, split it first, and `var` names the outer half."""
+        """Run the iterations of the loop `var` all at once, as the lanes of a vector.
+
+        Its extent must have a constant limit. With a `factor`, the loop is first split into vectors of that many lanes,
+        and `var` names the loop over them. `tail` is as for `split`.
+        """
         return self._set_kind(LoopKind.VECTORIZED, var, factor, tail)
 
     def unroll(self, var: LoopName, factor: Any = None, tail: TailStrategy = TailStrategy.Auto) -> Self:
-        """Write out each iteration. With a factor, split the loop first, and `var` names the outer half."""
+        """Replace the loop `var` with a copy of its body for each iteration.
+
+        Its extent must have a constant limit. With a `factor`, the loop is split first: the inner half is unrolled, and
+        `var` names the outer half. `tail` is as for `split`.
+        """
         return self._set_kind(LoopKind.UNROLLED, var, factor, tail)
 
     def allow_race_conditions(self) -> Self:
-        """Take the user's word that later `parallel` and `vectorize` calls are safe."""
+        """Let later calls of `parallel` and `vectorize` take RVars that are not proved free of races.
+
+        If two iterations do touch the same point, the result may be wrong.
+        """
         with self._editor() as editor:
             editor.update(allow_races=True)
         return self
 
     def atomic(self, override_associativity_test: bool = False) -> Self:
-        """Make each step of the update indivisible, so that any of its RVars may be parallel or vectorized."""
+        """Make each step of the update indivisible, so that any of its RVars may be parallel or vectorized.
+
+        The update must be a commutative fold, such as a sum or a histogram. `override_associativity_test` skips that
+        test.
+        """
         with self._editor() as editor:
             editor.update(atomic=True, allow_races=editor.schedule.allow_races or override_associativity_test)
         return self
@@ -156,20 +193,27 @@ class LoopDirectives(GpuDirectives):
         return self
 
     def partition(self, var: LoopName, partition_policy: Partition) -> Self:
-        """Say whether the loop may be cut into its edges and a steady state."""
+        """Say whether the loop may be cut into its edges and a steady state.
+
+        In the steady state, which is the middle of the loop, clamps and tests for an image's edges are left out.
+        """
         check_choice(partition_policy, Partition)
         return self._set_partition([as_loop(var)], partition_policy)
 
     def never_partition(self, *loops: LoopName | Sequence[LoopName], vars: Sequence[LoopName] = ()) -> Self:
+        """`partition` with `Partition.Never` for each of these loops, which are given one by one or as a list."""
         return self._set_partition(as_loops(loops or vars), Partition.Never)
 
     def always_partition(self, *loops: LoopName | Sequence[LoopName], vars: Sequence[LoopName] = ()) -> Self:
+        """`partition` with `Partition.Always` for each of these loops, which are given one by one or as a list."""
         return self._set_partition(as_loops(loops or vars), Partition.Always)
 
     def never_partition_all(self) -> Self:
+        """`never_partition` for every loop that the stage has now. It makes the code shorter."""
         return self._set_partition(None, Partition.Never)
 
     def always_partition_all(self) -> Self:
+        """`always_partition` for every loop that the stage has now."""
         return self._set_partition(None, Partition.Always)
 
     @also_takes(image="func", **{"from": "from_"})
@@ -181,7 +225,11 @@ class LoopDirectives(GpuDirectives):
         offset: Any = 1,
         strategy: PrefetchBoundStrategy = PrefetchBoundStrategy.GuardWithIf,
     ) -> Self:
-        """In each iteration of `at`, prefetch what is read of a Func or an input `offset` iterations of `from_` on."""
+        """Ask the processor to bring part of `func`, a Func or an input, into its cache before it is needed.
+
+        Each iteration of the loop `at` prefetches what it will read `offset` iterations of the loop `from_` later.
+        `from_` is `at` or a loop outside it. `strategy` changes nothing.
+        """
         check_choice(strategy, PrefetchBoundStrategy)
         parameter = getattr(func, "_parameter", None)
         source = parameter if isinstance(parameter, Parameter) else function_of(func)
@@ -224,7 +272,11 @@ class LoopDirectives(GpuDirectives):
         return self
 
     def specialize(self, condition: Any) -> Stage:
-        """A copy of the schedule so far, which is used instead whenever `condition` holds."""
+        """A copy of the schedule so far, which is used instead whenever `condition` holds.
+
+        It returns a Stage, whose directives apply to that copy alone. The condition is tested at run time, and may use
+        Params and inputs, but no Var or Func. Of several conditions, the first that holds wins.
+        """
         node = as_node(condition)
         with self._editor() as editor:
             role = f"The condition that specializes {editor.name}"
@@ -261,9 +313,11 @@ class Stage(LoopDirectives, ExplainsWhatIsLeftOut):
         self._index, self._path = index, path
 
     def name(self) -> str:
+        """The name by which messages know this definition of the Func."""
         return stage_name(self._function, self._index)
 
     def dump_argument_list(self) -> str:
+        """The names of the stage's loops, innermost first, as one line of text."""
         return " ".join(["Vars:", *(loop.var.name for loop in self._editor().schedule.loops), OUTERMOST.name])
 
     def unscheduled(self) -> None:
@@ -278,6 +332,9 @@ class Stage(LoopDirectives, ExplainsWhatIsLeftOut):
         """Move this reduction into a new Func, in which each preserved RVar is a pure Var, and return that Func.
 
         This stage is left to merge the partial results. The forms are `rfactor(r, v)` and `rfactor([(r, v), ...])`.
+
+        The RVar `r` becomes the Var `v`, so the new Func holds a partial result for each of its values, and can be
+        parallel or vectorized over it. The update must be a fold, such as a sum. Call this before `specialize`.
         """
         from halidepy.lang.func import Func
 

@@ -15,11 +15,18 @@ if TYPE_CHECKING:
 
 
 class TypeCode(IntEnum):
+    """The kind of a Type, whatever its width."""
+
     Int = 0
+    """A signed integer."""
     UInt = 1
+    """An unsigned integer. With one bit, it is a bool."""
     Float = 2
+    """An IEEE float."""
     Handle = 3
+    """A pointer. No value can have such a type."""
     BFloat = 4
+    """The upper half of a 32-bit float."""
 
 
 _CODE_OF_KIND = {"int": TypeCode.Int, "uint": TypeCode.UInt, "bool": TypeCode.UInt, "float": TypeCode.Float}
@@ -55,45 +62,59 @@ class Type:
         )
 
     def code(self) -> TypeCode:
+        """Its kind: signed, unsigned, float and so on."""
         return self._code
 
     def bits(self) -> int:
+        """The width of one lane. A bool has 1 bit."""
         return self._bits
 
     def bytes(self) -> int:
+        """The size of one lane, rounded up to whole bytes."""
         return (self._bits + 7) // 8
 
     def lanes(self) -> int:
+        """How many elements a vector type has. The type of any value has 1, since vectors come from the schedule."""
         return self._lanes
 
     def with_code(self, code: TypeCode) -> Type:
+        """The type of another kind that has the same bits and lanes."""
         return Type(code, self._bits, self._lanes)
 
     def with_bits(self, bits: int) -> Type:
+        """The type of another width that has the same kind and lanes: `UInt(8).with_bits(16)` is `UInt(16)`."""
         return Type(self._code, bits, self._lanes)
 
     def with_lanes(self, lanes: int) -> Type:
+        """The type that has so many lanes of the same kind and width."""
         return Type(self._code, self._bits, lanes)
 
     def element_of(self) -> Type:
+        """The type of one lane."""
         return self.with_lanes(1)
 
     def is_bool(self) -> bool:
+        """Whether it is a bool, which is an unsigned integer of one bit."""
         return self.is_uint() and self._bits == 1
 
     def is_int(self) -> bool:
+        """Whether it is a signed integer."""
         return self._code is TypeCode.Int
 
     def is_uint(self) -> bool:
+        """Whether it is an unsigned integer or a bool."""
         return self._code is TypeCode.UInt
 
     def is_float(self) -> bool:
+        """Whether it is a float of any width, `BFloat(16)` included."""
         return self._code is TypeCode.Float or self.is_bfloat()
 
     def is_bfloat(self) -> bool:
+        """Whether it was made by `BFloat`."""
         return self._code is TypeCode.BFloat
 
     def is_handle(self) -> bool:
+        """Whether it is a pointer, as made by `Handle`."""
         return self._code is TypeCode.Handle
 
     def same_handle_type(self, other: Type) -> bool:
@@ -101,9 +122,11 @@ class Type:
         return self.is_handle() and other.is_handle()
 
     def is_scalar(self) -> bool:
+        """Whether it has one lane."""
         return self._lanes == 1
 
     def is_vector(self) -> bool:
+        """Whether it has any number of lanes but one."""
         return self._lanes != 1
 
     def can_represent(self, other: Type) -> bool:
@@ -111,15 +134,19 @@ class Type:
         return self._lanes == other._lanes and represents(self.element_of()._ir, other.element_of()._ir)
 
     def is_max(self, value: int) -> bool:
+        """Whether `value` is the greatest of this integer type. For a float type it is False."""
         return not self.is_float() and value == self._ir.highest
 
     def is_min(self, value: int) -> bool:
+        """Whether `value` is the least of this integer type. For a float type it is False."""
         return not self.is_float() and value == self._ir.lowest
 
     def max(self) -> Expr:
+        """Its greatest value, as a constant. For a float that is infinity."""
         return self._constant(self._ir.highest)
 
     def min(self) -> Expr:
+        """Its least value, as a constant. For a float that is minus infinity."""
         return self._constant(self._ir.lowest)
 
     def _constant(self, value: float) -> Expr:

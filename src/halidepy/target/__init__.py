@@ -58,9 +58,14 @@ class _Type(Protocol):
 
 
 class Target:
-    """`Target("x86-64-linux-avx2")`, or `Target(os, arch, bits, [processor_tune], features)`."""
+    """The machine that code is made for: its architecture, its system and its features.
+
+    Write `Target("host")`, `Target("x86-64-linux-avx2")`, or `Target(os, arch, bits, [processor_tune], features)`.
+    `bits` is the width of an address.
+    """
 
     processor_tune = TargetProcessorTune.TuneGeneric
+    """The processor that it names, which changes nothing."""
     _was_named_host = False
     """Whether it came from "host", and so stands for this very processor, with what no feature names."""
 
@@ -85,6 +90,7 @@ class Target:
 
     @staticmethod
     def validate_target_string(name: str) -> bool:
+        """Whether `Target(name)` would work, and have a known architecture, width and system."""
         try:
             system, arch, bits, *_ = _parse(name)
         except HalideError:
@@ -92,18 +98,23 @@ class Target:
         return system is not TargetOS.OSUnknown and arch is not TargetArch.ArchUnknown and bits != 0
 
     def has_feature(self, f: TargetFeature) -> bool:
+        """Whether it names the feature `f`. One that is only implied, as AVX is by AVX2, does not count."""
         return _as_feature(f) in self._features
 
     def features_any_of(self, features: Iterable[TargetFeature]) -> bool:
+        """Whether it names at least one of these features."""
         return not self._features.isdisjoint(map(_as_feature, features))
 
     def features_all_of(self, features: Iterable[TargetFeature]) -> bool:
+        """Whether it names every one of these features."""
         return self._features.issuperset(map(_as_feature, features))
 
     def has_gpu_feature(self) -> bool:
+        """Whether it names an interface to a GPU, even one that halidepy cannot compile for."""
         return self.features_any_of(_GPUS)
 
     def supports_device_api(self, device: DeviceAPI) -> bool:
+        """Whether it names the feature that this interface needs. It does not look for a device."""
         if device is DeviceAPI.Default_GPU:
             return self.has_gpu_feature()
         return device not in _DEVICE_FEATURES or self.has_feature(_DEVICE_FEATURES[device])
@@ -113,17 +124,21 @@ class Target:
         return next((api for api, feature in _OUR_GPUS.items() if feature in self._features), None)
 
     def set_feature(self, f: TargetFeature, value: bool = True) -> None:
+        """Add the feature `f` to this target or, if `value` is False, remove it."""
         named = {_as_feature(f)}
         self._features = self._features | named if value else self._features - named
 
     def set_features(self, features: Iterable[TargetFeature], value: bool = True) -> None:
+        """`set_feature` for each of these."""
         for feature in features:
             self.set_feature(feature, value)
 
     def with_feature(self, feature: TargetFeature) -> Target:
+        """A copy of this target that has the feature."""
         return self._with_features(self._features | {_as_feature(feature)})
 
     def without_feature(self, feature: TargetFeature) -> Target:
+        """A copy of this target that does not name the feature."""
         return self._with_features(self._features - {_as_feature(feature)})
 
     def _with_features(self, features: frozenset[TargetFeature]) -> Target:
@@ -142,6 +157,7 @@ class Target:
         return self.bits == 64 and self.has_feature(_F.LargeBuffers)
 
     def maximum_buffer_size(self) -> int:
+        """Halide's limit on a buffer's bytes: 2^63 - 1 if `has_large_buffers`, and otherwise 2^31 - 1."""
         return 2**63 - 1 if self.has_large_buffers() else 2**31 - 1
 
     def supports_type(self, type: _Type, device: DeviceAPI = DeviceAPI.Host) -> bool:
@@ -171,6 +187,7 @@ class Target:
         return 64 if _F.AVX512 in extensions else 32 if _F.AVX in extensions else 16
 
     def vector_registers(self) -> int:
+        """How many vector registers it has: 32 on Arm and with AVX-512, and otherwise 16."""
         return 32 if self.arch is TargetArch.ARM or _F.AVX512 in self._extensions() else 16
 
     def machine_model(self) -> MachineModel:
@@ -251,6 +268,7 @@ class Target:
         return min((feature.value for feature in unknown), default=None)
 
     def to_string(self) -> str:
+        """Its name, such as "x86-64-linux-avx2", which `Target` reads back. `str` gives the same."""
         features = sorted(feature.value for feature in self._features)
         tune = [self.processor_tune.value] * (self.processor_tune is not TargetProcessorTune.TuneGeneric)
         return "-".join([self.arch.value, str(self.bits), self.os.value, *tune, *features])

@@ -22,15 +22,19 @@ class MachineModel:
     """The sizes and rates of one core, as `Target.machine_model` gives them."""
 
     vector_bytes: int
+    """The size of the widest vector register."""
     registers: int
+    """How many vector registers there are."""
     cache_bytes: int = 512 * KIB
     """What one operand may fill of the core's own cache and still be there when it is next needed."""
     multiply_adds: int = 2
-    """Vectors in each cycle, as are the next two."""
+    """Vector multiply-adds in each cycle."""
     loads: int = 2
+    """Vector loads in each cycle."""
     instructions: int = 4
+    """Vector instructions of all kinds in each cycle."""
     latency: int = 4
-    """From one step of a sum to the next."""
+    """The cycles from one step of a sum to the next."""
     has_byte_dot: bool = False
     """Whether one instruction adds four products of bytes to each 32-bit lane, as with VNNI or Arm's `sdot`."""
     has_bfloat_dot: bool = False

@@ -4,6 +4,11 @@ from enum import Enum
 
 
 class TargetOS(Enum):
+    """A target's operating system.
+
+    halidepy compiles for `Linux`, `OSX`, `Windows` and `Android`. The others can only be described.
+    """
+
     OSUnknown = "os_unknown"
     Linux = "linux"
     Windows = "windows"
@@ -16,6 +21,11 @@ class TargetOS(Enum):
 
 
 class TargetArch(Enum):
+    """A target's family of processors.
+
+    halidepy compiles for `X86` and `ARM`, with 64 bits. The others can only be described.
+    """
+
     ArchUnknown = "arch_unknown"
     X86 = "x86"
     ARM = "arm"
@@ -26,7 +36,18 @@ class TargetArch(Enum):
 
 
 class TargetFeature(Enum):
-    """All of Halide's, so that a schedule can ask about any. Compiling for one that we cannot honour raises."""
+    """An instruction set, an interface to a GPU, or an option of the compiler, that a Target may name.
+
+    All of Halide's are here, so that a schedule can ask about any. Compiling for one that we cannot honour raises, and
+    `Target.supported` tells beforehand. A member's value is its word in a target's name. The usual ones are:
+
+    - For x86: `SSE41`, `AVX`, `AVX2`, `FMA`, `F16C`, `AVX512` and its later forms, such as `AVX512_Skylake`.
+    - For Arm: `ARMDotProd` and `ARMFp16`.
+    - For GPUs: `OpenCL` and `CUDA`.
+    - `StrictFloat` forbids fused multiply-add, and `NoAsserts` leaves out checks at run time.
+    - `Profile` reports the time that each Func takes.
+    - `TraceLoads`, `TraceStores` and `TraceRealizations` trace every Func.
+    """
 
     JIT = "jit"
     Debug = "debug"
@@ -154,7 +175,11 @@ class TargetProcessorTune(Enum):
 
 
 class DeviceAPI(Enum):
-    """All of Halide's. Those that we compile for are Host, CUDA and OpenCL."""
+    """Where code runs: on the host, or through an interface to a GPU.
+
+    All of Halide's are here. Those that we compile for are `Host`, `CUDA` and `OpenCL`. `Default_GPU` stands for
+    whichever the target names, and for OpenCL if it names both.
+    """
 
     Host = "the host"
     Default_GPU = "the target's GPU"
