@@ -17,6 +17,7 @@ from halidepy.lang.pictures import MOST_CHANNELS, from_pillow, to_pillow
 __all__ = ["copy_to_interleaved", "copy_to_planar", "imread", "imwrite", "is_interleaved"]
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+"""A path, or a file that is open in binary mode."""
 
 # Pillow would clip such values to 8 bits for some other formats, and say nothing.
 _FORMATS_OF_DEEP_MODES = {"I;16": ("PNG", "TIFF", "PPM", "JPEG2000"), "F": ("TIFF", "PPM")}

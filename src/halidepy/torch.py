@@ -24,6 +24,7 @@ from halidepy.lang.pipeline import Pipeline
 __all__ = ["op"]
 
 Shapes = Callable[..., Sequence[int] | Sequence[Sequence[int]]]
+"""A function of an operator's arguments that gives its result's shape, or a list of shapes."""
 
 
 def op(function: Callable[..., Func | Pipeline] | None = None, *, shape: Shapes | None = None) -> Any:

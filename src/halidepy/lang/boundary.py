@@ -33,7 +33,9 @@ from halidepy.lang.parameters import Dimension, ImageParam
 __all__ = ["constant_exterior", "mirror_image", "mirror_interior", "repeat_edge", "repeat_image"]
 
 Source: TypeAlias = Func | ImageParam | Buffer
+"""What can be given a boundary condition: a Func, an ImageParam or a Buffer."""
 Bounds: TypeAlias = "Sequence[Range | tuple[Value | None, Value | None]] | None"
+"""A (min, extent) pair for each of the first few dimensions. None means an image's own, and a Func has none."""
 
 
 class _Edges(NamedTuple):

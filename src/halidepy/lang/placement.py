@@ -52,8 +52,8 @@ class PlacementDirectives:
     def compute_at(self, f: Any, var: LoopName | None = None) -> Self:
         """Compute this Func inside the loop `var` of its consumer `f`. A LoopLevel can stand for both.
 
-        Each iteration of that loop first computes all that it needs of this Func. The further in the loop is, the
-        sooner each value is used, and the more often values are computed again.
+        Each iteration of that loop first computes all that it needs of this Func. With an inner loop, values are used
+        while they are still in the cache, but those that two iterations need are computed twice.
         """
         return self._place("compute", f, var)
 
