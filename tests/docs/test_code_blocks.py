@@ -6,6 +6,8 @@ import sys
 import textwrap
 
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 from PIL import Image
 from skimage import data
@@ -33,6 +35,10 @@ anchors=10,10
 classes=1
 num=1
 """
+TINY_ONNX = """
+<ir_version: 8, opset_import: ["" : 17]>
+tiny (float[1, 3, height, width] image) => (float[1, 3, 1, 1] means) { means = GlobalAveragePool(image) }
+"""
 
 
 def supply_files(folder):
@@ -41,6 +47,7 @@ def supply_files(folder):
     (folder / "yolo.cfg").write_text(TINY_YOLO)
     header, weights = np.array([0, 2, 0, 0, 0], "<i4"), np.ones(6 + 6 * 3, "<f4")
     (folder / "yolo.weights").write_bytes(header.tobytes() + weights.tobytes())
+    onnx.save(onnx.parser.parse_model(TINY_ONNX), folder / "model.onnx")
 
 
 def as_script(page):
