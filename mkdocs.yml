@@ -7,8 +7,16 @@ theme:
   name: material
   font: false
   palette:
-    primary: blue grey
-    accent: deep orange
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: blue grey
+      accent: deep orange
+      toggle: { icon: material/weather-night, name: Switch to dark mode }
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: blue grey
+      accent: deep orange
+      toggle: { icon: material/weather-sunny, name: Switch to light mode }
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, toc.follow, toc.integrate]
 
 extra_css: [site.css]
@@ -27,6 +35,7 @@ plugins:
           paths: [src]
           options:
             docstring_style: null
+            extensions: [tools/reference.py]
             filters: ["!^_", "^__call__$"]
             group_by_category: false
             inherited_members: true

@@ -1,8 +1,12 @@
 """MkDocs calls these while it builds the manual, so that a new lesson or a new public name needs no entry anywhere."""
 
+import json
+from pathlib import Path
+
 import griffe
 
 from tools.lessons import ROOT, all_lessons, by_part
+from tools.reference import DIRECTIVE_PAGES, index_names, link_directives
 
 # The sections of halidepy's API page, and the modules that fill each.
 TOPICS = {
@@ -28,9 +32,21 @@ def on_config(config):
 
 
 def on_page_markdown(markdown, page, **_):
+    if page.file.src_uri in DIRECTIVE_PAGES:
+        return link_directives(markdown)
+    return with_public_names(markdown) if page.file.src_uri == "api/halidepy.md" else markdown
+
+
+def on_post_build(config):
+    """Adds the reference's names to the index that the search plugin has just written."""
+    file = Path(config.site_dir, "search", "search_index.json")
+    index = json.loads(file.read_text("utf-8"))
+    index_names(index)
+    file.write_text(json.dumps(index, separators=(",", ":")), "utf-8")
+
+
+def with_public_names(markdown):
     """Lists halidepy's public names by topic, since there are too many for one alphabet."""
-    if page.file.src_uri != "api/halidepy.md":
-        return markdown
     package = griffe.load("halidepy", search_paths=[ROOT / "src"])
     topic_of = {module: topic for topic, modules in TOPICS.items() for module in modules}
     sections = {topic: [] for topic in [*TOPICS, "Others"]}
