@@ -6,7 +6,7 @@ import inspect
 import pytest
 
 MODULES = ["halidepy", "halidepy.viz", "halidepy.imageio", "halidepy.dask", "dnn"]
-NOT_YET_WRITTEN = {"halidepy.lang.argument", "halidepy.lang.parameters"}
+NOT_YET_WRITTEN = {"halidepy.lang.storing.parameter"}
 
 
 def is_ours(value):

@@ -38,7 +38,11 @@ if TYPE_CHECKING:
 
 
 class Param(ExprLike):
-    """A scalar whose value can change between runs without a recompile."""
+    """A scalar whose value can change between runs without a recompile.
+
+    The forms are `Param(type, name)`, `Param(type, name, value)` and `Param(type, value)`. Use it as an Expr, and give
+    it a value before the pipeline runs.
+    """
 
     __hash__ = object.__hash__  # `==` builds an Expr, but a Param can still be a dictionary's key
 
@@ -54,9 +58,11 @@ class Param(ExprLike):
         return self._parameter.variable
 
     def name(self) -> str:
+        """The name that messages show, and by which a Callable takes it."""
         return self._parameter.name
 
     def type(self) -> Type:
+        """The type of its value."""
         return Type._of(self._parameter.type)
 
     def parameter(self) -> Handle:
@@ -64,6 +70,7 @@ class Param(ExprLike):
         return _handle(self._parameter)
 
     def set(self, value: SupportsFloat) -> None:
+        """Give it the value that later calls of `realize` use. An integer type must hold the number exactly."""
         self._parameter.argument = as_element(self.name(), self.type(), value)
 
     def set_range(self, min: Value | None, max: Value | None) -> None:
@@ -72,9 +79,11 @@ class Param(ExprLike):
         self.set_max_value(max)
 
     def set_min_value(self, min: Value | None) -> None:
+        """Promise that the value is at least `min`. Each run checks it. None takes the promise back."""
         self._parameter.record = replace(self._parameter.record, lowest=self._limit(min))
 
     def set_max_value(self, max: Value | None) -> None:
+        """Promise that the value is at most `max`. Each run checks it. None takes the promise back."""
         self._parameter.record = replace(self._parameter.record, highest=self._limit(max))
 
     def set_estimate(self, value: Any) -> None:
@@ -82,9 +91,11 @@ class Param(ExprLike):
         _estimate(self._parameter, self._node, self._limit(value))
 
     def min_value(self) -> Expr:
+        """The least value that it was promised to have, or an undefined Expr if there is none."""
         return Expr(self._parameter.record.lowest)
 
     def max_value(self) -> Expr:
+        """The greatest value that it was promised to have, or an undefined Expr if there is none."""
         return Expr(self._parameter.record.highest)
 
     def _limit(self, value: Value | None) -> ir.Expr | None:
@@ -126,39 +137,56 @@ def _estimate(parameter: Parameter, variable: ir.Variable, value: ir.Expr | None
 
 
 class Dimension:
-    """One dimension of an input or output. Each run checks what is set here, and the compiler relies on it."""
+    """One dimension of an input or output. Each run checks what is set here, and the compiler relies on it.
+
+    A constraint may use constants, Params and the sizes of images, and None removes it. The methods that set one return
+    the Dimension, so they chain.
+    """
 
     def __init__(self, parameter: Parameter, dimension: int) -> None:
         require_dimension(parameter.name, parameter.dimensions or 0, dimension)
         self._parameter, self._shape = parameter, parameter.shape(dimension)
 
     def dim(self, dimension: int) -> Dimension:
+        """Another dimension of the same image, so that one chain of calls can constrain several."""
         return Dimension(self._parameter, dimension)
 
     def min(self) -> Expr:
+        """The first coordinate, as an Expr."""
         return Expr(self._shape.min)
 
     def extent(self) -> Expr:
+        """How many coordinates there are, as an Expr."""
         return Expr(self._shape.extent)
 
     def max(self) -> Expr:
+        """The last coordinate, `min + extent - 1`, as an Expr."""
         return self.min() + self.extent() - 1
 
     def stride(self) -> Expr:
+        """How many elements apart in memory two neighbours in this dimension are, as an Expr."""
         return Expr(self._shape.stride)
 
     def set_min(self, min: Value | None) -> Self:
+        """Require the first coordinate to be `min`."""
         return self._constrain(self._shape.min, min)
 
     def set_extent(self, extent: Value | None) -> Self:
+        """Require the extent to be `extent`. With `dim.extent() / 8 * 8`, it must be a multiple of 8."""
         return self._constrain(self._shape.extent, extent)
 
     def set_stride(self, stride: Value | None) -> Self:
+        """Require the stride to be `stride` elements.
+
+        With no constraint, the JIT takes any stride. An exported function needs a stride of 1 in dimension 0, unless
+        that is set to another, or to None.
+        """
         if self._shape == self._parameter.shape(0):
             self._parameter.record = replace(self._parameter.record, has_any_stride=not is_given(stride))
         return self._constrain(self._shape.stride, stride)
 
     def set_bounds(self, min: Value | None, extent: Value | None) -> Self:
+        """`set_min` and `set_extent` together."""
         return self.set_min(min).set_extent(extent)
 
     def set_estimate(self, min: Value | None, extent: Value | None) -> Self:
@@ -190,12 +218,15 @@ class OutputImageParam(Shaped[Expr]):
         return self._defined_as
 
     def defined(self) -> bool:
+        """Whether it has a type and a number of dimensions. One that was made with no arguments does not."""
         return self._defined_as is not None
 
     def name(self) -> str:
+        """The name that messages show, and by which a Callable takes it."""
         return self._parameter.name
 
     def type(self) -> Type:
+        """The type of its elements."""
         return Type._of(self._parameter.type)
 
     def parameter(self) -> Handle:
@@ -203,12 +234,15 @@ class OutputImageParam(Shaped[Expr]):
         return _handle(self._defined_as)
 
     def dimensions(self) -> int:
+        """How many coordinates it is indexed with."""
         return self._parameter.dimensions or 0
 
     def dim(self, dimension: int) -> Dimension:
+        """One of its dimensions, whose min, extent and stride can be read or constrained. Number 0 is x."""
         return Dimension(self._parameter, dimension)
 
     def set_estimates(self, estimates: Sequence[Range | tuple[Value, Value]]) -> Self:
+        """Tell the autoscheduler its typical bounds: a (min, extent) for each dimension. They promise nothing."""
         ranges = as_ranges(estimates)
         if len(ranges) != self.dimensions():
             raise HalideError(
@@ -221,6 +255,7 @@ class OutputImageParam(Shaped[Expr]):
         return self
 
     def host_alignment(self) -> int:
+        """The bytes that `set_host_alignment` promised, or else the size of an element."""
         return self._parameter.record.host_alignment or self._parameter.type.bytes
 
     def set_host_alignment(self, alignment: int) -> Self:
@@ -249,7 +284,11 @@ class OutputImageParam(Shaped[Expr]):
 
 
 class ImageParam(OutputImageParam, NotAnArray):
-    """An input image that can change between runs without a recompile."""
+    """An input image that can change between runs without a recompile.
+
+    `ImageParam(type, dimensions, name)` takes the type of its elements and how many dimensions it has. Index it in
+    definitions, and `set` it before the pipeline runs.
+    """
 
     def __init__(self, type: Type | None = None, dimensions: int = 0, name: str = "") -> None:
         rank = as_count("An ImageParam's number of dimensions", dimensions)
@@ -257,7 +296,7 @@ class ImageParam(OutputImageParam, NotAnArray):
         self._buffer = Buffer()
 
     def set(self, buffer: ArraySource) -> None:
-        """Bind a Buffer, or an array with its axes reversed."""
+        """Bind the image that later calls of `realize` read: a Buffer, or an array with its axes reversed."""
         buffer = as_buffer(buffer)
         if not buffer.defined():
             self._parameter.argument = None
@@ -274,12 +313,14 @@ class ImageParam(OutputImageParam, NotAnArray):
         self._buffer = buffer
 
     def get(self) -> Buffer:
+        """The Buffer that is bound to it, or an undefined one if there is none."""
         image = self._parameter.argument
         if image is not self._buffer._held:  # infer_input_bounds or a Parameter has bound it since
             self.set(Buffer._of(image, self.name()) if isinstance(image, Image) else Buffer())
         return self._buffer
 
     def reset(self) -> None:
+        """Unbind its Buffer."""
         self.set(Buffer())
 
     def __getitem__(self, index: Any) -> Expr:
@@ -293,4 +334,5 @@ class ImageParam(OutputImageParam, NotAnArray):
         return wrap(self._parameter, f)
 
     def trace_loads(self) -> None:
+        """Print the coordinates and the value of each read of this image, as the pipeline runs."""
         self._parameter.record = replace(self._parameter.record, trace_loads=True)
