@@ -18,6 +18,7 @@ TOPICS = {
     "Fixed point": ["fixed_point"],
     "Gradients": ["derivative"],
     "Generators": ["generator", "generator_fields"],
+    "Storing a pipeline": ["serialize", "parameter"],
     "Targets": ["target", "queries"],
 }
 
