@@ -6,7 +6,6 @@ import inspect
 import pytest
 
 MODULES = ["halidepy", "halidepy.viz", "halidepy.imageio", "halidepy.dask", "dnn"]
-NOT_YET_WRITTEN = {"halidepy.lang.storing.parameter"}
 
 
 def is_ours(value):
@@ -37,6 +36,6 @@ def definitions(owner):
 def test_public_names_have_docstrings(module):
     if module == "halidepy.dask":
         pytest.importorskip("dask")
-    found = [each for each in definitions(importlib.import_module(module)) if each.__module__ not in NOT_YET_WRITTEN]
+    found = list(definitions(importlib.import_module(module)))
     assert found
     assert not sorted({f"{each.__module__}.{each.__qualname__}" for each in found if not has_docstring(each)})

@@ -73,21 +73,27 @@ class Parameter(ExplainsWhatIsLeftOut):
         return Expr(dict(self._parameter.record.estimates).get(variable))
 
     def defined(self) -> bool:
+        """Whether it stands for an input. `Parameter()` does not."""
         return self._defined_as is not None
 
     def same_as(self, other: Parameter) -> bool:
+        """Whether the two stand for the very same input. Equal names are not enough."""
         return self._defined_as is other._defined_as
 
     def name(self) -> str:
+        """The name of the Param or ImageParam."""
         return self._parameter.name
 
     def type(self) -> Type:
+        """The type of a scalar, or of a buffer's elements."""
         return Type._of(self._parameter.type)
 
     def is_buffer(self) -> bool:
+        """Whether it is a buffer. The methods for buffers raise on a scalar, and the other way round."""
         return self._parameter.dimensions is not None
 
     def dimensions(self) -> int:
+        """How many dimensions a buffer has. A scalar has 0."""
         return self._parameter.dimensions or 0
 
     def __repr__(self) -> str:
@@ -96,6 +102,7 @@ class Parameter(ExplainsWhatIsLeftOut):
     # A scalar.
 
     def scalar(self) -> Number:
+        """A scalar's present value, as a Python number. It raises if there is none."""
         value = self._scalar()._parameter.argument
         if not isinstance(value, int | float):
             raise HalideError(f"The Parameter {self.name()} has no value.", "Call set_scalar first.")
@@ -106,40 +113,51 @@ class Parameter(ExplainsWhatIsLeftOut):
         return Expr(Const(self._parameter.type, self.scalar()))
 
     def set_scalar(self, value: SupportsFloat, *, value_type: Type | None = None) -> None:
+        """Give a scalar its value, as `Param.set` does. `value_type`, if given, must be its own type."""
         if value_type is not None and value_type != self.type():
             raise HalideError(f"{self.name()} has the type {self.type()}, not {value_type}.", "Leave value_type out.")
         self._scalar().set(value)
 
     def min_value(self) -> Expr:
+        """The least value that a scalar was promised to have, or an undefined Expr."""
         return self._scalar().min_value()
 
     def max_value(self) -> Expr:
+        """The greatest value that a scalar was promised to have, or an undefined Expr."""
         return self._scalar().max_value()
 
     def estimate(self) -> Expr:
+        """A scalar's typical value, or an undefined Expr if none was given."""
         return self._estimate(self._scalar()._node)
 
     def set_min_value(self, expr: Value | None) -> None:
+        """Promise that a scalar is at least `expr`. Each run checks it. None takes the promise back."""
         self._scalar().set_min_value(expr)
 
     def set_max_value(self, expr: Value | None) -> None:
+        """Promise that a scalar is at most `expr`. Each run checks it. None takes the promise back."""
         self._scalar().set_max_value(expr)
 
     def set_estimate(self, expr: Value | None) -> None:
+        """Give a scalar's typical value, for choosing a schedule. It promises nothing."""
         self._scalar().set_estimate(expr)
 
     # A buffer.
 
     def buffer(self) -> Buffer:
+        """The Buffer that is bound to it, or an undefined one if there is none."""
         return self._image().get()
 
     def set_buffer(self, buffer: ArraySource) -> None:
+        """Bind a Buffer, or an array with its axes reversed, as `ImageParam.set` does."""
         self._image().set(buffer)
 
     def host_alignment(self) -> int:
+        """The bytes that `set_host_alignment` promised, or else the size of an element."""
         return self._image().host_alignment()
 
     def set_host_alignment(self, bytes: int) -> None:
+        """Promise that the address of a buffer's first element is a multiple of this many bytes."""
         self._image().set_host_alignment(bytes)
 
     def store_in(self, memory_type: MemoryType) -> None:
@@ -147,31 +165,41 @@ class Parameter(ExplainsWhatIsLeftOut):
         self._image().store_in(memory_type)
 
     def min_constraint(self, dim: int) -> Expr:
+        """The first coordinate that dimension `dim` must have, or an undefined Expr if it is free."""
         return self._constraint(self._dim(dim)._shape.min)
 
     def extent_constraint(self, dim: int) -> Expr:
+        """The extent that dimension `dim` must have, or an undefined Expr if it is free."""
         return self._constraint(self._dim(dim)._shape.extent)
 
     def stride_constraint(self, dim: int) -> Expr:
+        """The stride that dimension `dim` must have, or an undefined Expr if none was set."""
         return self._constraint(self._dim(dim)._shape.stride)
 
     def min_constraint_estimate(self, dim: int) -> Expr:
+        """The typical first coordinate of dimension `dim`, or an undefined Expr if none was given."""
         return self._estimate(self._dim(dim)._shape.min)
 
     def extent_constraint_estimate(self, dim: int) -> Expr:
+        """The typical extent of dimension `dim`, or an undefined Expr if none was given."""
         return self._estimate(self._dim(dim)._shape.extent)
 
     def set_min_constraint(self, dim: int, expr: Value | None) -> None:
+        """Require dimension `dim` to start at `expr`, as `Dimension.set_min` does."""
         self._dim(dim).set_min(expr)
 
     def set_extent_constraint(self, dim: int, expr: Value | None) -> None:
+        """Require dimension `dim` to have the extent `expr`, as `Dimension.set_extent` does."""
         self._dim(dim).set_extent(expr)
 
     def set_stride_constraint(self, dim: int, expr: Value | None) -> None:
+        """Require dimension `dim` to have the stride `expr`, as `Dimension.set_stride` does."""
         self._dim(dim).set_stride(expr)
 
     def set_min_constraint_estimate(self, dim: int, expr: Value | None) -> None:
+        """Give the typical first coordinate of dimension `dim`, for choosing a schedule."""
         self._dim(dim).set_estimate(expr, self.extent_constraint_estimate(dim))
 
     def set_extent_constraint_estimate(self, dim: int, expr: Value | None) -> None:
+        """Give the typical extent of dimension `dim`, for choosing a schedule."""
         self._dim(dim).set_estimate(self.min_constraint_estimate(dim), expr)
