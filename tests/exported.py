@@ -18,6 +18,8 @@ from halidepy.ir.types import TYPE_OF_DTYPE
 from halidepy.lang import binding
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+NO_WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")
+C99, CXX17 = ("-x", "c", "-std=c99"), ("-x", "c++", "-std=c++17")
 
 
 class CBuffer(ctypes.Structure):
@@ -104,6 +106,14 @@ def linked(pipeline, arguments, name="f", target=None):
         library.close()
 
 
+def compiled_c(pipeline, arguments, name="f", target=None, flags=("-O1", *C99), beside=()):
+    """The same, by way of C source."""
+    with tempfile.TemporaryDirectory() as folder:
+        pipeline.compile_to_c(source := Path(folder, f"{name}.c"), arguments, name, target)
+        run("cc", "-c", "-fPIC", *NO_WARNINGS, *flags, source, "-o", source.with_suffix(".o"))
+        return Linked(source.with_suffix(".o"), *beside, flags={"-fopenmp"} & set(flags))
+
+
 def arguments_for_c(pipeline, buffers):
     """A random program's inputs, and the values of all its arguments. A buffer that is not dense gets any stride."""
     program = pipeline._program()
@@ -120,9 +130,18 @@ def arguments_for_c(pipeline, buffers):
 def realize_by_library(pipeline, buffers, target=None):
     inputs, values = arguments_for_c(pipeline, buffers)
     with linked(pipeline, inputs, target=target) as library:
-        if code := library("f", *values):
-            raise hl.HalideError(library.errors[0], f"The code was {code}.")
-        _check_query(library, values, len(inputs))
+        _call_and_query(library, values, len(inputs))
+
+
+def realize_by_c(pipeline, buffers, target=None):
+    inputs, values = arguments_for_c(pipeline, buffers)
+    _call_and_query(compiled_c(pipeline, inputs, target=target), values, len(inputs))
+
+
+def _call_and_query(library, values, inputs):
+    if code := library("f", *values):
+        raise hl.HalideError(library.errors[0], f"The code was {code}.")
+    _check_query(library, values, inputs)
 
 
 def _check_query(library, values, inputs):

@@ -6,9 +6,10 @@ import subprocess
 import tempfile
 
 import halidepy as hl
-from tests.exported import realize_by_library
+from tests.exported import realize_by_c, realize_by_library
 from tests.programs.guard_pages import realize_between_guard_pages
 from tests.programs.program import realize
+from tests.programs.sanitized import realize_sanitized
 
 
 def reference(program):
@@ -42,6 +43,14 @@ def check_guarded(program, expected, target=None):
 
 def check_linked(program, expected, target=None):
     _check(program, functools.partial(realize_by_library, target=target), expected)
+
+
+def check_c(program, expected, target=None):
+    _check(program, functools.partial(realize_by_c, target=target), expected)
+
+
+def check_sanitized(program, expected, target=None):
+    _check(program, functools.partial(realize_sanitized, target=target), expected)
 
 
 def assemble(pipeline, *_):

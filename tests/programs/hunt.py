@@ -17,7 +17,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import halidepy as hl
-from tests.programs.checks import check_assembled, check_compiled, check_guarded, check_linked, check_loops, reference
+from tests.programs.checks import (
+    check_assembled,
+    check_c,
+    check_compiled,
+    check_guarded,
+    check_linked,
+    check_loops,
+    check_sanitized,
+    reference,
+)
 from tests.programs.program import numbered_program
 
 CHECKS = {
@@ -25,6 +34,8 @@ CHECKS = {
     "jit": check_compiled,
     "guarded": check_guarded,
     "linked": check_linked,
+    "c": check_c,
+    "sanitized": check_sanitized,
     "ptxas": check_assembled,
 }
 

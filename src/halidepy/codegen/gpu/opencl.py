@@ -5,22 +5,23 @@ from __future__ import annotations
 import re
 
 from halidepy.codegen.body import _ATOMIC_INSTRUCTIONS
-from halidepy.codegen.gpu import opencl_operators as c
+from halidepy.codegen.c.operators import unsigned
 from halidepy.codegen.gpu.interface import MOST_RECORDS, Interface
 from halidepy.codegen.gpu.opencl_expressions import Expressions
+from halidepy.codegen.gpu.opencl_operators import HALF_FUNCTIONS, HALF_OF_DOUBLE, OPENCL
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Effect, Load
-from halidepy.ir.types import I32, U16, U64
+from halidepy.ir.types import I32, U64
 from halidepy.lower.lane_reductions import as_accumulation
 from halidepy.target import Target, TargetFeature
 
 _PRELUDE = {
     "double": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n",
     "atom_cmpxchg": "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n",
-    "bfloat_": c.BFLOAT_FUNCTIONS,
-    "half_": c.HALF_FUNCTIONS,
-    "half_bits_of_double": c.HALF_OF_DOUBLE,
+    "bfloat_": "".join(OPENCL.bfloat_functions()),
+    "half_": HALF_FUNCTIONS,
+    "half_bits_of_double": HALF_OF_DOUBLE,
 }
 """Each piece comes before the kernels if they mention its key."""
 
@@ -42,10 +43,6 @@ class OpenCLModule:
         return "".join([*prelude, "#pragma OPENCL FP_CONTRACT OFF\n\n", kernels])
 
 
-def _element(memory: s.Memory) -> str:
-    return c.c_type(U16 if memory.type in c.SHORT_FLOATS else memory.type)
-
-
 class _Kernel(Expressions):
     """Device memory is given as a buffer and an offset in elements. Shared memory comes after the scalars."""
 
@@ -58,29 +55,23 @@ class _Kernel(Expressions):
         interface, kernel, parameters = self.interface, self.interface.kernel, []
         for number, (memory, is_written) in enumerate(interface.memories.items()):
             restrict = "restrict " if memory in interface.unaliased else ""
-            type_ = f"__global {'' if is_written else 'const '}{_element(memory)} *"
+            type_ = f"__global {'' if is_written else 'const '}{OPENCL.element_type(memory.type)} *"
             parameters += [f"{type_}{restrict}buffer{number}", f"long offset{number}"]
             self.pointers[memory], self.spaces[memory] = f"memory{number}", "__global"
             self.line(f"{type_}memory{number} = buffer{number} + offset{number};")
         parameters += ["__global ulong *records", "long unused"] if interface.record_words else []
         for number, var in enumerate(interface.scalars):
             parameters.append(f"ulong scalar{number}")
-            bits = c.convert(f"scalar{number}", c.unsigned(var.type))
-            self.known[var] = self.define(var.type, c.reinterpret(bits, c.unsigned(var.type), var.type))
+            bits = OPENCL.convert(f"scalar{number}", unsigned(var.type))
+            self.known[var] = self.define(var.type, OPENCL.reinterpret(bits, unsigned(var.type), var.type))
         for number, (memory, _) in enumerate(kernel.shared):
-            parameters.append(f"__local {_element(memory)} *shared{number}")
+            parameters.append(f"__local {OPENCL.element_type(memory.type)} *shared{number}")
             self.pointers[memory], self.spaces[memory] = f"shared{number}", "__local"
         for function, indices in ("get_group_id", s.BLOCK_INDEX), ("get_local_id", s.THREAD_INDEX):
             self.known |= {index: self.define(I32, f"{function}({axis})") for axis, index in enumerate(indices)}
         self.block(kernel.body)
         size = f"__attribute__((reqd_work_group_size({interface.block_size}))) " if interface.block_size else ""
         return "\n".join([f"{size}__kernel void {interface.name}({', '.join(parameters)}) {{", *self.lines, "}\n"])
-
-    def block(self, block: s.Block) -> None:
-        self.loaded.clear()
-        for stmt in block:
-            self.statement(stmt)
-        self.loaded.clear()
 
     def statement(self, stmt: s.Stmt) -> None:
         match stmt:
@@ -95,14 +86,10 @@ class _Kernel(Expressions):
                     self.known[stmt.var] = counter
                     self.block(stmt.body)
             case s.If():
-                with self.braces(f"if ({self(stmt.condition)})"):
-                    self.block(stmt.then)
-                if stmt.otherwise:
-                    with self.braces("else"):
-                        self.block(stmt.otherwise)
+                self.branch(stmt)
             case s.Allocate():
                 self.pointers[stmt.memory], self.spaces[stmt.memory] = self.name(), "__private"
-                self.line(f"{_element(stmt.memory)} {self.pointers[stmt.memory]}[{as_int(stmt.size)}];")
+                self.line(f"{OPENCL.element_type(stmt.memory.type)} {self.pointers[stmt.memory]}[{as_int(stmt.size)}];")
             case s.Barrier():
                 self.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * stmt.orders_device_memory});")
                 self.loaded.clear()
@@ -124,7 +111,7 @@ class _Kernel(Expressions):
         # Everything is worked out first, since the first lane's store may change what the others read.
         parts = [[self.lane(part, lane) for part in stmt.expressions()] for lane in range(lanes)]
         for index, element, *mask in parts:
-            element = c.stored(element, stmt.memory.type)
+            element = OPENCL.stored(element, stmt.memory.type)
             self.line(f"{f'if ({mask[0]}) ' if mask else ''}{self.pointers[stmt.memory]}[{index}] = {element};")
 
     def store_atomically(self, stmt: s.Store) -> None:
@@ -134,20 +121,20 @@ class _Kernel(Expressions):
             self.line(f"atomic_{_ATOMIC_INSTRUCTIONS[found.op]}({address}, {self(found.operand)});")
             return
         # Work out the new value from the old, and store it if the old is still there. Otherwise try again.
-        bits, word = c.unsigned(type_), self.name()
-        pointer = f"volatile {self.spaces[stmt.memory]} {c.c_type(bits)} *"
+        bits, word = unsigned(type_), self.name()
+        pointer = f"volatile {self.spaces[stmt.memory]} {OPENCL.c_type(bits)} *"
         self.line(f"{pointer}{word} = ({pointer})({address});")
         self.loaded.clear()
         with self.braces("for (;;)"):
             old = self.define(bits, f"*{word}")
-            self.loaded[Load(stmt.memory, stmt.index)] = self.define(type_, c.reinterpret(old, bits, type_))
-            new = c.reinterpret(self(stmt.value), type_, bits)
+            self.loaded[Load(stmt.memory, stmt.index)] = self.define(type_, OPENCL.reinterpret(old, bits, type_))
+            new = OPENCL.reinterpret(self(stmt.value), type_, bits)
             self.line(f"if ({'atom' if bits is U64 else 'atomic'}_cmpxchg({word}, {old}, {new}) == {old}) break;")
 
     def send(self, node: Effect) -> None:
         with self.braces(f"if ({self(node.args[1])})"):
-            record = self.define(c.unsigned(I32), "atomic_inc((__global uint *)records)")
+            record = self.define(unsigned(I32), "atomic_inc((__global uint *)records)")
             with self.braces(f"if ({record} < {MOST_RECORDS})"):
-                words = [c.reinterpret(self(arg), arg.type, c.unsigned(arg.type)) for arg in node.args[2:]]
+                words = [OPENCL.reinterpret(self(arg), arg.type, unsigned(arg.type)) for arg in node.args[2:]]
                 for position, word in enumerate([str(self.interface.number_of(node)), *words]):
                     self.line(f"records[{record} * {self.interface.record_words} + {position + 1}] = {word};")

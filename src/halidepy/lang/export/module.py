@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from halidepy.codegen.c.extension import python_extension
 from halidepy.codegen.c.header import header, registration
 from halidepy.codegen.c.names import identifier
 from halidepy.errors import HalideError
@@ -63,12 +64,21 @@ class Module(ExplainsWhatIsLeftOut):
         kind = OutputFileType
         return object_makers(lambda: self._objects) | {
             kind.c_header: partial(header, self._signature, self._targets),
+            kind.c_source: self._c_source,
+            kind.python_extension: partial(python_extension, self._signature, self._targets),
             kind.registration: partial(registration, self._signature),
             kind.stmt: self._statements,
             kind.stmt_html: lambda: as_page(self.name(), self._statements()),
             kind.conceptual_stmt: partial(self._statements, "simplify"),
             kind.conceptual_stmt_html: lambda: as_page(self.name(), self._statements("simplify")),
         }
+
+    def _c_source(self) -> str:
+        """For the last target, since C source does not choose among processors."""
+        from halidepy.codegen.c.source.file import c_source
+
+        module = self._for_each_target[-1]
+        return c_source(module._signature, module._program, self._targets[-1])
 
     def _statements(self, until: str | None = None) -> str:
         return format_block(lower(self._program, self._targets[0], c_layouts(self._program), until).body)

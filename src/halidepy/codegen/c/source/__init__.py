@@ -1,0 +1,1 @@
+"""A whole pipeline as C source. `file.py` puts it together."""
