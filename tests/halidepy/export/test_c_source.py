@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 
 import halidepy as hl
+from halidepy.ir.message import ErrorCode
 from tests.exported import C99, CXX17, NO_WARNINGS, compiled_c, needs_cc, realize_by_c, run
 from tests.halidepy.export.test_calls import blur
 from tests.halidepy.lang.operator_cases import DTYPES, all_operators, differences
@@ -88,7 +89,21 @@ def test_the_loops_keep_their_names_and_only_used_helpers_are_there(language, tm
 
 
 def test_any_names_will_do():
-    words = ["int", "EOF", "call", "hl_fault", "sqrtf", "t", '*/ "??/', "é", "user_context", "a b", "a_b", "NAN", "f"]
+    words = [
+        "int",
+        "EOF",
+        "hl_this",
+        "hl_fault",
+        "sqrtf",
+        "t",
+        '*/ "??/',
+        "é",
+        "user_context",
+        "a b",
+        "a_b",
+        "NAN",
+        "f",
+    ]
     params = [hl.Param(hl.Int(32), word) for word in words]
     last = hl.lambda_func(x, x)
     for word, param in zip(words, params):
@@ -140,3 +155,13 @@ def test_atomic_updates_lose_nothing_under_openmp(kind):
     assert compiled_c(total, [image], flags=("-O2", "-fopenmp", *C99))("f", pixels, *results) == 0
     expected = total.realize([4])
     np.testing.assert_array_equal(results, list(map(np.asarray, expected if kind == "pair" else [expected])))
+
+
+def test_a_fault_leaves_a_critical_section():
+    image, r, product = hl.ImageParam(hl.Int(32), 1), hl.RDom([(0, 20)]), hl.Func()
+    product[x] = 1
+    product[0] = product[0] * hl.require(image[r] > 0, image[r], "not positive")
+    product.update().atomic().parallel(r.x)
+    library, result = compiled_c(product, [image], flags=("-fopenmp", *C99)), np.zeros(1, np.int32)
+    assert library("f", np.zeros(20, np.int32), result) == ErrorCode.REQUIREMENT_FAILED and len(library.errors) == 1
+    assert library("f", np.full(20, 2, np.int32), result) == 0 and result[0] == 2**20

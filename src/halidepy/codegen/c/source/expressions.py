@@ -29,7 +29,7 @@ from halidepy.ir.types import I32, I64, Type
 _LONGEST_NESTED, _LONGEST_REPEATED = 80, 20
 _OPPOSITES = {Op.EQ: Op.NE, Op.NE: Op.EQ, Op.LT: Op.LE, Op.LE: Op.LT}
 _IN_USE = {name + ending for name in FLOAT_FUNCTIONS.values() for ending in ("", "f")}
-_IN_USE |= {"call", "user_context", "memcpy", "math_errhandling", "i386"}
+_IN_USE |= {"user_context", "memcpy", "math_errhandling", "i386"}
 _MAY_BE_IN_USE = re.compile(r"hl_|halide|[A-Z]([A-Z0-9]{2}|[A-Z0-9]?_)")
 """Our own names, and those that look like the C library's macros."""
 
@@ -71,9 +71,13 @@ class Expressions(Writer):
         return name
 
     def declare(self, type_text: str, words: str, ending: str) -> str:
-        self._declared[len(self.lines)] = name = self.name(words)
-        self.line(f"{type_text}{' ' * (type_text[-1] != '*')}{name}{ending};")
+        name = self.name(words)
+        self.droppable(name, f"{type_text}{' ' * (type_text[-1] != '*')}{name}{ending};")
         return name
+
+    def droppable(self, name: str, declaration: str) -> None:
+        self._declared[len(self.lines)] = name
+        self.line(declaration)
 
     def define(self, type_: Type, words: str, value: str) -> str:
         return self.declare(f"const {self.c.c_type(type_)}", words, f" = {value}")

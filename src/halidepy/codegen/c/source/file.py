@@ -40,7 +40,7 @@ _OPENING = """
 #endif
 
 /* A pipeline may well make a comparison that always holds, or compute values that it never uses. And a compiler cannot
- * see what bounds inference has proved about the arrays. */
+ * see what bounds inference has proved: that a branch which would run off an array is never taken. */
 #ifdef __GNUC__
 #pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wtautological-compare"
@@ -48,6 +48,7 @@ _OPENING = """
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #pragma GCC diagnostic ignored "-Warray-bounds"
 #ifndef __clang__
+#pragma GCC diagnostic ignored "-Waggressive-loop-optimizations"
 #pragma GCC diagnostic ignored "-Wbool-compare"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #pragma GCC diagnostic ignored "-Wstringop-overflow"
@@ -68,7 +69,7 @@ _CLOSING = "#ifdef __cplusplus\n}\n#endif\n"
 
 def c_source(signature: Signature, program: Program, target: Target) -> str:
     helpers = Helpers()
-    function = Function(helpers, signature, _scalar_loops(program, target))
+    function = Function(helpers, signature, program, _scalar_loops(program, target))
     definition, has_runtime = function.definition(), not target.has_feature(TargetFeature.NoRuntime)
     parts = [
         header(signature, [target]) + _OPENING,

@@ -12,6 +12,7 @@ from halidepy.ir.build import any_of, negate
 from halidepy.ir.foreign import Symbol
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.message import ErrorCode, Message
+from halidepy.ir.program import Program
 from halidepy.ir.signature import Signature, field_of
 from halidepy.ir.types import BF16, F16, I32
 from halidepy.lower import c_arguments
@@ -36,8 +37,8 @@ def parameter_type(argument: Parameter) -> str:
 
 
 class Function(Statements):
-    def __init__(self, helpers: Helpers, signature: Signature, lowering: Lowering) -> None:
-        program = lowering.program
+    def __init__(self, helpers: Helpers, signature: Signature, program: Program, lowering: Lowering) -> None:
+        """The program is as the user wrote it, since a bounds query lowers it afresh."""
         super().__init__(helpers, (each.name for each in program.inputs if isinstance(each, Symbol)), lowering.body)
         self.signature, self.lowering = signature, lowering
         self.names = {
@@ -46,15 +47,15 @@ class Function(Statements):
         }
         self.hosts: dict[Parameter, str] = {}
 
-        self.line(f"hl_call call = {{{'user_context' if signature.has_user_context else 'NULL'}, 0}};")
-        self._declared[0] = "call"
+        context = "user_context" if signature.has_user_context else "NULL"
+        self.droppable("hl_this", f"hl_call hl_this = {{{context}, 0}};")
         for argument, name in self.names.items():
             self._read_scalar(argument, name) if argument.dimensions is None else self._read_buffer(argument, name)
         for parameter in program.inputs:
             if parameter not in self.names and isinstance(parameter.argument, Image):
                 self._embed(parameter, as_dense(parameter, parameter.argument, program))
         if not lowering.target.has_feature(TargetFeature.NoBoundsQuery):
-            self._answer_query()
+            self._answer_query(program)
         if lowering.has_checks:
             tuples = [program.funcs[func].outputs for func in program.outputs]
             with self.braces("/* check the buffers */"):
@@ -106,8 +107,8 @@ class Function(Statements):
             pointer = self.declare(type_text, buffer.name, f" = ({type_text}){host}")
             self.pointers |= {memory: pointer for memory in memories if memory.parameter is buffer}
 
-    def _answer_query(self) -> None:
-        buffers, touched = self.signature.buffers, touched_boxes(self.lowering.program, self.lowering.target)
+    def _answer_query(self, program: Program) -> None:
+        buffers, touched = self.signature.buffers, touched_boxes(program, self.lowering.target)
         lets, shapes = c_arguments.bounds_query(self.signature, *touched)
         is_query = any_of(map(c_arguments.is_query, buffers))
         if any(each.reads_data for each in (*shapes.values(), *s.expressions_in(tuple(lets)))):

@@ -44,7 +44,7 @@ class Statements(Expressions):
         self._on_heap = set(_too_large_for_the_stack(body, _STACK))
         self._locked = _needing_a_lock(body)
         self._to_free: list[str] = []
-        self._exit = "return hl_code(&call);"
+        self._exit = "return hl_code(&hl_this);"
         self._labels = itertools.count(1)
 
     def block(self, block: s.Block) -> None:
@@ -120,11 +120,11 @@ class Statements(Expressions):
         outer, label = (self._exit, self._to_free), f"give_up_{next(self._labels)}"
         self._exit, self._to_free = f"goto {label};", []
         with self.braces(heading):
-            with self.braces("if (hl_code(&call) == 0)"):
+            with self.braces("if (hl_code(&hl_this) == 0)"):
                 yield
             self.line(f"{label}:;")
         self._exit, self._to_free = outer
-        with self.braces("if (hl_code(&call) != 0)"):
+        with self.braces("if (hl_code(&hl_this) != 0)"):
             self._leave()
 
     def _may_fail(self, block: s.Block) -> bool:
@@ -137,7 +137,7 @@ class Statements(Expressions):
 
     def _free(self, pointers: Sequence[str]) -> None:
         for pointer in reversed(pointers):
-            self.line(f"halide_free(call.user_context, {pointer});")
+            self.line(f"halide_free(hl_this.user_context, {pointer});")
 
     def allocate(self, stmt: s.Allocate) -> None:
         memory, element = stmt.memory, self.c.element_type(stmt.memory.type)
@@ -145,7 +145,7 @@ class Statements(Expressions):
             self.pointers[memory] = self.declare(element, memory.name, f"[{as_int(stmt.size)}]")
             return
         size = self.define(I64, f"{memory.name}_bytes", self.factor(stmt.size, memory.type.bytes))
-        pointer = self.declare(f"{element} *", memory.name, f" = ({element} *)hl_allocate(&call, {size})")
+        pointer = self.declare(f"{element} *", memory.name, f" = ({element} *)hl_allocate(&hl_this, {size})")
         with self.braces(f"if ({pointer} == NULL)"):
             self.tell(stmt.failure, [(I64, size)])
         self.pointers[memory] = pointer
@@ -175,11 +175,11 @@ class Statements(Expressions):
         text, positions = printf_format(message, [type_ for type_, _ in values])
         arguments = ", ".join([c_string(text), *(_promoted(*values[position]) for position in positions)])
         if message.is_fatal:
-            self.line(f"hl_fault(&call, halide_error_code_{message.code.name.lower()},")
+            self.line(f"hl_fault(&hl_this, halide_error_code_{message.code.name.lower()},")
             self.line(f"         {arguments});")
             self._leave()
         elif message.kind in ("print", "trace"):
-            self.line(f"hl_print(&call, {arguments});")
+            self.line(f"hl_print(&hl_this, {arguments});")
         else:
             raise CompilerBug(f"only Python can answer the message {message.kind}")
 
