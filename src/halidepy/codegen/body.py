@@ -10,7 +10,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.expr import Dot, Load, Variable
 from halidepy.ir.ops import Op
 from halidepy.ir.types import I64, Type
-from halidepy.lower.lane_reductions import as_accumulation
+from halidepy.lower.lane_reductions import Accumulation, as_accumulation
 from halidepy.target import Target
 
 _ATOMIC_INSTRUCTIONS = {Op.ADD: "add", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", Op.MIN: "min", Op.MAX: "max"}
@@ -70,7 +70,7 @@ class Body(Expressions):
     def accumulate_atomically(self, block: s.Block) -> bool:
         """Do it in one instruction, if there is one for it."""
         found = as_accumulation(block)
-        if not found or not (instruction := _atomic_instruction(found.op, found.old)):
+        if not found or not (instruction := atomic_instruction(found)):
             return False
         address, operand = self.accesses.address(found.old.memory, found.old.index), self(found.operand)
         self.b.raw(f"atomicrmw {instruction} ptr {address}, {operand} monotonic")
@@ -78,7 +78,8 @@ class Body(Expressions):
         return True
 
 
-def _atomic_instruction(op: Op, old: Load) -> str | None:
+def atomic_instruction(update: Accumulation) -> str | None:
+    op, old = update.op, update.old
     if old.type.is_float:
         return "fadd" if op is Op.ADD and old.type.bits > 16 else None
     if op not in _ATOMIC_INSTRUCTIONS or old.type.kind == "bool":

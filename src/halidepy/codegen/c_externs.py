@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from halidepy.codegen.builder import Builder, Value, constant, llvm_type
 from halidepy.ir import stmt as s
 from halidepy.ir.expr import Load
-from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.signature import BUFFER_BYTES, BUFFER_FIELDS, DIMENSION_BYTES, type_word
 from halidepy.ir.types import BOOL, I32, I64, U32, U64
+from halidepy.lower.externs import stage_asks_too_much, stage_failed
 
 if TYPE_CHECKING:
     from halidepy.codegen.statements import Frame
@@ -48,7 +48,7 @@ def call_c_stage(frame: Frame, stmt: s.Extern) -> None:
         ]
         status = b.value(I32, f"call i32 {function}({', '.join(arguments)})")
         with b.only_if(b.binary("icmp ne", status, 0), is_rare=True):
-            fault = Message("fault", "The extern stage {name} returned {0}.", subject=stmt.func)
+            fault = stage_failed(stmt)
             frame.tell_host(fault, [constant(BOOL, 1), status])
         return buffers
 
@@ -99,10 +99,5 @@ def _check_covered(frame: Frame, stmt: s.Extern, window: s.Window, dim: str) -> 
         given = frame.offset(first), frame.offset(first + extent - 1)
         is_outside = b.binary("or", b.binary("icmp slt", asked[0], given[0]), b.binary("icmp sgt", asked[1], given[1]))
         with b.only_if(is_outside, is_rare=True):
-            cause = (
-                f"The extern stage {{name}} asks for {{0}} to {{1}} in dimension {dimension} of its input number "
-                f"{stmt.arguments.index(window)}, but is given {{2}} to {{3}}."
-            )
-            remedy = "List the furthest points that it needs in define_extern's reads, or pass a larger image."
-            fault = Message("fault", cause, remedy, stmt.func, code=ErrorCode.ACCESS_OUT_OF_BOUNDS)
+            fault = stage_asks_too_much(stmt, stmt.arguments.index(window), dimension)
             frame.tell_host(fault, [constant(BOOL, 1), *asked, *given])

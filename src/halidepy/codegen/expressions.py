@@ -20,7 +20,7 @@ from halidepy.ir.expr import Apply, Broadcast, Const, Dot, Effect, Expr, Load, R
 from halidepy.ir.ops import COMPARISONS, Op
 from halidepy.ir.types import I32, I64, Type
 
-_EXACT_IN_64_BITS = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.MIN, Op.MAX, Op.SELECT} | COMPARISONS)
+EXACT_IN_64_BITS = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.MIN, Op.MAX, Op.SELECT} | COMPARISONS)
 
 
 def is_index(node: Expr) -> bool:
@@ -109,7 +109,7 @@ class Expressions(ABC):
             return operators.cast(self.b, self.held(node.args[0]), node.type, limits_of_float(node.args[0]))
         if node.op is Op.REINTERPRET:
             return self.b.convert("bitcast", self(node.args[0]), node.type)
-        is_wide = node.op in _EXACT_IN_64_BITS and all(map(is_index, node.args[-2:])) and not node.reads_data
+        is_wide = node.op in EXACT_IN_64_BITS and all(map(is_index, node.args[-2:])) and not node.reads_data
         operands = [self.held(arg) if is_wide else self(arg) for arg in node.args]
         if node.op in (Op.DIV, Op.MOD) and (divisor := as_int(_scalar(node.args[1])) or 0) > 0:
             return operators.divide_by_constant(self.b, node.op, operands[0], divisor)

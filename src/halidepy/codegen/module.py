@@ -13,6 +13,7 @@ from __future__ import annotations
 import itertools
 
 from halidepy.codegen import operators
+from halidepy.codegen.body import atomic_instruction
 from halidepy.codegen.builder import Builder, Value, llvm_type
 from halidepy.codegen.gpu.launches import Launches
 from halidepy.codegen.memory import Pointer
@@ -22,6 +23,7 @@ from halidepy.ir.function import Parameter
 from halidepy.ir.message import Message
 from halidepy.ir.stmt import Memory
 from halidepy.ir.types import BF16, F32, I64, Type
+from halidepy.lower.lane_reductions import needing_a_lock
 from halidepy.lower.lifetimes import memories_in
 from halidepy.lower.state import Lowering
 from halidepy.target import TargetFeature
@@ -44,6 +46,7 @@ class Module:
         self.slots = 0
         """How many blocks of scratch memory a thread needs at once."""
         self.is_parallel = self.has_parallel_externs = False
+        self.locked = needing_a_lock(lowering.body, atomic_instruction)
         self.gpu = Launches(lowering, self.sends)
         self._emit_entry(lowering)
 

@@ -136,7 +136,8 @@ class Frame(Body):
             self.module.gpu.note(self, "allocate", memory, size)
 
     def atomic(self, stmt: s.Atomic) -> None:
-        if not self.accumulate_atomically(stmt.body):
+        is_locked = any(isinstance(each, s.Store) and each.memory in self.module.locked for each in s.walk(stmt.body))
+        if is_locked or not self.accumulate_atomically(stmt.body):
             self.b.call("void", "halidepy_lock", "ptr %worker")
             self.holds_lock = True
             self.block(stmt.body)

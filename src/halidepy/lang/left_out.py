@@ -9,7 +9,7 @@ from halidepy.errors import HalideAttributeError
 
 REMEDIES = {
     "link_modules submodules resolve_submodules": "Write a library for each pipeline, and link them with your program.",
-    "compile_to_buffer *et_auto_scheduler_results remap_metadata_name get_metadata_name_map": "Write its files with Module.compile.",
+    "compile_to_buffer *_auto_scheduler_results *_metadata_name*": "Write its files with Module.compile.",
     "install_dir": "Nothing of halidepy's need be on a compiler's paths: each header and library stands alone.",
     "user_context_value": "Compile for a target with the feature user_context, and the error handler is given it.",
     "ArgumentEstimates argument_estimates ArgInfo*": "Call set_estimates, and list the inputs with infer_arguments.",

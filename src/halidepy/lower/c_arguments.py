@@ -46,6 +46,15 @@ def is_query(buffer: Parameter) -> Expr:
     return all_of(eq(field_of(buffer, name), 0) for name in ("host", "device"))
 
 
+def refusal_of_query(signature: Signature, query: Query) -> s.Block:
+    """Nothing, unless the answer depends on data, which a query need not have."""
+    if not any(each.reads_data for each in (*query.shapes.values(), *s.expressions_in(tuple(query.lets)))):
+        return ()
+    cause = "This pipeline cannot answer a bounds query, because its bounds depend on what a buffer holds."
+    fault = Message("fault", cause, code=ErrorCode.UNIMPLEMENTED)
+    return (s.require(negate(any_of(map(is_query, signature.buffers))), fault),)
+
+
 def _require(condition: Expr, buffer: Parameter, code: ErrorCode, cause: str, *values: Expr) -> s.Stmt:
     return s.require(condition, Message("fault", cause, subject=buffer, code=code), *values)
 

@@ -13,6 +13,7 @@ from halidepy.ir.build import is_op
 from halidepy.ir.expr import Call
 from halidepy.ir.foreign import Symbol, extern_call
 from halidepy.ir.function import Function
+from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.ops import Op
 from halidepy.ir.program import sources_of
 from halidepy.ir.schedule import ROOT, Loop, StageSchedule
@@ -62,3 +63,18 @@ def _window(call: Call, box: s.Box, has_mins: bool) -> s.Window:
     first = tuple(span.min for span in box)
     corners = [first, *((*first[:d], span.max, *first[d + 1 :]) for d, span in enumerate(box))]
     return s.Window(tuple(span.extent for span in box), tuple(map(call.with_args, corners)), first * has_mins)
+
+
+def stage_failed(stmt: s.Extern) -> Message:
+    """For a stage in C. Its value is the status."""
+    return Message("fault", "The extern stage {name} returned {0}.", subject=stmt.func)
+
+
+def stage_asks_too_much(stmt: s.Extern, number: int, dimension: int) -> Message:
+    """Its values are the ends of what a stage in C has asked for, and then of what it is given."""
+    cause = (
+        f"The extern stage {{name}} asks for {{0}} to {{1}} in dimension {dimension} of its input number {number}, "
+        "but is given {2} to {3}."
+    )
+    remedy = "List the furthest points that it needs in define_extern's reads, or pass a larger image."
+    return Message("fault", cause, remedy, stmt.func, code=ErrorCode.ACCESS_OUT_OF_BOUNDS)

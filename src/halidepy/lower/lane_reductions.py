@@ -6,6 +6,7 @@ vectorized for r in range(8):       ->      total[0] = total[0] + reduce(+, f[ra
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from halidepy.analysis.linear import Linear
@@ -82,3 +83,11 @@ def _may_vary(index: Expr, loop: s.For, allocated: set[s.Memory]) -> bool:
         if isinstance(stmt, s.Let | s.For) and varies(*stmt.expressions()):
             varying.add(stmt.var)
     return varies(index)
+
+
+def needing_a_lock(body: s.Block, is_one_instruction: Callable[[Accumulation], object]) -> set[s.Memory]:
+    """A lock does not keep out an atomic instruction. So if one update of an array needs the lock, all take it."""
+    atomics = (stmt for stmt in s.walk(body) if isinstance(stmt, s.Atomic) and stmt.across_threads)
+    updates = {atomic: as_accumulation(atomic.body) for atomic in atomics}
+    locked = tuple(atomic for atomic, found in updates.items() if not (found and is_one_instruction(found)))
+    return {stmt.memory for stmt in s.walk(locked) if isinstance(stmt, s.Store)}

@@ -311,3 +311,12 @@ def test_the_jit_finds_an_extern_stage_in_a_loaded_library(tmp_path):
     np.testing.assert_array_equal(out.realize([9, 6]), np.add.outer(100 * np.arange(-1, 5), np.arange(4, 13)))
     with pytest.raises(hl.HalideError, match="cannot be interpreted"):
         hl.interpret(out, [9, 6])
+
+
+def test_a_query_is_refused_if_the_bounds_depend_on_data():
+    lengths, image = hl.ImageParam(hl.UInt(8), 1), hl.ImageParam(hl.Int(32), 1)
+    out = hl.lambda_func(hl.sum(image[hl.RDom([(0, hl.i32(lengths[0]))]).x]))
+    with linked(out, [lengths, image]) as library:
+        total = np.zeros((), np.int32)
+        assert library("f", np.uint8([3]), np.int32([1, 2, 3, 4]), total) == 0 and total == 6
+        assert library("f", np.uint8([3]), CBuffer.query(np.int32, 0), total) == ErrorCode.UNIMPLEMENTED

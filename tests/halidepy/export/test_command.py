@@ -47,15 +47,16 @@ def test_parameters_aliases_and_names(tmp_path, words, name, factor):
 
 
 def test_each_kind_of_file_has_halides_ending(tmp_path, capsys):
-    kinds = "o,h,assembly,bitcode,llvm_assembly,stmt,stmt_html,conceptual_stmt,schedule"
+    kinds = "o,h,assembly,bitcode,llvm_assembly,stmt,stmt_html,conceptual_stmt,schedule,hlpipe"
     words = (
         f"-g exported_doubler -n stem -r runtime -v 1 -e {kinds} -s Adams2019 source.type=int16 target=arm-64-windows"
     )
-    endings = "bc conceptual.stmt h ll obj s schedule.h stmt stmt.html"
+    endings = "bc conceptual.stmt h hlpipe ll obj s schedule.h stmt stmt.html"
     assert main(tmp_path, words) == ["runtime.obj", *(f"stem.{ending}" for ending in endings.split())]
     assert "vectorize" in (tmp_path / "stem.schedule.h").read_text()
     assert (tmp_path / "stem.bc").read_bytes().startswith(b"BC")
-    assert capsys.readouterr().out.count("Generated file") == 10
+    assert capsys.readouterr().out.count("Generated file") == 11
+    assert list(hl.deserialize_parameters(tmp_path / "stem.hlpipe")) == ["source"]
 
 
 @pytest.mark.parametrize(

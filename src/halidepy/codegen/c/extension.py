@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from halidepy.codegen.c.header import _described, header
+from halidepy.codegen.c.header import described, header
 from halidepy.codegen.c.names import argument_names, c_string
 from halidepy.ir.signature import Signature
 from halidepy.target import Target
@@ -17,7 +17,7 @@ from halidepy.target import Target
 def python_extension(signature: Signature, targets: Sequence[Target]) -> str:
     name, names = signature.name, argument_names(signature.arguments)
     manual = f"{name}({', '.join(names.values())})\n--\n\nFills the outputs. An array's last axis is x.\n\n"
-    manual += "\n".join(f"{word}: {_described(signature, each)}" for each, word in names.items())
+    manual += "\n".join(f"{word}: {described(signature, each)}" for each, word in names.items())
     addresses = ", ".join(f"&hl_objects[{position}]" for position in range(len(names)))
     return f"""#define PY_SSIZE_T_CLEAN
 #include <Python.h>

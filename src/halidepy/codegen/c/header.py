@@ -29,7 +29,7 @@ def prototype(signature: Signature) -> str:
 
 def header(signature: Signature, targets: Sequence[Target]) -> str:
     name, names = signature.name, argument_names(signature.arguments)
-    arguments = "".join(f" *   {names[each]}: {_described(signature, each)}\n" for each in signature.arguments)
+    arguments = "".join(f" *   {names[each]}: {described(signature, each)}\n" for each in signature.arguments)
     return f"""/* Written by halidepy, for {" or ".join(map(str, targets))}. */
 #ifndef HALIDEPY_{name}_FUNCTION_H
 #define HALIDEPY_{name}_FUNCTION_H
@@ -55,7 +55,7 @@ const struct halide_filter_metadata_t *{name}_metadata(void);
 """
 
 
-def _described(signature: Signature, argument: Parameter) -> str:
+def described(signature: Signature, argument: Parameter) -> str:
     words = f"{'output' if argument in signature.outputs else 'input'}, {argument.type}"
     if argument.dimensions is None:
         return words

@@ -21,10 +21,8 @@ from halidepy.codegen.memory import stored_type
 from halidepy.codegen.standalone.metadata import metadata
 from halidepy.codegen.standalone.module import StandaloneModule, bytes_constant
 from halidepy.codegen.statements import Frame
-from halidepy.ir import stmt as s
-from halidepy.ir.build import any_of, negate
+from halidepy.ir.build import any_of
 from halidepy.ir.function import Parameter
-from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.program import Program
 from halidepy.ir.signature import BUFFER_FIELDS, Signature, field_of, type_word
 from halidepy.ir.types import I32, U64
@@ -94,9 +92,8 @@ class CFunction(StandaloneModule):
             return
         b, buffers, (lets, shapes) = frame.b, signature.buffers, c_arguments.bounds_query(signature, *touched())
         is_query = any_of(map(c_arguments.is_query, buffers))
-        if any(each.reads_data for each in (*shapes.values(), *s.expressions_in(tuple(lets)))):
-            cause = "This pipeline cannot answer a bounds query, because its bounds depend on what a buffer holds."
-            frame.block((s.require(negate(is_query), Message("fault", cause, code=ErrorCode.UNIMPLEMENTED)),))
+        if refusal := c_arguments.refusal_of_query(signature, c_arguments.Query(lets, shapes)):
+            frame.block(refusal)
             return
         with b.only_if(frame(is_query), is_rare=True), frame.scope():
             for let in lets:

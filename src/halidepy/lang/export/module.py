@@ -21,6 +21,7 @@ from halidepy.lang.export import files
 from halidepy.lang.export.files import OutputFileType, PathLike
 from halidepy.lang.export.refusals import check_can_dispatch, check_function_name, refuse_what_needs_python
 from halidepy.lang.left_out import ExplainsWhatIsLeftOut
+from halidepy.lang.storing.writer import program_to_bytes
 from halidepy.lower.c_arguments import c_layouts
 from halidepy.lower.constraints import check_constant_constraints
 from halidepy.lower.passes import lower
@@ -67,6 +68,7 @@ class Module(ExplainsWhatIsLeftOut):
             kind.c_source: self._c_source,
             kind.python_extension: partial(python_extension, self._signature, self._targets),
             kind.registration: partial(registration, self._signature),
+            kind.hlpipe: partial(program_to_bytes, self._program),
             kind.stmt: self._statements,
             kind.stmt_html: lambda: as_page(self.name(), self._statements()),
             kind.conceptual_stmt: partial(self._statements, "simplify"),

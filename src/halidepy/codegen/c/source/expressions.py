@@ -17,7 +17,7 @@ from halidepy.codegen.c.names import identifier
 from halidepy.codegen.c.operators import FLOAT_FUNCTIONS
 from halidepy.codegen.c.source.helpers import Helpers, grouped, names_in
 from halidepy.codegen.c.writer import Writer
-from halidepy.codegen.expressions import _EXACT_IN_64_BITS, is_index
+from halidepy.codegen.expressions import EXACT_IN_64_BITS, is_index
 from halidepy.errors import CompilerBug
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Apply, Const, Effect, Expr, Load, Sum, Variable
@@ -142,7 +142,7 @@ class Expressions(Writer):
         first, last = node.args[0], node.args[-1]
         if opposite := _without_not(node):
             return self(opposite)
-        if node.op in _EXACT_IN_64_BITS and all(map(is_index, node.args[-2:])) and not node.reads_data:
+        if node.op in EXACT_IN_64_BITS and all(map(is_index, node.args[-2:])) and not node.reads_data:
             operands = list(map(self, node.args))
             if all(isinstance(arg, Const) for arg in node.args[-2:]):  # C would go on to compute in an int
                 operands[-2] = self.c.convert(operands[-2], I64)

@@ -10,8 +10,8 @@ from halidepy.codegen.c.source.metadata import type_code
 from halidepy.ir import stmt as s
 from halidepy.ir.expr import Expr, Load, Variable
 from halidepy.ir.foreign import Symbol
-from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.types import F16, I32, I64
+from halidepy.lower.externs import stage_asks_too_much, stage_failed
 
 if TYPE_CHECKING:
     from halidepy.codegen.c.source.statements import Statements
@@ -33,7 +33,7 @@ def call_stage(w: Statements, stmt: s.Extern) -> None:
         ]
         status = w.define(I32, "status", f"{symbol.name}({', '.join(arguments)})")
         with w.braces(f"if ({status} != 0)"):
-            w.tell(Message("fault", "The extern stage {name} returned {0}.", subject=stmt.func), [(I32, status)])
+            w.tell(stage_failed(stmt), [(I32, status)])
         return arguments
 
     if any(window.extents for window in inputs):
@@ -73,10 +73,5 @@ def _check_covered(w: Statements, stmt: s.Extern, number: int, window: s.Window,
         high = w.define(I64, "asked_max", f"{low} + {buffer}.dim[{dimension}].extent - 1")
         given = grouped(w.offset(first)), grouped(w.offset(first + extent - 1))
         with w.braces(f"if ({low} < {given[0]} || {high} > {given[1]})"):
-            cause = (
-                f"The extern stage {{name}} asks for {{0}} to {{1}} in dimension {dimension} of its input number "
-                f"{number}, but is given {{2}} to {{3}}."
-            )
-            remedy = "List the furthest points that it needs in define_extern's reads, or pass a larger image."
-            fault = Message("fault", cause, remedy, stmt.func, code=ErrorCode.ACCESS_OUT_OF_BOUNDS)
+            fault = stage_asks_too_much(stmt, number, dimension)
             w.tell(fault, [(I64, each) for each in (low, high, *given)])

@@ -7,11 +7,9 @@ from halidepy.codegen.c.source.helpers import Helpers, names_in
 from halidepy.codegen.c.source.metadata import initializers, type_code
 from halidepy.codegen.c.source.statements import Statements
 from halidepy.codegen.standalone.pipeline import as_dense
-from halidepy.ir import stmt as s
-from halidepy.ir.build import any_of, negate
+from halidepy.ir.build import any_of
 from halidepy.ir.foreign import Symbol
 from halidepy.ir.function import Image, Parameter
-from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.program import Program
 from halidepy.ir.signature import Signature, field_of
 from halidepy.ir.types import BF16, F16, I32
@@ -111,9 +109,8 @@ class Function(Statements):
         buffers, touched = self.signature.buffers, touched_boxes(program, self.lowering.target)
         lets, shapes = c_arguments.bounds_query(self.signature, *touched)
         is_query = any_of(map(c_arguments.is_query, buffers))
-        if any(each.reads_data for each in (*shapes.values(), *s.expressions_in(tuple(lets)))):
-            cause = "This pipeline cannot answer a bounds query, because its bounds depend on what a buffer holds."
-            self.block((s.require(negate(is_query), Message("fault", cause, code=ErrorCode.UNIMPLEMENTED)),))
+        if refusal := c_arguments.refusal_of_query(self.signature, c_arguments.Query(lets, shapes)):
+            self.block(refusal)
             return
         with self.braces(f"if ({self(is_query)}) /* a bounds query */"):
             self.block(tuple(lets))

@@ -30,7 +30,7 @@ from halidepy.ir.printer import name_of
 from halidepy.ir.schedule import LoopKind, MemoryType
 from halidepy.ir.traverse import postorder
 from halidepy.ir.types import I64, Type
-from halidepy.lower.lane_reductions import Accumulation, as_accumulation
+from halidepy.lower.lane_reductions import Accumulation, as_accumulation, needing_a_lock
 
 _SMALL_ALLOCATION, _STACK = 16 << 10, 64 << 10
 _PROMOTIONS = {"int": "long long", "uint": "unsigned long long", "float": "double", "bfloat": "double"}
@@ -42,7 +42,7 @@ class Statements(Expressions):
         self.externs: dict[str, str] = {}
         """The prototype of each stage in C."""
         self._on_heap = set(_too_large_for_the_stack(body, _STACK))
-        self._locked = _needing_a_lock(body)
+        self._locked = needing_a_lock(body, _is_one_instruction)
         self._to_free: list[str] = []
         self._exit = "return hl_code(&hl_this);"
         self._labels = itertools.count(1)
@@ -152,7 +152,7 @@ class Statements(Expressions):
         self._to_free.append(pointer)
 
     def atomic(self, stmt: s.Atomic) -> None:
-        found = _as_one_instruction(stmt)
+        found = as_accumulation(stmt.body)
         if found is None or found.old.memory in self._locked:
             self.pragma("critical(halidepy_update)")
             with self.confined("/* atomic */", stmt.body):
@@ -206,18 +206,9 @@ def _too_large_for_the_stack(block: s.Block, room: int) -> Iterator[s.Stmt]:
             yield from _too_large_for_the_stack(inner, room)
 
 
-def _as_one_instruction(atomic: s.Atomic) -> Accumulation | None:
-    found = as_accumulation(atomic.body)
-    if found is None or found.old.type in SHORT_FLOATS or found.old.type.kind == "bool":
-        return None
-    return found if found.op in (Op.ADD, Op.AND, Op.OR, Op.XOR) else None
-
-
-def _needing_a_lock(body: s.Block) -> set[s.Memory]:
-    """A lock does not keep out an atomic instruction. So if one update of an array needs the lock, all take it."""
-    atomics = (stmt for stmt in s.walk(body) if isinstance(stmt, s.Atomic) and stmt.across_threads)
-    locked = tuple(atomic for atomic in atomics if _as_one_instruction(atomic) is None)
-    return {stmt.memory for stmt in s.walk(locked) if isinstance(stmt, s.Store)}
+def _is_one_instruction(found: Accumulation) -> bool:
+    is_plain = found.old.type not in SHORT_FLOATS and found.old.type.kind != "bool"
+    return is_plain and found.op in (Op.ADD, Op.AND, Op.OR, Op.XOR)
 
 
 def _suits_simd(loop: s.For) -> bool:
