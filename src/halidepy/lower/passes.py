@@ -64,51 +64,80 @@ def expand_transcendentals(lowering: Lowering) -> Lowering:
 
 
 PASSES = (
-    # On the definitions.
+    # 1. On the definitions.
+    #
+    # The first two change who calls whom and what is stored, and so what is left to inline.
     Pass("wrappers", call_wrappers),
     Pass("externs", store_what_externs_touch),
     Pass("inline", inline),
+    # Once inlined, each index is one expression, whose interval can be found.
     Pass("clamp_indices", clamp_indices),
-    # From definitions to loops. After "overcompute", the loop interpreter can run the body.
+    #
+    # 2. From definitions to loops. After "overcompute", the loop interpreter can run the body.
+    #
+    # The loops' ranges are only names so far, such as f.x.min.
     Pass("loops", build_loops),
+    # A schedule that cannot work is refused here, before it can confuse a later pass.
     Pass("check_gpu", check_gpu_loops),
     Pass("check_levels", check_levels),
+    # These two settle which stores there are. Bounds inference then needs to know of neither.
     Pass("scatter", split_scatters),
     Pass("undef", remove_undef),
+    # This gives the names their values, from the outputs back to the inputs.
     Pass("bounds", infer_bounds),
     Pass("overcompute", allow_for_overcompute),
+    # Sliding changes those values, so it must find them while they are still lets with those names.
     Pass("sliding", slide_windows, is_optional=True),
+    # A cache key, a prefetch and a trace each speak of a Func's region or coordinates, which are now final.
     Pass("memoize", memoize, is_optional=True),
     Pass("prefetch", prefetch, is_optional=True),
     Pass("tracing", trace),
+    # The checks come second. If they came first, each promise would be put into its own check, and always pass.
     Pass("use_constraints", use_constraints, is_optional=True),
     Pass("check_constraints", check_constraints),
+    # Only now may the names be substituted away. Later passes need constants to look like constants.
     Pass("simplify", simplify),
-    # From coordinates to memory.
+    #
+    # 3. From coordinates to memory.
+    #
+    # Lanes and copies are counted at compile time. Finding a constant extent takes the simplifier.
     Pass("constant_extents", make_extents_constant),
+    # This needs to know what a row is, which flattening hides.
     Pass("tile_prefetch", prefetch_tiles, is_optional=True),
     Pass("flatten", flatten),
+    # A guard that only shortens a loop goes before partitioning, which would copy the whole loop for it.
     Pass("trim_loops", trim_loops, is_optional=True),
     Pass("lifetimes", free_early),
     Pass("simplify_offsets", simplify),
-    # From loops to vectors.
+    #
+    # 4. From loops to vectors.
+    #
+    # While a vector is still a loop, one scalar solver finds the steady state of both.
     Pass("partition", partition_loops, is_optional=True),
+    # These three leave loops for "unroll" to write out. They follow "partition", so as to see the steady state.
     Pass("short_sums", unroll_short_sums, is_optional=True),
     Pass("paired_scatters", pair_scatters, is_optional=True),
     Pass("gpu_vectors", limit_vectors),
     Pass("unroll", unroll),
+    # Each copy's counter is a constant, which decides its selects and its indices.
     Pass("simplify_copies", simplify),
+    # Barriers are placed among statements that no later pass will move.
     Pass("gpu_kernels", make_kernels),
     Pass("gpu_transfers", add_fetches),
+    # The next four use the prover, which knows only scalars. So this is their last chance.
     Pass("small_tables", copy_small_tables, is_optional=True),
     Pass("align_lanes", align_lanes, is_optional=True),
     Pass("dot_products", find_dot_products, is_optional=True),
+    # After "dot_products", which looks for the widening that this removes.
     Pass("narrow", narrow_arithmetic, is_optional=True),
+    # Polynomials are large, so they are expanded late; but before "vectorize", so that they become vectors too.
     Pass("transcendentals", expand_transcendentals),
     Pass("vectorize", vectorize),
+    # The next three look for patterns among ramps, which exist only now.
     Pass("clamped_loads", densify_clamped_loads, is_optional=True),
     Pass("transposes", transpose_in_registers, is_optional=True),
     Pass("interleave", interleave_stores, is_optional=True),
+    # Its marks would come between the statements that other passes merge.
     Pass("profile", profile, is_optional=True),
 )
 

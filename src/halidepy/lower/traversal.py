@@ -27,12 +27,22 @@ from halidepy.lower.state import Lowering, stage_box
 
 
 class _Tail(Enum):
+    """What to do when the factor does not divide the extent. For 10 points split by 4, the three tiles are:
+
+    SHIFT       0 1 2 3    4 5 6 7    6 7 8 9
+    GUARD       0 1 2 3    4 5 6 7    8 9
+    ROUND_UP    0 1 2 3    4 5 6 7    8 9 10 11
+    """
+
     SHIFT = auto()
-    """Recompute some points, so that the last tile is whole."""
+    """Move the last tile back until it fits. Every tile is whole, so a vector needs no mask, and nothing outside the
+    region is touched. But 6 and 7 are computed twice, which is harmless only if doing so gives the same value."""
     GUARD = auto()
-    """Skip the points past the end."""
+    """Skip the points past the end. Each point is visited once, so this is always right. It costs a test at each, until
+    loop partitioning leaves that to the last tile alone."""
     ROUND_UP = auto()
-    """Compute the points past the end too."""
+    """Compute the points past the end too. This is the simplest code, but there must be memory for 10 and 11, and for
+    all that they read. overcompute.py sees to that."""
 
 
 class _Split(NamedTuple):
@@ -126,6 +136,13 @@ class Traversal:
                 self._exact |= {outer, inner}
 
     def _tail(self, asked: TailStrategy, old: Variable) -> _Tail:
+        """The strategy that was asked for if it is safe here, and otherwise the nearest that is.
+
+        Rounding up is unsafe for an exact variable. Past the end of an RVar lie terms that are not in the sum. Past the
+        end of a tile lies the next tile, and past the end of a folded dimension lie rows that are still needed.
+
+        Shifting is unsafe in an update, where `f[x] += 1` would add twice, and where the output overwrites the input.
+        """
         if asked is TailStrategy.RoundUp and old not in self._exact:
             return _Tail.ROUND_UP
         may_shift = asked in (TailStrategy.Auto, TailStrategy.ShiftInwards, TailStrategy.RoundUp)
