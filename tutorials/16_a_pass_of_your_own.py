@@ -4,6 +4,8 @@
 # People write arithmetic on pixels in 32 bits, because then it cannot overflow. But a sum of nine bytes fits in 16
 # bits, and a register holds twice as many of those. We will add a pass that notices, prove it on the loop interpreter,
 # and count the instructions that it saves.
+#
+# halidepy has a fuller pass of this kind, which we first take out of its list.
 
 # %%
 import os
@@ -25,6 +27,8 @@ from halidepy.ir.ops import Op
 from halidepy.ir.traverse import fold, rewriter
 from halidepy.ir.types import I8, I16, I32, U8, U16
 from halidepy.lower import passes
+
+passes.PASSES = tuple(each for each in passes.PASSES if each.name != "narrow")
 
 x, y = hl.Var("x"), hl.Var("y")
 photo = hl.ImageParam(hl.UInt(8), 2, "photo")
@@ -190,6 +194,7 @@ hl.Buffer(np.hstack([pixels[1:-1, 1:-1], blurred]))
 # | --- | --- |
 # | `ir/traverse.py`, and the end of `ir/stmt.py` | The few functions that all passes walk and rewrite with |
 # | `analysis/ranges.py` | The limits that `fits` relies on |
+# | `lower/narrow.py` | The pass that we took out, which also chooses among the narrow types |
 # | `lower/trim_loops.py` | A short optimisation that rewrites statements |
 # | `lower/sliding.py`, `lower/partition.py` | Two that matter more |
 

@@ -16,7 +16,7 @@ BUGS = {
     "a tile's span is one short": ("traversal", "minimum(inner.max, last) if", "minimum(inner.max, last) - 1 if"),
     "a stencil's footprint misses a tap": ("regions", "pick = min if op is Op.MIN else max", "pick = min"),
     "a sliding window skips a row": ("sliding", "before.max + 1", "before.max + 2"),
-    "a fold is too small": ("sliding", "1 << (extent - 1).bit_length()", "max(extent - 1, 1)"),
+    "a fold is too small": ("sliding", "1 << (least - 1).bit_length()", "max(least - 1, 1)"),
     "a steady state runs too far": ("partition", "clamp(span.max + 1,", "clamp(span.max + 2,"),
     "a vector store loses its mask": ("vectorize", "self.vector(stmt.value), self.mask)", "self.vector(stmt.value))"),
     "a tuple is stored one element at a time": ("flatten", "if len(provide.values) > 1:", "if False:"),
