@@ -9,7 +9,7 @@ import sys
 import halidepy as hl
 from halidepy.runtime import llvm, native
 
-MAGIC = {"linux": "7f454c46", "windows": "7f454c46", "osx": "cffaedfe"}
+MAGIC = {"linux": "7f454c46", "android": "7f454c46", "windows": "7f454c46", "osx": "cffaedfe"}
 
 
 def pipeline():
@@ -25,7 +25,7 @@ def pipeline():
 
 def outcome(target):
     try:
-        forms = pipeline()._optimised(target), llvm.Optimised(native.source(target), target)
+        forms = pipeline()._optimised(None, (), "", target), llvm.Optimised(native.source(target), target)
     except hl.HalideError as error:
         return error.cause
     return [("\tret" in each.assembly(), each.object_code()[:4].hex()) for each in forms]

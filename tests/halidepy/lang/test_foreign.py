@@ -192,7 +192,7 @@ def test_between_two_kernels(gpu):
         (lambda g, f, out: f.vectorize(x, 4), "no loops to schedule"),
         (lambda g, f, out: f.compute_at(out, x).store_root(), "cannot slide or fold"),
         (lambda g, f, out: g.compute_at(out, x), "but f uses it outside that loop"),
-        (lambda g, f, out: hl.Func().define_extern("sort", [], hl.Int(32), 1), "no C symbols"),
+        (lambda g, f, out: hl.Func().define_extern("a sort", [], hl.Int(32), 1), "not a function"),
         (lambda g, f, out: hl.Func().define_extern(sort_rows, [g], hl.Int(32), 2), "Say which points"),
         (lambda g, f, out: hl.Func().define_extern(sort_rows, [g], hl.Int(32), [x], reads=[f[x]]), "not a point"),
         (lambda g, f, out: hl.propagate_adjoints(hl.lambda_func(out[0])), "extern"),
