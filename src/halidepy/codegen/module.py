@@ -60,7 +60,7 @@ class Module:
                 if memory := memory_of.get(parameter):
                     frame.pointers[memory] = Pointer(address, self.alias_tag(memory), _length_of(parameter, lowering))
             for var in parameter.variables():
-                type_ = F32 if var.type is BF16 else var.type if var.type.is_float else I64
+                type_ = word_type(var.type)
                 value = Value(type_, frame.b.raw(f"load {llvm_type(type_)}, ptr {next(words)}, align 1"))
                 frame.bind(var, value if parameter.dimensions is not None else operators.cast(frame.b, value, var.type))
         frame.block(lowering.body)
@@ -87,6 +87,11 @@ class Module:
             metadata += [f'!{kind} = !{{!"buffer {number}", !0, i64 0}}', f"!{kind + 1} = !{{!{kind}, !{kind}, i64 0}}"]
         header = f'target triple = "{self.target._llvm_triple()}"'
         return "\n\n".join([header, *self.functions, "\n".join(sorted(self.declarations)), "\n".join(metadata)]) + "\n"
+
+
+def word_type(type_: Type) -> Type:
+    """How a scalar is held among the entry's arguments."""
+    return F32 if type_ is BF16 else type_ if type_.is_float else I64
 
 
 def _length_of(parameter: Parameter, lowering: Lowering) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from halidepy.ir.expr import Variable
+from halidepy.ir.expr import Const, Expr, Variable
 from halidepy.ir.function import Parameter, ParameterRecord
 from halidepy.ir.types import I32, U32, U64, Type
 
@@ -39,6 +39,18 @@ class Signature:
     def record(self, argument: Parameter) -> ParameterRecord:
         """The caller may be asked for an argument that the pipeline never uses."""
         return self.records.get(argument, argument.record)
+
+    def scalar_values(self, scalar: Parameter) -> tuple[Expr | None, ...]:
+        """Its default, lowest, highest and estimated values, in the order of `halide_filter_argument_t`."""
+        record = self.record(scalar)
+        default = Const(scalar.type, scalar.argument) if isinstance(scalar.argument, int | float) else None
+        return default, record.lowest, record.highest, dict(record.estimates).get(scalar.variable)
+
+    def buffer_estimates(self, buffer: Parameter) -> list[Expr | None]:
+        """A min and an extent for each dimension, or nothing if there are no estimates."""
+        estimates = dict(self.record(buffer).estimates)
+        shapes = map(buffer.shape, range(buffer.dimensions or 0)) if estimates else ()
+        return [estimates.get(var) for shape in shapes for var in (shape.min, shape.extent)]
 
 
 def field_of(buffer: Parameter, name: str) -> Variable:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from typing import Any
 
 from halidepy.errors import HalideError
-from halidepy.ir.function import Parameter
+from halidepy.ir.foreign import Routine
+from halidepy.ir.function import Image, Parameter
+from halidepy.ir.program import Program
 from halidepy.lang.keywords import also_takes
 from halidepy.lang.left_out import ExplainsWhatIsLeftOut
 from halidepy.lang.types import Type
@@ -41,3 +44,19 @@ class Argument(ExplainsWhatIsLeftOut):
 
     def __repr__(self) -> str:
         return f"<halide.Argument {self.name!r}>"
+
+
+def is_built_in(parameter: Parameter) -> bool:
+    """Whether it may be left out of the arguments: a Buffer, or a routine, is bound already."""
+    return isinstance(parameter, Routine) or isinstance(parameter.argument, Image)
+
+
+def listed_inputs(program: Program, arguments: Sequence[Any], remedy: str) -> list[Parameter]:
+    """The parameters of a user's list. The remedy is for one that the list lacks."""
+    if not isinstance(arguments, Iterable):
+        raise HalideError(f"The arguments must be a list, not {arguments!r}.", "Put square brackets around it.")
+    listed = [Argument(each)._parameter for each in arguments]
+    for parameter in program.inputs:
+        if parameter not in listed and not is_built_in(parameter):
+            raise HalideError(f"The pipeline uses {parameter.name}, which is not among the arguments.", remedy)
+    return listed

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from halidepy.errors import HalideError, counted
 from halidepy.ir import function as ir
-from halidepy.ir.foreign import Routine
-from halidepy.lang.argument import Argument
+from halidepy.lang.argument import listed_inputs
 from halidepy.lang.binding import as_image, current_argument
 from halidepy.lang.buffer import as_element
 from halidepy.lang.pickling import Records
@@ -30,17 +29,9 @@ class Callable:
     def __init__(self, compiled: Compiled, inputs: Sequence[Any]) -> None:
         program = compiled.program
         self._compiled = compiled
-        if not isinstance(inputs, Iterable):
-            raise HalideError(f"The arguments must be a list, not {inputs!r}.", "Put square brackets around it.")
-        self._parameters = [Argument(each)._parameter for each in inputs] + program.output_buffers
+        listed = listed_inputs(program, inputs, "Add it to the list given to compile_to_callable.")
+        self._parameters = listed + program.output_buffers
         position_of = {parameter: position for position, parameter in enumerate(self._parameters)}
-        for parameter in program.inputs:
-            is_built_in = isinstance(parameter, Routine) or isinstance(parameter.argument, ir.Image)
-            if parameter not in position_of and not is_built_in:
-                raise HalideError(
-                    f"The pipeline uses {parameter.name}, which is not among the arguments.",
-                    "Add it to the list given to compile_to_callable.",
-                )
         self._sources = [(parameter, position_of.get(parameter)) for parameter in program.parameters]
 
     def __call__(self, *values: Any, **named: Any) -> None:

@@ -312,14 +312,7 @@ class FilledPlan:
         from halidepy.runtime.team import Job
 
         tables = self._tables
-        if len(memories) < tables.given:
-            raise HalideError(f"The plan needs {tables.given} memories.", "Pass an array for each that a View names.")
-        addresses = _addresses(memories, tables.demands, self.bytes_needed)
-        if addresses != self._addresses or not addresses:
-            self._addresses = []  # Ctrl-C must not leave the words and this note of them at odds.
-            starts = np.array(addresses + tables.own_addresses, np.int64)
-            self._words[tables.addresses] = starts[tables.memories] + self._offsets
-            self._addresses = addresses
+        self._point_at(memories)
         start, stop, _ = slice(*(steps.start, steps.stop) if steps is not None else [None]).indices(len(tables.steps))
         if start >= stop:
             return
@@ -333,6 +326,18 @@ class FilledPlan:
         else:
             job.run_table(self._table_address + start * self._table.strides[0], arguments)
         self._seconds[start, stop] = time.perf_counter() - began
+
+    def _point_at(self, memories: Sequence[NDArray[Any]]) -> None:
+        """Put their addresses into the words."""
+        tables = self._tables
+        if len(memories) < tables.given:
+            raise HalideError(f"The plan needs {tables.given} memories.", "Pass an array for each that a View names.")
+        addresses = _addresses(memories, tables.demands, self.bytes_needed)
+        if addresses != self._addresses or not addresses:
+            self._addresses = []  # Ctrl-C must not leave the words and this note of them at odds.
+            starts = np.array(addresses + tables.own_addresses, np.int64)
+            self._words[tables.addresses] = starts[tables.memories] + self._offsets
+            self._addresses = addresses
 
     def compile_to_static_library(
         self,
@@ -351,14 +356,8 @@ class FilledPlan:
         """
         from halidepy.lang.export.plan import export_plan
 
-        if len(memories) < self._tables.given:
-            raise HalideError(f"The plan needs {self._tables.given} memories.", "Pass one for each that a View names.")
-        words = self._words.copy()
-        starts = _addresses(memories, self._tables.demands, self.bytes_needed)[: self._tables.given]
-        words[self._tables.addresses] = (
-            np.array(starts + self._tables.own_addresses, np.int64)[self._tables.memories] + self._offsets
-        )
-        export_plan(filename_prefix, fn_name, target, self._tables.steps, words, memories, inputs, outputs)
+        self._point_at(memories)
+        export_plan(filename_prefix, fn_name, target, self._tables.steps, self._words, memories, inputs, outputs)
 
     def step_seconds(self) -> list[float]:
         """How long each step took when it last ran."""

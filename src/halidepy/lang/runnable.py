@@ -18,11 +18,11 @@ from halidepy.ir.loop_nest import format_loop_nest
 from halidepy.ir.printer import format_block
 from halidepy.ir.program import Program
 from halidepy.lang import binding
-from halidepy.lang.argument import Argument
+from halidepy.lang.argument import Argument, is_built_in
 from halidepy.lang.buffer import Buffer
 from halidepy.lang.callable import Callable
 from halidepy.lang.export.methods import Exportable, name_and_target
-from halidepy.lang.export.module import Module, as_page, is_built_in
+from halidepy.lang.export.module import Module, as_page
 from halidepy.lang.export.refusals import needs_for_python
 from halidepy.lang.input_bounds import bind_inputs_of_the_needed_size
 from halidepy.lang.requirements import snapshot_with_requirements

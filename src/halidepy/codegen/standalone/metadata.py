@@ -39,14 +39,10 @@ def _argument(module: StandaloneModule, signature: Signature, argument: Paramete
         held = constant(stored_type(type_), value.value)
         return module.constant(f"{{{str(held).split()[0]}, i64}} {{{held}, i64 0}}")
 
-    record, type_, rank = signature.record(argument), argument.type, argument.dimensions
-    estimates = dict(record.estimates)
+    type_, rank, pointers = argument.type, argument.dimensions, ["null"] * 5
     if rank is None:
-        default = Const(type_, argument.argument) if isinstance(argument.argument, int | float) else None
-        limits = default, record.lowest, record.highest, estimates.get(argument.variable)
-        pointers = [*(number(each, type_) for each in limits), "null"]
-    else:
-        ends = [f"ptr {number(estimates.get(var), I64)}" for d in range(rank) for var in argument.shape(d)[:2]]
-        pointers = [*["null"] * 4, module.constant(f"[{len(ends)} x ptr] [{', '.join(ends)}]") if estimates else "null"]
+        pointers[:4] = (number(each, type_) for each in signature.scalar_values(argument))
+    elif ends := [f"ptr {number(each, I64)}" for each in signature.buffer_estimates(argument)]:
+        pointers[4] = module.constant(f"[{len(ends)} x ptr] [{', '.join(ends)}]")
     kind = _INPUT_SCALAR if rank is None else _OUTPUT_BUFFER if argument in signature.outputs else _INPUT_BUFFER
     return _row(module.string(argument.name), kind, rank or 0, type_word(type_), pointers)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from halidepy.codegen import operators
 from halidepy.codegen.builder import Value, constant
+from halidepy.codegen.module import word_type
 from halidepy.codegen.standalone.c_function import CFunction
 from halidepy.codegen.standalone.dispatch import where_each_runs
 from halidepy.codegen.standalone.module import StandaloneModule
@@ -18,7 +19,7 @@ from halidepy.ir.foreign import Symbol
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.signature import Signature, field_of
-from halidepy.ir.types import BF16, F32, I64, U64
+from halidepy.ir.types import U64
 from halidepy.lower.input_bounds import touched_boxes
 
 
@@ -72,9 +73,7 @@ def _words(frame: Frame, program: Program) -> Iterator[Value]:
         if parameter.dimensions is not None:
             yield frame(field_of(parameter, "host"))
         for var in parameter.variables():
-            yield operators.cast(
-                frame.b, frame(var), F32 if var.type is BF16 else var.type if var.type.is_float else I64
-            )
+            yield operators.cast(frame.b, frame(var), word_type(var.type))
 
 
 def as_dense(parameter: Parameter, image: Image, program: Program) -> Image:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +11,11 @@ from halidepy.codegen.c.extension import python_extension
 from halidepy.codegen.c.header import header, registration
 from halidepy.codegen.c.names import identifier
 from halidepy.errors import HalideError
-from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.printer import format_block
 from halidepy.ir.program import Program
 from halidepy.ir.signature import Signature
-from halidepy.lang.argument import Argument
+from halidepy.lang.argument import listed_inputs
 from halidepy.lang.export import files
 from halidepy.lang.export.files import OutputFileType, PathLike
 from halidepy.lang.export.refusals import check_can_dispatch, check_function_name, refuse_what_needs_python
@@ -115,26 +114,16 @@ def as_page(title: str, text: str) -> str:
     return f"{head}<pre>{html.escape(text)}</pre>\n"
 
 
-def is_built_in(parameter: Parameter) -> bool:
-    """If it is not among the arguments, a Buffer's contents go into the code."""
-    return isinstance(parameter, Routine) or isinstance(parameter.argument, Image)
-
-
 def _inputs(program: Program, arguments: Sequence[Any]) -> tuple[Parameter, ...]:
     from halidepy.codegen.standalone.pipeline import as_dense
     from halidepy.runtime.arguments import check_image
 
-    if not isinstance(arguments, Iterable):
-        raise HalideError(f"The arguments must be a list, not {arguments!r}.", "Put square brackets around it.")
-    inputs = tuple(Argument(each)._parameter for each in arguments)
+    inputs = tuple(listed_inputs(program, arguments, "Add it to the list, or pass infer_arguments()."))
     for position, parameter in enumerate(inputs):
         if parameter in (*inputs[:position], *program.output_buffers):
             raise HalideError(f"{parameter.name} is among the arguments twice.", "List each input once, and no output.")
     built_in = {}
     for parameter in program.inputs:
-        if parameter not in inputs and not is_built_in(parameter):
-            cause = f"The pipeline uses {parameter.name}, which is not among the arguments."
-            raise HalideError(cause, "Add it to the list, or pass infer_arguments().")
         if parameter not in inputs and isinstance(parameter.argument, Image):
             built_in[parameter] = as_dense(parameter, check_image(parameter, parameter.argument), program)
     check_constant_constraints(

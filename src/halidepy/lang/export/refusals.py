@@ -9,7 +9,7 @@ from halidepy.errors import HalideError
 from halidepy.ir.foreign import Routine, Symbol, extern_call
 from halidepy.ir.program import Program, loops_of
 from halidepy.lower.profile import is_profiled
-from halidepy.target import Target
+from halidepy.target import Target, TargetFeature
 
 
 def needs_for_python(program: Program, target: Target) -> Iterator[HalideError]:
@@ -46,7 +46,6 @@ def check_function_name(name: str, target: Target) -> None:
 
 def check_can_dispatch(targets: Sequence[Target]) -> None:
     from halidepy.runtime.standalone.features import can_detect_features
-    from halidepy.target import TargetFeature
 
     def interface(target: Target) -> object:
         return target.os, target.arch, *map(target.has_feature, (TargetFeature.NoRuntime, TargetFeature.UserContext))

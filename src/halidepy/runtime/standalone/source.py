@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from halidepy.runtime import native
 from halidepy.runtime.standalone.features import processor_features
@@ -24,10 +25,15 @@ def baseline(target: Target) -> Target:
 
 def runtime_source(target: Target) -> str:
     """Every public function is weak, so that any number of libraries may each bring a copy."""
+    return _source_for(baseline(target))
+
+
+@cache
+def _source_for(target: Target) -> str:
     files = [f"standalone/{name}.ll" for name in ("calls", "pool", "handlers", *_SYSTEM_FILES[target.os])]
     if target.arch is TargetArch.X86 and target.os is not TargetOS.OSX:  # macOS has them, with another convention
         files.append("half.ll")
-    text = native.source(baseline(target), files) + _format_into(target) + processor_features(target)
+    text = native.source(target, files) + _format_into(target) + processor_features(target)
     if target.os is not TargetOS.Windows:
         return _PUBLIC.sub(r"define weak \1 @\2\3{", text)
     return _PUBLIC.sub(r"$\2 = comdat any\ndefine weak \1 @\2\3comdat {", text)

@@ -71,14 +71,10 @@ class _Table:
         return f"&{self.constant('int64_t', self.c.literal(I64, value.value))}" if isinstance(value, Const) else "NULL"
 
     def row(self, argument: Parameter) -> str:
-        record, type_, rank = self.signature.record(argument), argument.type, argument.dimensions
-        estimates, pointers = dict(record.estimates), ["NULL"] * 5
+        type_, rank, pointers = argument.type, argument.dimensions, ["NULL"] * 5
         if rank is None:
-            default = Const(type_, argument.argument) if isinstance(argument.argument, int | float) else None
-            limits = default, record.lowest, record.highest, estimates.get(argument.variable)
-            pointers[:4] = (self.scalar(each, type_) for each in limits)
-        elif estimates:
-            ends = [self.end(estimates.get(var)) for d in range(rank) for var in argument.shape(d)[:2]]
+            pointers[:4] = (self.scalar(each, type_) for each in self.signature.scalar_values(argument))
+        elif ends := list(map(self.end, self.signature.buffer_estimates(argument))):
             pointers[4] = self.constant("int64_t *const", f"{{{', '.join(ends)}}}", "[]")
         kind = "output_buffer" if argument in self.signature.outputs else "input_buffer"
         described = f"{type_code(type_)}, {type_.bits}"
