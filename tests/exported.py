@@ -15,7 +15,7 @@ import halidepy as hl
 from halidepy.ir.function import Image
 from halidepy.ir.signature import type_word
 from halidepy.ir.types import TYPE_OF_DTYPE
-from halidepy.lang import binding
+from halidepy.lang.run import binding
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 NO_WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")

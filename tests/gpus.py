@@ -18,8 +18,10 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime import executable, llvm, native
-from halidepy.runtime.gpu import devices, mirrors
+from halidepy.runtime.gpu import device_buffers as mirrors
+from halidepy.runtime.gpu import devices
+from halidepy.runtime.host import native
+from halidepy.runtime.jit import executable, llvm
 
 SHARED_BYTES = 100 << 10
 ATTRIBUTES = {"MAX_THREADS_PER_BLOCK": 1024, "MAX_BLOCK_DIM_X": 1024, "MAX_BLOCK_DIM_Y": 1024, "MAX_BLOCK_DIM_Z": 64}

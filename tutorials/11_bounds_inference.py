@@ -178,8 +178,8 @@ else:
 # | File | Look for |
 # | --- | --- |
 # | `analysis/intervals/` | Our `interval`, with symbolic ends, and ends that are missing |
-# | `lower/regions.py` | `Footprints.of`: what one stage reads of each producer |
-# | `lower/bounds.py` | `Inference.propagate` is our `regions`; `infer_bounds` runs it at each loop level |
+# | `lower/bounds/regions.py` | `Footprints.of`: what one stage reads of each producer |
+# | `lower/bounds/inference.py` | `Inference.propagate` is our `regions`; `infer_bounds` runs it at each loop level |
 
 # %% [markdown]
 # ## Exercise

@@ -195,10 +195,10 @@ for name in names[names.index("overcompute") :]:
 # | --- | --- |
 # | `ir/stmt.py` | The grammar of statements, at the top |
 # | `lower/passes.py` | The list |
-# | `lower/inline.py` | Our `inlined` |
-# | `lower/traversal.py`, `lower/loops.py` | Our `produce`, with splits, fuses and updates |
+# | `lower/definitions/inline.py` | Our `inlined` |
+# | `lower/nest/splits.py`, `lower/nest/build.py` | Our `produce`, with splits, fuses and updates |
 # | `analysis/linear.py`, `analysis/facts.py` | Why `(y + 1) - y + 1` is 2, and how `x < 100` is proved |
-# | `lower/flatten.py` | Coordinates to offsets |
+# | `lower/storage/flatten.py` | Coordinates to offsets |
 
 # %% [markdown]
 # ## Exercise

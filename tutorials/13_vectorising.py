@@ -152,10 +152,10 @@ for target in "x86-64-linux-avx512_skylake", "arm-64-linux":
 #
 # | File | Look for |
 # | --- | --- |
-# | `lower/vectorize.py` | `_Widener.node` is our `widen`, `sum` makes the ramps, and `masked` the masks |
-# | `lower/partition.py` | The steady state |
-# | `lower/unroll.py` | The other way to delete a loop |
-# | `codegen/memory.py` | Dense, strided and gathered loads |
+# | `lower/vector/vectorize.py` | `_Widener.node` is our `widen`, `sum` makes the ramps, and `masked` the masks |
+# | `lower/loops/partition.py` | The steady state |
+# | `lower/loops/unroll.py` | The other way to delete a loop |
+# | `codegen/llvm/memory.py` | Dense, strided and gathered loads |
 
 # %% [markdown]
 # ## Exercise

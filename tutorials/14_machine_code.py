@@ -18,7 +18,7 @@ import halidepy as hl
 from halidepy.ir.expr import Apply, Call, Const
 from halidepy.ir.ops import Op
 from halidepy.ir.traverse import postorder
-from halidepy.runtime.llvm import Library, Optimised
+from halidepy.runtime.jit.llvm import Library, Optimised
 
 x = hl.Var("x")
 source = hl.ImageParam(hl.UInt(8), 1, "source")
@@ -148,16 +148,16 @@ assert "ymm" not in scalar_loop and "xmm" not in scalar_loop
 #
 # | File | Look for |
 # | --- | --- |
-# | `codegen/module.py` | The one signature that every pipeline has |
-# | `codegen/statements.py` | Loops and branches. The body of a parallel loop becomes a function. |
-# | `codegen/expressions.py`, `codegen/operators.py` | Our `instructions`, complete |
-# | `runtime/llvm.py` | `Optimised` and `Library`, which we borrowed |
-# | `runtime/executable.py`, `runtime/compiled.py` | The cache of machine code, and the path of a call |
-# | `runtime/parallel.ll` | How threads share the iterations of a parallel loop |
+# | `codegen/llvm/module.py` | The one signature that every pipeline has |
+# | `codegen/llvm/statements.py` | Loops and branches. The body of a parallel loop becomes a function. |
+# | `codegen/llvm/expressions.py`, `codegen/llvm/operators.py` | Our `instructions`, complete |
+# | `runtime/jit/llvm.py` | `Optimised` and `Library`, which we borrowed |
+# | `runtime/jit/executable.py`, `runtime/jit/compiled.py` | The cache of machine code, and the path of a call |
+# | `runtime/host/parallel.ll` | How threads share the iterations of a parallel loop |
 
 # %% [markdown]
 # ## Exercise
 #
 # Add `Op.DIV` to `instructions`, as LLVM's `udiv`, and compile `source[x] / 3`. Neither processor can divide vectors of
 # bytes: what does LLVM do instead? A `udiv` by zero may crash, where the language says that the result is 0. Find how
-# `codegen/operators.py` closes that gap.
+# `codegen/llvm/operators.py` closes that gap.

@@ -194,9 +194,9 @@ hl.Buffer(np.hstack([pixels[1:-1, 1:-1], blurred]))
 # | --- | --- |
 # | `ir/traverse.py`, and the end of `ir/stmt.py` | The few functions that all passes walk and rewrite with |
 # | `analysis/ranges.py` | The limits that `fits` relies on |
-# | `lower/narrow.py` | The pass that we took out, which also chooses among the narrow types |
-# | `lower/trim_loops.py` | A short optimisation that rewrites statements |
-# | `lower/sliding.py`, `lower/partition.py` | Two that matter more |
+# | `lower/vector/narrow.py` | The pass that we took out, which also chooses among the narrow types |
+# | `lower/loops/trim_loops.py` | A short optimisation that rewrites statements |
+# | `lower/storage/sliding.py`, `lower/loops/partition.py` | Two that matter more |
 
 # %% [markdown]
 # ## Exercise

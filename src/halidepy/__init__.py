@@ -4,21 +4,67 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from halidepy.errors import HalideError, PlanError, ScheduleWarning
 from halidepy.ir.schedule import LoopAlignStrategy, MemoryType, Partition, TailStrategy
-from halidepy.lang import boundary as BoundaryConditions
-from halidepy.lang.argument import Argument, ArgumentKind
-from halidepy.lang.autoschedule import AutoschedulerParams, AutoSchedulerResults, autoschedule, load_plugin
-from halidepy.lang.bits import concat_bits, count_leading_zeros, count_trailing_zeros, extract_bits, popcount
-from halidepy.lang.buffer import Buffer
-from halidepy.lang.buffer_views import BufferDimension
-from halidepy.lang.callable import Callable
-from halidepy.lang.derivative import Derivative, propagate_adjoints
-from halidepy.lang.effects import print, print_when, require
-from halidepy.lang.export.command import main
+from halidepy.lang.auto.autoschedule import AutoschedulerParams, AutoSchedulerResults, autoschedule, load_plugin
+from halidepy.lang.auto.derivative import Derivative, propagate_adjoints
+from halidepy.lang.buffer.buffer import Buffer
+from halidepy.lang.buffer.views import BufferDimension
 from halidepy.lang.export.files import LinkageType, OutputFileType
 from halidepy.lang.export.methods import compile_standalone_runtime
 from halidepy.lang.export.module import Module
-from halidepy.lang.expr import Expr, Range, Tuple, Var, _, _0, _1, _2, _3, _4, _5, _6, _7, _8, _9
-from halidepy.lang.fixed_point import (
+from halidepy.lang.expr.effects import print, print_when, require
+from halidepy.lang.expr.expr import Expr, Range, Tuple, Var, _, _0, _1, _2, _3, _4, _5, _6, _7, _8, _9
+from halidepy.lang.expr.operators import (
+    abs,
+    absd,
+    bf16,
+    cast,
+    clamp,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    likely,
+    likely_if_innermost,
+    logical_not,
+    max,
+    memoize_tag,
+    min,
+    mux,
+    reinterpret,
+    select,
+    strict_float,
+    u8,
+    u16,
+    u32,
+    u64,
+    undef,
+    unsafe_promise_clamped,
+)
+from halidepy.lang.expr.rdom import RDom, RVar, VarOrRVar
+from halidepy.lang.expr.types import BFloat, Bool, Float, Handle, Int, Type, TypeCode, UInt
+from halidepy.lang.func.foreign import NameMangling, call
+from halidepy.lang.func.func import Func, funcs, lambda_func, vars
+from halidepy.lang.func.parameters import Dimension, ImageParam, OutputImageParam, Param
+from halidepy.lang.func.pipeline import Pipeline, evaluate, evaluate_may_gpu
+from halidepy.lang.func.references import FuncRef, FuncTupleElementRef
+from halidepy.lang.generator.command import main
+from halidepy.lang.generator.fields import GeneratorParam, InputBuffer, InputScalar, OutputBuffer, OutputScalar
+from halidepy.lang.generator.generator import (
+    Generator,
+    GeneratorContext,
+    active_generator_context,
+    alias,
+    create_callable_from_generator,
+    generator,
+)
+from halidepy.lang.jit import jit
+from halidepy.lang.left_out import refuse_if_left_out as _refuse_if_left_out
+from halidepy.lang.library import boundary as BoundaryConditions
+from halidepy.lang.library.bits import concat_bits, count_leading_zeros, count_trailing_zeros, extract_bits, popcount
+from halidepy.lang.library.fixed_point import (
     div_round_to_zero,
     halving_add,
     halving_sub,
@@ -48,23 +94,8 @@ from halidepy.lang.fixed_point import (
     widening_shift_right,
     widening_sub,
 )
-from halidepy.lang.foreign import NameMangling, call
-from halidepy.lang.func import Func, funcs, lambda_func, vars
-from halidepy.lang.generator import (
-    Generator,
-    GeneratorContext,
-    active_generator_context,
-    alias,
-    create_callable_from_generator,
-    generator,
-)
-from halidepy.lang.generator_fields import GeneratorParam, InputBuffer, InputScalar, OutputBuffer, OutputScalar
-from halidepy.lang.interpret import interpret, interpret_loops
-from halidepy.lang.jit import jit
-from halidepy.lang.left_out import refuse_if_left_out as _refuse_if_left_out
-from halidepy.lang.lerp import lerp
-from halidepy.lang.levels import LoopLevel
-from halidepy.lang.maths import (
+from halidepy.lang.library.lerp import lerp
+from halidepy.lang.library.maths import (
     acos,
     acosh,
     asin,
@@ -100,59 +131,28 @@ from halidepy.lang.maths import (
     tanh,
     trunc,
 )
-from halidepy.lang.operators import (
-    abs,
-    absd,
-    bf16,
-    cast,
-    clamp,
-    f16,
-    f32,
-    f64,
-    i8,
-    i16,
-    i32,
-    i64,
-    likely,
-    likely_if_innermost,
-    logical_not,
-    max,
-    memoize_tag,
-    min,
-    mux,
-    reinterpret,
-    select,
-    strict_float,
-    u8,
-    u16,
-    u32,
-    u64,
-    undef,
-    unsafe_promise_clamped,
-)
-from halidepy.lang.parameters import Dimension, ImageParam, OutputImageParam, Param
-from halidepy.lang.pipeline import Pipeline, evaluate, evaluate_may_gpu
-from halidepy.lang.placement import EvictionKey
-from halidepy.lang.plan import Plan, release_scratch
-from halidepy.lang.plan_template import Blank, FilledPlan, PlanTemplate, View
-from halidepy.lang.queries import (
+from halidepy.lang.library.queries import (
     target_arch_is,
     target_bits,
     target_has_feature,
     target_natural_vector_size,
     target_os_is,
 )
-from halidepy.lang.random import random_float, random_int, random_uint
-from halidepy.lang.rdom import RDom, RVar, VarOrRVar
-from halidepy.lang.reductions import argmax, argmin, maximum, minimum, product, sum
-from halidepy.lang.references import FuncRef, FuncTupleElementRef
-from halidepy.lang.runnable import StmtOutputFormat
-from halidepy.lang.scatter import gather, scatter
-from halidepy.lang.stage import PrefetchBoundStrategy, Stage
+from halidepy.lang.library.random import random_float, random_int, random_uint
+from halidepy.lang.library.reductions import argmax, argmin, maximum, minimum, product, sum
+from halidepy.lang.library.scatter import gather, scatter
+from halidepy.lang.run.argument import Argument, ArgumentKind
+from halidepy.lang.run.callable import Callable
+from halidepy.lang.run.interpret import interpret, interpret_loops
+from halidepy.lang.run.plan import Plan, release_scratch
+from halidepy.lang.run.plan_template import Blank, FilledPlan, PlanTemplate, View
+from halidepy.lang.run.runnable import StmtOutputFormat
+from halidepy.lang.run.thread_mask import with_thread_mask
+from halidepy.lang.schedule.levels import LoopLevel
+from halidepy.lang.schedule.placement import EvictionKey
+from halidepy.lang.schedule.stage import PrefetchBoundStrategy, Stage
 from halidepy.lang.storing.parameter import Parameter
 from halidepy.lang.storing.serialize import deserialize_parameters, deserialize_pipeline, serialize_pipeline
-from halidepy.lang.thread_mask import with_thread_mask
-from halidepy.lang.types import BFloat, Bool, Float, Handle, Int, Type, TypeCode, UInt
 from halidepy.runtime.gpu.devices import host_supports_target_device
 from halidepy.target import (
     DeviceAPI,

@@ -21,7 +21,7 @@ import halidepy as hl
 from halidepy import imageio, viz
 from halidepy.demo import blur, test_card
 from halidepy.drawing.digraph import INSTALL_GRAPHVIZ
-from halidepy.lang.runnable import Runnable
+from halidepy.lang.run.runnable import Runnable
 from halidepy.viz import script
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)

@@ -11,8 +11,8 @@ from PIL import ExifTags, Image, ImageOps
 from PIL.TiffImagePlugin import TiffImageFile
 
 from halidepy.errors import HalideError, HalideValueError
-from halidepy.lang.arrays import ArraySource, as_numpy, is_array_like
-from halidepy.lang.pictures import MOST_CHANNELS, from_pillow, to_pillow
+from halidepy.lang.buffer.arrays import ArraySource, as_numpy, is_array_like
+from halidepy.lang.buffer.pictures import MOST_CHANNELS, from_pillow, to_pillow
 
 __all__ = ["copy_to_interleaved", "copy_to_planar", "imread", "imwrite", "is_interleaved"]
 

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from halidepy.errors import HalideError, counted
 from halidepy.ir.function import Argument, Image
 from halidepy.ir.types import BF16
-from halidepy.lang import arrays
-from halidepy.lang.differentiable import Differentiable
-from halidepy.lang.func import Func
+from halidepy.lang.auto.differentiable import Differentiable
+from halidepy.lang.buffer import arrays
+from halidepy.lang.func.func import Func
+from halidepy.lang.func.pipeline import Pipeline
 from halidepy.lang.jit.arguments import as_argument
 from halidepy.lang.jit.jitted import Jitted
 from halidepy.lang.jit.traces import Trace
-from halidepy.lang.pipeline import Pipeline
 
 __all__ = ["op"]
 

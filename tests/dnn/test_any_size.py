@@ -11,7 +11,7 @@ import pytest
 from onnx import parser
 
 import dnn
-from halidepy.runtime import executable
+from halidepy.runtime.jit import executable
 from tests.dnn.onnx_models import normal
 from tests.dnn.sketch import Sketch, counting_compilations
 

@@ -5,14 +5,14 @@ import re
 import numpy as np
 
 import halidepy as hl
-from halidepy.runtime.compiled import Compiled
+from halidepy.runtime.jit.compiled import Compiled
 from tests.processes import finish, start
 
 x = hl.Var("x")
 
 _LISTINGS = """
     import hashlib, random, re
-    from halidepy.codegen.module import Module
+    from halidepy.codegen.llvm.module import Module
     from halidepy.ir.printer import format_block
     from halidepy.lower.passes import lower
     from tests.programs.program import numbered_program

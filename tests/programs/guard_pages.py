@@ -8,8 +8,8 @@ import numpy as np
 
 import halidepy as hl
 from halidepy.ir.function import Image
-from halidepy.lang import binding
-from halidepy.runtime.scratch import Scratch
+from halidepy.lang.run import binding
+from halidepy.runtime.host.scratch import Scratch
 
 _NO_ACCESS = 0
 

@@ -1,1 +1,1 @@
-"""Code generation: from lowered statements to the text of an LLVM module. `module.emit` is the way in."""
+"""Code generation: from lowered statements to LLVM IR, to C, and to kernels for GPUs."""

@@ -21,12 +21,12 @@ import numpy as np
 from halidepy.dask.graph import Chunks, lazy_outputs, output_grid
 from halidepy.errors import HalideError
 from halidepy.ir.function import Argument, Image, Parameter
-from halidepy.lang import binding
-from halidepy.lang.buffer import as_element
-from halidepy.lang.func import Func
+from halidepy.lang.buffer.buffer import as_element
+from halidepy.lang.func.func import Func
+from halidepy.lang.func.parameters import ImageParam, Param
+from halidepy.lang.func.pipeline import Pipeline
 from halidepy.lang.jit import Jitted
-from halidepy.lang.parameters import ImageParam, Param
-from halidepy.lang.pipeline import Pipeline
+from halidepy.lang.run import binding
 from halidepy.target import Target
 
 __all__ = ["lazy", "realize"]

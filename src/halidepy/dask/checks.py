@@ -11,7 +11,7 @@ from halidepy.dask.regions import Regions, Values
 from halidepy.errors import HalideError
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.program import Program
-from halidepy.runtime.arguments import check_image
+from halidepy.runtime.jit.arguments import check_image
 
 
 def check_array(buffer: Parameter, array: da.Array) -> None:

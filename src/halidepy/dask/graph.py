@@ -24,10 +24,11 @@ from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.types import I32, Number
-from halidepy.lang import arrays, binding
-from halidepy.lang.thread_mask import with_thread_mask
-from halidepy.runtime.arguments import check_image
-from halidepy.runtime.gpu import mirrors
+from halidepy.lang.buffer import arrays
+from halidepy.lang.run import binding
+from halidepy.lang.run.thread_mask import with_thread_mask
+from halidepy.runtime.gpu import device_buffers as mirrors
+from halidepy.runtime.jit.arguments import check_image
 from halidepy.target import Target, get_jit_target_from_environment
 
 Chunks: TypeAlias = int | str | Sequence[Any] | Mapping[int, Any] | None

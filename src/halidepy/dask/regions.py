@@ -25,10 +25,10 @@ from halidepy.ir.function import Parameter
 from halidepy.ir.ops import TRANSCENDENTALS
 from halidepy.ir.program import Program
 from halidepy.ir.traverse import fold, postorder
-from halidepy.lower.bounds import Inference, infer_at_root
-from halidepy.lower.overcompute import Reach
+from halidepy.lower.bounds.inference import Inference, infer_at_root
+from halidepy.lower.bounds.overcompute import Reach
+from halidepy.lower.bounds.regions import Region
 from halidepy.lower.passes import lower
-from halidepy.lower.regions import Region
 from halidepy.target import Target
 
 Boxes: TypeAlias = NDArray[np.int64]

@@ -17,9 +17,10 @@ from halidepy.dask.windows import Block
 from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
-from halidepy.lang import arrays, binding
+from halidepy.lang.buffer import arrays
 from halidepy.lang.pickling import Records
-from halidepy.runtime.compiled import Compiled
+from halidepy.lang.run import binding
+from halidepy.runtime.jit.compiled import Compiled
 from halidepy.target import Target, get_jit_target_from_environment
 
 Slices = tuple[slice, ...]

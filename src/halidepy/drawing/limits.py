@@ -9,10 +9,10 @@ from halidepy.errors import HalideError
 from halidepy.ir.expr import Call, Expr
 from halidepy.ir.function import FuncRecord, Function, Source
 from halidepy.ir.program import Program
-from halidepy.lower.externs import store_what_externs_touch
-from halidepy.lower.inline import Expander
+from halidepy.lower.definitions.externs import store_what_externs_touch
+from halidepy.lower.definitions.inline import Expander
+from halidepy.lower.definitions.wrappers import call_wrappers
 from halidepy.lower.state import Layouts, Lowering
-from halidepy.lower.wrappers import call_wrappers
 from halidepy.target import Target
 
 MOST_INLINED_CALLS = 10_000

@@ -38,9 +38,9 @@ def definitions(program: Program) -> str:
 
 
 def listings(program: Program, target: Target) -> Iterator[Listing]:
-    from halidepy.codegen import module
-    from halidepy.runtime.executable import device_source
-    from halidepy.runtime.llvm import Optimised
+    from halidepy.codegen.llvm import module
+    from halidepy.runtime.jit.executable import device_source
+    from halidepy.runtime.jit.llvm import Optimised
 
     yield Listing("algorithm", "Definitions", _ALGORITHM, definitions(program))
     for each, (_, lowering) in zip(passes.PASSES, passes.steps(program, target)):

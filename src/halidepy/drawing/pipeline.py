@@ -14,8 +14,8 @@ from halidepy.ir.build import as_int
 from halidepy.ir.function import FuncRecord, Function, Parameter, ParameterRecord, Source
 from halidepy.ir.program import Program
 from halidepy.ir.schedule import Level
+from halidepy.lower.definitions.wrappers import call_wrappers
 from halidepy.lower.state import Layouts, Lowering
-from halidepy.lower.wrappers import call_wrappers
 from halidepy.target import Target
 
 _LONGEST_ROW = 4

@@ -10,10 +10,10 @@ from halidepy.ir.expr import Expr, Variable
 from halidepy.ir.function import Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.traverse import rewriter
-from halidepy.lower.bounds import infer_at_root
-from halidepy.lower.overcompute import Reach
+from halidepy.lower.bounds.inference import infer_at_root
+from halidepy.lower.bounds.overcompute import Reach
 from halidepy.lower.passes import lower
-from halidepy.lower.transcendentals import expand_transcendental
+from halidepy.lower.vector.transcendentals import expand_transcendental
 from halidepy.target import Target
 
 TouchedBoxes = tuple[list[s.Let], dict[Parameter, s.Box]]

@@ -15,9 +15,9 @@ from halidepy.drawing.execution.observed import Observed
 from halidepy.drawing.limits import within_limits
 from halidepy.errors import HalideError, OutputMismatchError
 from halidepy.ir.cropping import cropped
-from halidepy.lang import binding
-from halidepy.lang.runnable import Runnable
-from halidepy.lang.targets import target_or_default
+from halidepy.lang.run import binding
+from halidepy.lang.run.runnable import Runnable
+from halidepy.lang.run.targets import target_or_default
 from halidepy.target import Target, get_jit_target_from_environment
 from halidepy.viz.structure import program_of
 

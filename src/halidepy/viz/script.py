@@ -22,13 +22,13 @@ from halidepy.errors import HalideError
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Const, Expr, Variable
 from halidepy.ir.function import Argument, Image, Parameter
-from halidepy.lang import binding
-from halidepy.lang.buffer import Buffer, as_element
+from halidepy.lang.auto.jit_schedule import gives_schedule
+from halidepy.lang.buffer.buffer import Buffer, as_element
+from halidepy.lang.expr.types import Type
+from halidepy.lang.func.parameters import ImageParam
 from halidepy.lang.jit import Jitted
-from halidepy.lang.jit_schedule import gives_schedule
-from halidepy.lang.parameters import ImageParam
-from halidepy.lang.runnable import Runnable
-from halidepy.lang.types import Type
+from halidepy.lang.run import binding
+from halidepy.lang.run.runnable import Runnable
 from halidepy.lower.input_bounds import input_bounds
 from halidepy.target import get_jit_target_from_environment
 

@@ -12,9 +12,9 @@ from halidepy.errors import HalideError
 from halidepy.ir.expr import Variable
 from halidepy.ir.program import Program
 from halidepy.ir.types import Number
-from halidepy.lang import binding
-from halidepy.lang.runnable import Runnable
-from halidepy.lang.targets import target_or_default
+from halidepy.lang.run import binding
+from halidepy.lang.run.runnable import Runnable
+from halidepy.lang.run.targets import target_or_default
 from halidepy.target import Target, get_target_from_environment
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 import halidepy as hl
-from halidepy.runtime import llvm, native
+from halidepy.runtime.host import native
+from halidepy.runtime.jit import llvm
 
 MAGIC = {"linux": "7f454c46", "android": "7f454c46", "windows": "7f454c46", "osx": "cffaedfe"}
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime import llvm, native
+from halidepy.runtime.host import native
+from halidepy.runtime.jit import llvm
 from tests.programs.program import numbered_program
 
 ARM = hl.Target("arm-64-linux")

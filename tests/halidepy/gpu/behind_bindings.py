@@ -12,7 +12,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 import numpy as np
 
 import halidepy as hl
-from halidepy.runtime import executable
+from halidepy.runtime.jit import executable
 from tests.gpus import ImitationDriver
 
 # From cuda.h: what each writes through its first parameter, if anything, and its other parameters.

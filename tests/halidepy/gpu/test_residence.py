@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime.gpu import devices, mirrors
+from halidepy.runtime.gpu import device_buffers as mirrors
+from halidepy.runtime.gpu import devices
 
 pytestmark = pytest.mark.gpu
 

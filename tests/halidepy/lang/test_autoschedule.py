@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.lang.autoschedule import _Race
+from halidepy.lang.auto.autoschedule import _Race
 
 x, y, c = hl.vars("x y c")
 PIXELS = np.random.default_rng(0).integers(0, 200, (21, 70)).astype(np.float32)

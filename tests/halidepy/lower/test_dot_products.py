@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import halidepy as hl
-from halidepy.codegen import bfloat
-from halidepy.codegen.builder import Value, constant
-from halidepy.codegen.dot_products import DotProducts
+from halidepy.codegen.llvm import bfloat
+from halidepy.codegen.llvm.builder import Value, constant
+from halidepy.codegen.llvm.dot_products import DotProducts
 from halidepy.ir.types import BF16
 
 x, xi, y = hl.vars("x xi y")

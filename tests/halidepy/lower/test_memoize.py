@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime import memo
+from halidepy.runtime.host import memo
 
 x, y = hl.vars("x y")
 

@@ -3,7 +3,7 @@ import pytest
 
 import halidepy as hl
 from halidepy.ir import stmt as s
-from halidepy.lower import paired_scatters
+from halidepy.lower.loops import paired_scatters
 
 
 @pytest.mark.parametrize("length", [0, 1, 2, 7, 64])

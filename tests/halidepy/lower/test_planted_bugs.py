@@ -7,33 +7,33 @@ from itertools import islice
 import pytest
 
 from halidepy.errors import HalideError
-from halidepy.runtime import cache
+from halidepy.runtime.jit import cache
 from tests.programs.checks import check_compiled, check_loops, reference
 from tests.programs.program import numbered_program
 
 BUGS = {
-    "a tail's guard is off by one": ("traversal", "else step.old, self", "else step.old - 1, self"),
-    "a tile's span is one short": ("traversal", "minimum(inner.max, last) if", "minimum(inner.max, last) - 1 if"),
-    "a stencil's footprint misses a tap": ("regions", "pick = min if op is Op.MIN else max", "pick = min"),
-    "a sliding window skips a row": ("sliding", "before.max + 1", "before.max + 2"),
-    "a fold is too small": ("sliding", "1 << (least - 1).bit_length()", "max(least - 1, 1)"),
-    "a steady state runs too far": ("partition", "clamp(span.max + 1,", "clamp(span.max + 2,"),
-    "a vector store loses its mask": ("vectorize", "self.vector(stmt.value), self.mask)", "self.vector(stmt.value))"),
-    "a tuple is stored one element at a time": ("flatten", "if len(provide.values) > 1:", "if False:"),
+    "a tail's guard is off by one": ("nest.splits", "else step.old, self", "else step.old - 1, self"),
+    "a tile's span is one short": ("nest.splits", "minimum(inner.max, last) if", "minimum(inner.max, last) - 1 if"),
+    "a stencil's footprint misses a tap": ("bounds.regions", "pick = min if op is Op.MIN else max", "pick = min"),
+    "a sliding window skips a row": ("storage.sliding", "before.max + 1", "before.max + 2"),
+    "a fold is too small": ("storage.sliding", "1 << (least - 1).bit_length()", "max(least - 1, 1)"),
+    "a steady state runs too far": ("loops.partition", "clamp(span.max + 1,", "clamp(span.max + 2,"),
+    "a vector store loses its mask": ("vector.vectorize", "self.vector(stmt.value), self.mask)", "self.vector(stmt.value))"),
+    "a tuple is stored one element at a time": ("storage.flatten", "if len(provide.values) > 1:", "if False:"),
 }  # fmt: skip
 
 _INTERVALS = "halidepy.analysis.intervals"
 RARER_BUGS = {  # each is looked for only in the programs that have some feature
     "a cast never wraps": ("awkward index", f"{_INTERVALS}.wrapping", "if first == last:", "if True:"),
     "min never meets NaN": ("awkward index", f"{_INTERVALS}.floats", "select(a.nan, b.high,", "select(FALSE, b.high,"),
-    "bound_extent forgets the updates": ("risky bound", "bounds", "(is_last or (has_loop", "(is_last or (False"),
-    "a window slides past a recall": ("stored outside a memoized Func", "sliding", "any(each.is_memoized", "any(False"),
+    "bound_extent forgets the updates": ("risky bound", "bounds.inference", "(is_last or (has_loop", "(is_last or (False"),
+    "a window slides past a recall": ("stored outside a memoized Func", "storage.sliding", "any(each.is_memoized", "any(False"),
 }  # fmt: skip
 
 
 def plant(monkeypatch, module_name, right, wrong):
     """Swap in the code of each function that the edit changes."""
-    module = sys.modules[module_name if "." in module_name else f"halidepy.lower.{module_name}"]
+    module = sys.modules[module_name if module_name.startswith("halidepy") else f"halidepy.lower.{module_name}"]
     source = inspect.getsource(module)
     assert source.count(right) == 1, "the pass has changed, so this bug needs planting anew"
     faulty = {"__name__": module.__name__}

@@ -9,7 +9,7 @@ from halidepy.ir.expr import Apply, Variable
 from halidepy.ir.ops import TRANSCENDENTALS, Op
 from halidepy.ir.traverse import postorder
 from halidepy.ir.types import F16, F32, F64
-from halidepy.lower.transcendentals import expand_transcendental
+from halidepy.lower.vector.transcendentals import expand_transcendental
 
 EXACT = {
     "exp": np.exp,

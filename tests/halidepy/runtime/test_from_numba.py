@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime import from_numba
+from halidepy.runtime.numba import calls as from_numba
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime import cache
+from halidepy.runtime.jit import cache
 from tests.processes import run
 
 
@@ -37,7 +37,7 @@ def test_eight_threads_and_then_a_fork(layer):
 def test_a_huge_array_does_not_come_between_code_and_its_constants():
     run(r"""
         import ctypes, mmap
-        from halidepy.runtime import llvm
+        from halidepy.runtime.jit import llvm
         text = "define double @f(double %x) { %y = fmul double %x, 1.5 ret double %y }"
         code = llvm.Optimised(text, hl.get_host_target()).object_code()
         first = llvm.Library(code, ["f"], {})
@@ -55,7 +55,7 @@ def test_the_cache_skips_lowering_ignores_names_and_survives_damage(tmp_path):
     run("assert is_right(blur())", HALIDEPY_CACHE_DIR=folder)
     run(
         """
-        from halidepy.runtime import executable
+        from halidepy.runtime.jit import executable
         executable.lower = None
         assert is_right(blur("renamed"))
         """,

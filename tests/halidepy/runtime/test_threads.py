@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime.scratch import Scratch
+from halidepy.runtime.host.scratch import Scratch
 from tests.processes import run
 
 x, y = hl.vars("x y")

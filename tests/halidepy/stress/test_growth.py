@@ -11,7 +11,7 @@ import pytest
 
 import halidepy as hl
 from halidepy.ir import expr
-from halidepy.runtime import executable
+from halidepy.runtime.jit import executable
 from tests.processes import run
 
 x, y, xi, yi = hl.vars("x y xi yi")

@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from halidepy.runtime import cache
+from halidepy.runtime.jit import cache
 from tests.processes import finish, run, start
 
 # Each process meets the same programs in an order of its own.
 WORK = """
 import random, signal
-from halidepy.runtime import cache
+from halidepy.runtime.jit import cache
 cache.MOST_BYTES, cache._WRITES_BETWEEN_TRIMS = {most_bytes}, 1
 
 def dying_replace(written, final, replace=os.replace, writes=[]):

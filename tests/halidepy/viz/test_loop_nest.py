@@ -12,7 +12,7 @@ from halidepy.drawing.outline import Loop, Production, Statement, Storage, outli
 from halidepy.interpreters.loops import Interpreter
 from halidepy.ir import stmt as s
 from halidepy.ir.schedule import LoopKind
-from halidepy.lang import binding
+from halidepy.lang.run import binding
 from halidepy.lower.passes import lower
 from tests.halidepy.viz.pictures import AWKWARD_NAMES, blur, lines_in, named, needs_dot, rendered, x, xi, y, yi
 from tests.programs.program import numbered_program

@@ -18,8 +18,8 @@ from halidepy.ir.ops import Op
 from halidepy.ir.program import Program, producers_first
 from halidepy.ir.stmt import Box
 from halidepy.ir.traverse import calls_in, fold, postorder, rebuild, rewriter, substitute
-from halidepy.lower.clamp_indices import clamp_indices
-from halidepy.lower.regions import Footprints, Region
+from halidepy.lower.bounds.regions import Footprints, Region
+from halidepy.lower.definitions.clamp_indices import clamp_indices
 from halidepy.lower.state import Layouts, Lowering
 from halidepy.target import get_host_target
 

@@ -18,12 +18,12 @@ from halidepy.ir.function import Definition, FuncRecord, Function, Source
 from halidepy.ir.program import Program
 from halidepy.ir.schedule import ROOT
 from halidepy.ir.traverse import calls_in, postorder
-from halidepy.lower.clamp_indices import clamp_indices
-from halidepy.lower.externs import store_what_externs_touch
-from halidepy.lower.inline import inline
-from halidepy.lower.partition import SHORT_REDUCTION
+from halidepy.lower.definitions.clamp_indices import clamp_indices
+from halidepy.lower.definitions.externs import store_what_externs_touch
+from halidepy.lower.definitions.inline import inline
+from halidepy.lower.definitions.wrappers import call_wrappers
+from halidepy.lower.loops.partition import SHORT_REDUCTION
 from halidepy.lower.state import Layouts, Lowering
-from halidepy.lower.wrappers import call_wrappers
 from halidepy.target import Target
 
 _SPAN_OF_UNBOUNDED = (0, 1023)

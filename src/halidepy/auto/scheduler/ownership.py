@@ -12,8 +12,8 @@ from halidepy.ir.ops import Op
 from halidepy.ir.program import Program, schedules_of, sources_of
 from halidepy.ir.schedule import ROOT, FuncSchedule, Loop, LoopKind, StageSchedule, StorageDimension
 from halidepy.ir.traverse import calls_in, fold, postorder
+from halidepy.lower.definitions.wrappers import call_wrappers
 from halidepy.lower.state import Layouts, Lowering
-from halidepy.lower.wrappers import call_wrappers
 from halidepy.target import Target
 
 

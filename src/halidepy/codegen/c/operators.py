@@ -96,7 +96,7 @@ class Operators(ABC):
         return f"{self.prefix}{SHORT_FLOATS[type_]}_of({element})" if type_ in SHORT_FLOATS else element
 
     def bfloat_functions(self) -> tuple[str, str]:
-        """The definitions of `bfloat_bits` and `bfloat_of`. `codegen/bfloat.py` explains the rounding."""
+        """The definitions of `bfloat_bits` and `bfloat_of`. `codegen/llvm/bfloat.py` explains the rounding."""
         short, word = self.c_type(U16), self.c_type(U32)
         rounding = f"""\
 static {short} {self.prefix}bfloat_bits(float value) {{

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from halidepy.codegen.builder import Value, constant
 from halidepy.codegen.gpu.interface import Description, Interface, Sends
 from halidepy.codegen.gpu.opencl import OpenCLModule
 from halidepy.codegen.gpu.ptx import PtxModule
+from halidepy.codegen.llvm.builder import Value, constant
 from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
 from halidepy.ir.build import is_op
@@ -21,11 +21,11 @@ from halidepy.lower.state import Lowering
 from halidepy.target import DeviceAPI
 
 if TYPE_CHECKING:
-    from halidepy.codegen.statements import Frame
+    from halidepy.codegen.llvm.statements import Frame
 
 
 class Launches:
-    """Each message is a run of 64-bit words. `runtime/gpu/visit.py` reads them."""
+    """Each message is a run of 64-bit words. `runtime/gpu/call.py` reads them."""
 
     def __init__(self, lowering: Lowering, sends: Sends) -> None:
         self.lowering, self.sends = lowering, sends

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 
-from halidepy.codegen.body import _ATOMIC_INSTRUCTIONS
 from halidepy.codegen.c.operators import unsigned
 from halidepy.codegen.gpu.interface import MOST_RECORDS, Interface
 from halidepy.codegen.gpu.opencl_expressions import Expressions
 from halidepy.codegen.gpu.opencl_operators import HALF_FUNCTIONS, HALF_OF_DOUBLE, OPENCL
+from halidepy.codegen.llvm.body import _ATOMIC_INSTRUCTIONS
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Effect, Load
 from halidepy.ir.types import I32, U64
-from halidepy.lower.lane_reductions import as_accumulation
+from halidepy.lower.vector.lane_reductions import as_accumulation
 from halidepy.target import Target, TargetFeature
 
 _PRELUDE = {

@@ -10,8 +10,8 @@ from halidepy.analysis.linear import Linear
 from halidepy.analysis.ranges import limits_of_float
 from halidepy.codegen.c.operators import by_power_of_two, choose
 from halidepy.codegen.c.writer import Writer
-from halidepy.codegen.expressions import is_index
 from halidepy.codegen.gpu.opencl_operators import OPENCL
+from halidepy.codegen.llvm.expressions import is_index
 from halidepy.ir.build import as_int, is_op
 from halidepy.ir.expr import Apply, Broadcast, Const, Effect, Expr, Load, Ramp, Reduce, Shuffle, Sum
 from halidepy.ir.ops import Op

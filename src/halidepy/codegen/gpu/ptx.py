@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from halidepy.codegen.body import Body
-from halidepy.codegen.builder import Builder, Value, constant, llvm_type
 from halidepy.codegen.gpu.interface import MOST_RECORDS, SHARED_ALIGNMENT, Interface
-from halidepy.codegen.memory import Pointer, stored_type
+from halidepy.codegen.llvm.body import Body
+from halidepy.codegen.llvm.builder import Builder, Value, constant, llvm_type
+from halidepy.codegen.llvm.memory import Pointer, stored_type
 from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Apply, Effect, Load
 from halidepy.ir.ops import TRANSCENDENTALS
 from halidepy.ir.types import BOOL, I32, I64, Type
-from halidepy.lower.lifetimes import with_frees
+from halidepy.lower.storage.lifetimes import with_frees
 from halidepy.target import Target, TargetFeature
 
 CAPABILITY = 7

@@ -15,18 +15,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from halidepy.codegen.builder import Builder, Value, llvm_type
-from halidepy.codegen.c_externs import c_parameter, field_address, shape_address
-from halidepy.codegen.memory import stored_type
+from halidepy.codegen.llvm.builder import Builder, Value, llvm_type
+from halidepy.codegen.llvm.c_externs import c_parameter, field_address, shape_address
+from halidepy.codegen.llvm.memory import stored_type
+from halidepy.codegen.llvm.statements import Frame
 from halidepy.codegen.standalone.metadata import metadata
 from halidepy.codegen.standalone.module import StandaloneModule, bytes_constant
-from halidepy.codegen.statements import Frame
 from halidepy.ir.build import any_of
 from halidepy.ir.function import Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.signature import BUFFER_FIELDS, Signature, field_of, type_word
 from halidepy.ir.types import I32, U64
-from halidepy.lower import c_arguments
+from halidepy.lower.bounds import c_arguments
 from halidepy.lower.input_bounds import TouchedBoxes
 from halidepy.lower.state import Layouts, Lowering
 from halidepy.target import Target, TargetFeature

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from halidepy.codegen.builder import Value, constant
-from halidepy.codegen.statements import Frame
+from halidepy.codegen.llvm.builder import Value, constant
+from halidepy.codegen.llvm.statements import Frame
 from halidepy.ir.message import Message
 from halidepy.ir.types import BOOL, I64
 from halidepy.target import Target

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from halidepy.codegen.builder import constant
-from halidepy.codegen.memory import stored_type
+from halidepy.codegen.llvm.builder import constant
+from halidepy.codegen.llvm.memory import stored_type
 from halidepy.codegen.standalone.module import StandaloneModule
 from halidepy.ir.expr import Const, Expr
 from halidepy.ir.function import Parameter

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from halidepy.codegen import operators
-from halidepy.codegen.builder import Value, constant
-from halidepy.codegen.module import Module
+from halidepy.codegen.llvm import operators
+from halidepy.codegen.llvm.builder import Value, constant
+from halidepy.codegen.llvm.module import Module
+from halidepy.codegen.llvm.statements import Frame
 from halidepy.codegen.printf import printf_format
-from halidepy.codegen.statements import Frame
 from halidepy.errors import CompilerBug
 from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.types import F64, I32, I64

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from halidepy.codegen import operators
-from halidepy.codegen.builder import Value, constant
-from halidepy.codegen.module import word_type
+from halidepy.codegen.llvm import operators
+from halidepy.codegen.llvm.builder import Value, constant
+from halidepy.codegen.llvm.module import word_type
+from halidepy.codegen.llvm.statements import Frame
 from halidepy.codegen.standalone.c_function import CFunction
 from halidepy.codegen.standalone.dispatch import where_each_runs
 from halidepy.codegen.standalone.module import StandaloneModule
-from halidepy.codegen.statements import Frame
 from halidepy.ir.foreign import Symbol
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.program import Program

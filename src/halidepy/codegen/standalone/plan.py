@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from halidepy.codegen.builder import Value, constant
+from halidepy.codegen.llvm.builder import Value, constant
+from halidepy.codegen.llvm.statements import Frame
 from halidepy.codegen.standalone.c_function import DATA_ALIGNMENT, CFunction, pointer_in
 from halidepy.codegen.standalone.module import StandaloneModule
-from halidepy.codegen.statements import Frame
 from halidepy.ir.function import Parameter
 from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.signature import Signature

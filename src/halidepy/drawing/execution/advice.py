@@ -20,8 +20,8 @@ from halidepy.ir.ops import Op
 from halidepy.ir.program import schedules_of
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import postorder
-from halidepy.lower.sliding import loop_name
-from halidepy.runtime import threads
+from halidepy.lower.storage.sliding import loop_name
+from halidepy.runtime.host import threads
 
 _WASTEFUL = 1.5
 """Less recomputation than this is the ordinary price of tiles."""

@@ -19,10 +19,10 @@ from halidepy.interpreters import trace
 from halidepy.ir import stmt as s
 from halidepy.ir.function import Function, Source
 from halidepy.ir.schedule import LoopKind
-from halidepy.lower.lane_reductions import needs_one_lane_at_a_time
+from halidepy.lower.loops.trim_loops import trim_loops
+from halidepy.lower.loops.unroll import unroll
 from halidepy.lower.state import Lowering
-from halidepy.lower.trim_loops import trim_loops
-from halidepy.lower.unroll import unroll
+from halidepy.lower.vector.lane_reductions import needs_one_lane_at_a_time
 
 if TYPE_CHECKING:
     from PIL import Image

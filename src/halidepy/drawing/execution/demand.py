@@ -18,8 +18,8 @@ from halidepy.ir.build import as_int
 from halidepy.ir.expr import FALSE, Call, Const, Expr, Variable
 from halidepy.ir.function import FuncRecord, Function, Source
 from halidepy.ir.schedule import Fuse, LoopKind, Rename
-from halidepy.lower.bounds import infer_at_root
-from halidepy.lower.inline import Expander
+from halidepy.lower.bounds.inference import infer_at_root
+from halidepy.lower.definitions.inline import Expander
 
 Region: TypeAlias = tuple[tuple[int, int], ...]
 """The first and last coordinate in each dimension."""

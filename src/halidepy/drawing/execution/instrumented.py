@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from halidepy.codegen.module import ENTRY, Module
+from halidepy.codegen.llvm.module import ENTRY, Module
 from halidepy.errors import HalideError
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.message import Message
 from halidepy.ir.stmt import Memory
 from halidepy.ir.types import I64, Type
 from halidepy.lower.state import Layouts, Lowering
-from halidepy.runtime import llvm, native, team
-from halidepy.runtime.compiled import Compiled
-from halidepy.runtime.executable import Executable, MachineCode, device_code
+from halidepy.runtime.host import native, team
+from halidepy.runtime.jit import llvm
+from halidepy.runtime.jit.compiled import Compiled
+from halidepy.runtime.jit.executable import Executable, MachineCode, device_code
 
 
 def notebook() -> Memory:

@@ -12,10 +12,10 @@ from halidepy.ir.expr import Effect, Expr
 from halidepy.ir.function import Argument, Function, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.traverse import rewriter
-from halidepy.lower.constraints import check_constant_constraints
+from halidepy.lower.bounds.constraints import check_constant_constraints
 from halidepy.lower.passes import PASSES
 from halidepy.lower.state import Lowering
-from halidepy.runtime.arguments import layouts_for
+from halidepy.runtime.jit.arguments import layouts_for
 from halidepy.target import Target
 
 

@@ -6,8 +6,8 @@ import time
 
 from halidepy.drawing.execution.instrumented import Call, Instrumented
 from halidepy.drawing.execution.observed import Observed
-from halidepy.lower.profile import Group, Marker
-from halidepy.runtime.profiler import Sampler
+from halidepy.lower.instrument.profile import Group, Marker
+from halidepy.runtime.host.profiler import Sampler
 
 _ENOUGH_SAMPLES, _LONGEST_SECONDS = 500, 2.0
 _BATCH_SECONDS, _LONGEST_BATCH = 0.05, 20_000

@@ -29,8 +29,8 @@ from halidepy.ir.expr import Const, Expr, Load, Variable
 from halidepy.ir.function import Function, Source
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.types import I64
-from halidepy.lower.lane_reductions import needs_one_lane_at_a_time
 from halidepy.lower.simplify import simplify
+from halidepy.lower.vector.lane_reductions import needs_one_lane_at_a_time
 from halidepy.target import get_host_target
 
 

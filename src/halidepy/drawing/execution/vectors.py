@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from halidepy.codegen.clamped import ClampedRamp
-from halidepy.codegen.gathers import suits_registers
-from halidepy.codegen.memory import pattern_of, stored_type
+from halidepy.codegen.llvm.clamped import ClampedRamp
+from halidepy.codegen.llvm.gathers import suits_registers
+from halidepy.codegen.llvm.memory import pattern_of, stored_type
 from halidepy.drawing.execution.observed import Observed
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
@@ -16,7 +16,7 @@ from halidepy.ir.expr import Expr, Load, Ramp
 from halidepy.ir.function import Function, Image, Parameter, Source
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import postorder
-from halidepy.lower.lane_reductions import needs_one_lane_at_a_time
+from halidepy.lower.vector.lane_reductions import needs_one_lane_at_a_time
 
 _FROM_DATA = "the index comes from data"
 

@@ -11,8 +11,8 @@ from halidepy.ir.expr import FALSE, TRUE, Expr, Variable
 from halidepy.ir.function import Function
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import substitute
-from halidepy.lower.sliding import Enclosing, Slider
 from halidepy.lower.state import Lowering, stage_box
+from halidepy.lower.storage.sliding import Enclosing, Slider
 
 
 class Prospect(NamedTuple):

@@ -14,7 +14,7 @@ from halidepy.lang.export import files
 from halidepy.lang.export.files import LinkageType, OutputFileType, PathLike
 from halidepy.lang.export.module import Module, object_makers
 from halidepy.lang.left_out import ExplainsWhatIsLeftOut
-from halidepy.lang.targets import target_or_default
+from halidepy.lang.run.targets import target_or_default
 from halidepy.target import Target, TargetFeature, get_target_from_environment
 
 _Kind = OutputFileType

@@ -15,14 +15,14 @@ from halidepy.ir.function import Image, Parameter
 from halidepy.ir.printer import format_block
 from halidepy.ir.program import Program
 from halidepy.ir.signature import Signature
-from halidepy.lang.argument import listed_inputs
 from halidepy.lang.export import files
 from halidepy.lang.export.files import OutputFileType, PathLike
 from halidepy.lang.export.refusals import check_can_dispatch, check_function_name, refuse_what_needs_python
 from halidepy.lang.left_out import ExplainsWhatIsLeftOut
+from halidepy.lang.run.argument import listed_inputs
 from halidepy.lang.storing.writer import program_to_bytes
-from halidepy.lower.c_arguments import c_layouts
-from halidepy.lower.constraints import check_constant_constraints
+from halidepy.lower.bounds.c_arguments import c_layouts
+from halidepy.lower.bounds.constraints import check_constant_constraints
 from halidepy.lower.passes import lower
 from halidepy.target import Target, TargetFeature
 
@@ -116,7 +116,7 @@ def as_page(title: str, text: str) -> str:
 
 def _inputs(program: Program, arguments: Sequence[Any]) -> tuple[Parameter, ...]:
     from halidepy.codegen.standalone.pipeline import as_dense
-    from halidepy.runtime.arguments import check_image
+    from halidepy.runtime.jit.arguments import check_image
 
     inputs = tuple(listed_inputs(program, arguments, "Add it to the list, or pass infer_arguments()."))
     for position, parameter in enumerate(inputs):

@@ -26,8 +26,8 @@ from halidepy.ir.types import TYPE_OF_DTYPE
 from halidepy.lang.export import files
 from halidepy.lang.export.files import OutputFileType, PathLike
 from halidepy.lang.export.refusals import check_function_name, refuse_what_needs_python
-from halidepy.lang.plan_template import PlacedView, TemplateStep
-from halidepy.lang.targets import target_or_default
+from halidepy.lang.run.plan_template import PlacedView, TemplateStep
+from halidepy.lang.run.targets import target_or_default
 from halidepy.lower.passes import lower
 from halidepy.lower.state import Layouts
 from halidepy.runtime.standalone.objects import Objects

@@ -8,7 +8,7 @@ from halidepy.codegen.c.names import is_identifier
 from halidepy.errors import HalideError
 from halidepy.ir.foreign import Routine, Symbol, extern_call
 from halidepy.ir.program import Program, loops_of
-from halidepy.lower.profile import is_profiled
+from halidepy.lower.instrument.profile import is_profiled
 from halidepy.target import Target, TargetFeature
 
 

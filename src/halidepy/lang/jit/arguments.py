@@ -16,10 +16,11 @@ import numpy as np
 from halidepy.errors import HalideTypeError
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.types import BOOL, F32, I32, TYPE_OF_DTYPE
-from halidepy.lang import arrays, binding
-from halidepy.lang.buffer import Buffer, as_element
-from halidepy.lang.parameters import ImageParam, Param
-from halidepy.lang.types import Type
+from halidepy.lang.buffer import arrays
+from halidepy.lang.buffer.buffer import Buffer, as_element
+from halidepy.lang.expr.types import Type
+from halidepy.lang.func.parameters import ImageParam, Param
+from halidepy.lang.run import binding
 
 Slot: TypeAlias = str | int
 """An argument's name, or its position within `*args`."""

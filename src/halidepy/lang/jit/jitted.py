@@ -14,18 +14,19 @@ from numpy.typing import NDArray
 from halidepy.errors import HalideError, counted
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
-from halidepy.lang import arrays, binding
-from halidepy.lang.func import Func
+from halidepy.lang.auto.jit_schedule import channels_of, compile_unscheduled, gives_schedule, scheduled_copy
+from halidepy.lang.buffer import arrays
+from halidepy.lang.func.func import Func
+from halidepy.lang.func.pipeline import Pipeline
 from halidepy.lang.jit.arguments import Call, Parameters, as_argument, is_traced, stand_in
 from halidepy.lang.jit.traces import Trace, Traces, tracing
-from halidepy.lang.jit_schedule import channels_of, compile_unscheduled, gives_schedule, scheduled_copy
 from halidepy.lang.mistakes import NotAnArray
-from halidepy.lang.pipeline import Pipeline
-from halidepy.lang.runnable import Runnable
+from halidepy.lang.run import binding
+from halidepy.lang.run.runnable import Runnable
 from halidepy.target import Target
 
 if TYPE_CHECKING:
-    from halidepy.runtime.compiled import Compiled
+    from halidepy.runtime.jit.compiled import Compiled
 
 Out = TypeVar("Out")
 

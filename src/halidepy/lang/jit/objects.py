@@ -30,8 +30,8 @@ import numpy as np
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Expr
 from halidepy.ir.function import Function, Parameter
-from halidepy.lang import arrays
-from halidepy.lang.buffer import Buffer
+from halidepy.lang.buffer import arrays
+from halidepy.lang.buffer.buffer import Buffer
 
 
 class _Missing(Enum):

@@ -19,12 +19,12 @@ from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType,
 
 import numpy as np
 
-from halidepy.lang.buffer import Buffer
+from halidepy.lang.buffer.buffer import Buffer
+from halidepy.lang.func.parameters import ImageParam
 from halidepy.lang.jit import objects
 from halidepy.lang.jit.guard import Place, Record
 from halidepy.lang.jit.objects import MISSING
 from halidepy.lang.jit.scope import COMPUTED, Places, Scope
-from halidepy.lang.parameters import ImageParam
 
 _DICTIONARIES = (dict, defaultdict, OrderedDict, MappingProxyType)
 _ARRAY_ATTRIBUTES = {"T", "dtype", "itemsize", "nbytes", "ndim", "shape", "size"}

@@ -15,20 +15,20 @@ from halidepy.errors import user_site
 from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.program import Program
-from halidepy.lang.buffer import Buffer
-from halidepy.lang.func import Func
+from halidepy.lang.buffer.buffer import Buffer
+from halidepy.lang.buffer.device import Resident, read_by_python
+from halidepy.lang.func.func import Func
+from halidepy.lang.func.pipeline import Pipeline
 from halidepy.lang.jit import objects
 from halidepy.lang.jit.arguments import Call, Slot, is_traced
 from halidepy.lang.jit.guard import Place
 from halidepy.lang.jit.reach import Reach
 from halidepy.lang.jit.scope import Places
 from halidepy.lang.pickling import reachable
-from halidepy.lang.pipeline import Pipeline
-from halidepy.lang.residence import Resident, read_by_python
 from halidepy.locks import fork_safe_lock
 
 if TYPE_CHECKING:
-    from halidepy.runtime.compiled import Compiled
+    from halidepy.runtime.jit.compiled import Compiled
 
 MOST_KEPT = 128
 _LARGE_BYTES = 1 << 20

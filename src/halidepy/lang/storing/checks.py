@@ -28,8 +28,8 @@ from halidepy.ir.schedule import (
 from halidepy.ir.traverse import calls_in
 from halidepy.ir.types import BOOL, I32, Type
 from halidepy.lang.definition import is_pure_var, pure_vars, stage_name
-from halidepy.lang.loops import LoopEditor, consumed_and_made
-from halidepy.lang.rdom import domain_of
+from halidepy.lang.expr.rdom import domain_of
+from halidepy.lang.schedule.loops import LoopEditor, consumed_and_made
 from halidepy.lang.storing.expressions import is_extern_part
 from halidepy.lang.storing.kinds import Contents
 from halidepy.lang.storing.limits import (

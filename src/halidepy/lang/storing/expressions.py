@@ -16,7 +16,7 @@ from halidepy.ir.ops import COMPARISONS, ROUNDINGS, STRICT_FORM, TRANSCENDENTALS
 from halidepy.ir.schedule import ONCE, OUTERMOST
 from halidepy.ir.types import BOOL, I32, Number, Type
 from halidepy.ir.verify import _is_well_typed
-from halidepy.lang.rdom import RVar
+from halidepy.lang.expr.rdom import RVar
 from halidepy.lang.storing.limits import MAX_DIMENSIONS, MAX_OPERANDS, require, require_at_most
 
 OWNERS = {"rvar": RVar("r")._node.owner, "outermost": OUTERMOST.owner, "once": ONCE.owner}

@@ -9,9 +9,9 @@ import numpy as np
 
 from halidepy.ir.function import Image
 from halidepy.ir.types import BOOL, I32, Type
-from halidepy.lang import arrays
+from halidepy.lang.buffer import arrays
 from halidepy.lang.storing.limits import require
-from halidepy.runtime.gpu import mirrors
+from halidepy.runtime.gpu import device_buffers as mirrors
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from halidepy.ir import function as ir
 from halidepy.ir.expr import Const, Variable
 from halidepy.ir.schedule import MemoryType
 from halidepy.ir.types import Number
-from halidepy.lang.arrays import ArraySource, as_count
-from halidepy.lang.buffer import Buffer
-from halidepy.lang.expr import Expr, Value
+from halidepy.lang.buffer.arrays import ArraySource, as_count
+from halidepy.lang.buffer.buffer import Buffer
+from halidepy.lang.expr.expr import Expr, Value
+from halidepy.lang.expr.types import Type, as_type
+from halidepy.lang.func.parameters import Dimension, ImageParam, Param
 from halidepy.lang.keywords import also_takes
 from halidepy.lang.left_out import ExplainsWhatIsLeftOut
 from halidepy.lang.names import name_or_unique
-from halidepy.lang.parameters import Dimension, ImageParam, Param
-from halidepy.lang.types import Type, as_type
 
 
 class Parameter(ExplainsWhatIsLeftOut):

@@ -17,15 +17,15 @@ from halidepy.ir.function import Domain, FuncRecord, Function, Parameter, Parame
 from halidepy.ir.numbered import Numbered
 from halidepy.ir.program import Program, sources_of
 from halidepy.ir.traverse import postorder
-from halidepy.lang.buffer import as_element
+from halidepy.lang.buffer.buffer import as_element
 from halidepy.lang.definition import add_wrappers
-from halidepy.lang.rdom import mark_used
+from halidepy.lang.expr.rdom import mark_used
+from halidepy.lang.expr.types import Type
 from halidepy.lang.storing import checks, images, limits
 from halidepy.lang.storing.envelope import unseal
 from halidepy.lang.storing.expressions import is_value_of
 from halidepy.lang.storing.kinds import CONSTANTS, KINDS, Contents
 from halidepy.lang.storing.limits import Refusal, require, require_at_most
-from halidepy.lang.types import Type
 
 _INTEGER = re.compile("-?[0-9]{1,20}")
 _REFERENCES = re.compile("([0-9]{1,7}( [0-9]{1,7})*+)?")

@@ -13,10 +13,10 @@ from halidepy.errors import HalideError, counted
 from halidepy.ir import function as ir
 from halidepy.ir.foreign import Symbol
 from halidepy.ir.program import Program
-from halidepy.lang.func import Func
+from halidepy.lang.func.func import Func
+from halidepy.lang.func.pipeline import Pipeline
 from halidepy.lang.keywords import also_takes
-from halidepy.lang.pipeline import Pipeline
-from halidepy.lang.runnable import program_of
+from halidepy.lang.run.runnable import program_of
 from halidepy.lang.storing import reader
 from halidepy.lang.storing.envelope import HEADER, check_header
 from halidepy.lang.storing.limits import Refusal

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from halidepy.ir import stmt as s
-from halidepy.lower.lifetimes import memories_in
+from halidepy.lower.storage.lifetimes import memories_in
 
 
 class _Touched(NamedTuple):

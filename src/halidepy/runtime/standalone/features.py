@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from halidepy.codegen.builder import Builder, Value, constant
+from halidepy.codegen.llvm.builder import Builder, Value, constant
 from halidepy.codegen.standalone.module import bytes_constant
 from halidepy.ir.types import BOOL, I64, U32
 from halidepy.target import Target, TargetArch, TargetOS

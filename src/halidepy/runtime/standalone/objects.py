@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from halidepy.codegen.module import Module
+from halidepy.codegen.llvm.module import Module
 from halidepy.codegen.standalone.c_function import CFunction
 from halidepy.codegen.standalone.module import bytes_constant
 from halidepy.errors import HalideError
-from halidepy.runtime.llvm import Linked, Part
+from halidepy.runtime.jit.llvm import Linked, Part
 from halidepy.runtime.standalone.archive import Member, archive
 from halidepy.runtime.standalone.source import baseline, runtime_exports, runtime_source
 from halidepy.target import Target, TargetFeature, TargetOS

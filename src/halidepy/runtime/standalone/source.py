@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from halidepy.runtime import native
+from halidepy.runtime.host import native
 from halidepy.runtime.standalone.features import processor_features
 from halidepy.target import Target, TargetArch, TargetOS
 
@@ -32,7 +32,7 @@ def runtime_source(target: Target) -> str:
 def _source_for(target: Target) -> str:
     files = [f"standalone/{name}.ll" for name in ("calls", "pool", "handlers", *_SYSTEM_FILES[target.os])]
     if target.arch is TargetArch.X86 and target.os is not TargetOS.OSX:  # macOS has them, with another convention
-        files.append("half.ll")
+        files.append("host/half.ll")
     text = native.source(target, files) + _format_into(target) + processor_features(target)
     if target.os is not TargetOS.Windows:
         return _PUBLIC.sub(r"define weak \1 @\2\3{", text)

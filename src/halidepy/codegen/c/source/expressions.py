@@ -1,6 +1,6 @@
 """Expressions to C. They nest as a person would write them, and only a part that is long or shared gets a name.
 
-Index arithmetic is held in 64 bits, for the reasons that `codegen/expressions.py` gives.
+Index arithmetic is held in 64 bits, for the reasons that `codegen/llvm/expressions.py` gives.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from halidepy.codegen.c.names import identifier
 from halidepy.codegen.c.operators import FLOAT_FUNCTIONS
 from halidepy.codegen.c.source.helpers import Helpers, grouped, names_in
 from halidepy.codegen.c.writer import Writer
-from halidepy.codegen.expressions import EXACT_IN_64_BITS, is_index
+from halidepy.codegen.llvm.expressions import EXACT_IN_64_BITS, is_index
 from halidepy.errors import CompilerBug
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Apply, Const, Effect, Expr, Load, Sum, Variable

@@ -1,4 +1,4 @@
-"""Calling an extern stage from C: a bounds query, and then the work. `codegen/c_externs.py` has the convention."""
+"""Calling an extern stage from C: a bounds query, and then the work. `codegen/llvm/c_externs.py` has the convention."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.expr import Expr, Load, Variable
 from halidepy.ir.foreign import Symbol
 from halidepy.ir.types import F16, I32, I64
-from halidepy.lower.externs import stage_asks_too_much, stage_failed
+from halidepy.lower.definitions.externs import stage_asks_too_much, stage_failed
 
 if TYPE_CHECKING:
     from halidepy.codegen.c.source.statements import Statements

@@ -11,7 +11,7 @@ from halidepy.codegen.c.source.helpers import Helpers
 from halidepy.codegen.c.source.metadata import metadata_function
 from halidepy.ir.program import Program
 from halidepy.ir.signature import Signature
-from halidepy.lower.c_arguments import c_layouts
+from halidepy.lower.bounds.c_arguments import c_layouts
 from halidepy.lower.passes import PASSES, lower
 from halidepy.lower.state import Lowering
 from halidepy.target import Target, TargetFeature

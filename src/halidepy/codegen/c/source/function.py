@@ -13,10 +13,10 @@ from halidepy.ir.function import Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.signature import Signature, field_of
 from halidepy.ir.types import BF16, F16, I32
-from halidepy.lower import c_arguments
+from halidepy.lower.bounds import c_arguments
 from halidepy.lower.input_bounds import touched_boxes
-from halidepy.lower.lifetimes import memories_in
 from halidepy.lower.state import Lowering
+from halidepy.lower.storage.lifetimes import memories_in
 from halidepy.target import TargetFeature
 
 _FIELDS = {

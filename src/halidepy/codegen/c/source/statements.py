@@ -30,7 +30,7 @@ from halidepy.ir.printer import name_of
 from halidepy.ir.schedule import LoopKind, MemoryType
 from halidepy.ir.traverse import postorder
 from halidepy.ir.types import I64, Type
-from halidepy.lower.lane_reductions import Accumulation, as_accumulation, needing_a_lock
+from halidepy.lower.vector.lane_reductions import Accumulation, as_accumulation, needing_a_lock
 
 _SMALL_ALLOCATION, _STACK = 16 << 10, 64 << 10
 _PROMOTIONS = {"int": "long long", "uint": "unsigned long long", "float": "double", "bfloat": "double"}

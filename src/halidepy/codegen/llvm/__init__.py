@@ -1,0 +1,1 @@
+"""Lowered statements as the text of an LLVM module. `module.emit` is the way in."""

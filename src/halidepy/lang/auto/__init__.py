@@ -1,0 +1,1 @@
+"""The front doors of `halidepy/auto`: schedules that write themselves, and gradients."""

@@ -1,0 +1,1 @@
+"""Funcs, the parameters that they read, and pipelines of them."""

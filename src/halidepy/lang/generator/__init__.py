@@ -1,0 +1,1 @@
+"""Generators: pipelines written as classes, and their command line."""

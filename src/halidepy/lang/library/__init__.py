@@ -1,0 +1,1 @@
+"""Functions that users could have written themselves, from the operators and Funcs."""

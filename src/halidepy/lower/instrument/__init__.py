@@ -1,0 +1,1 @@
+"""Passes that add reporting to a program, and change nothing that it computes."""

@@ -1,0 +1,1 @@
+"""Calls in both directions between pipelines and code that numba has compiled."""
