@@ -18,8 +18,7 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime.gpu import device_buffers as mirrors
-from halidepy.runtime.gpu import devices
+from halidepy.runtime.gpu import device_buffers, devices
 from halidepy.runtime.host import native
 from halidepy.runtime.jit import executable, llvm
 
@@ -216,5 +215,5 @@ def gpu(request):
         # The extra feature keeps its code apart from real PTX in the cache.
         patch.setenv("HL_JIT_TARGET", "host-cuda_capability_30")
         yield hl.Target("host-cuda-cuda_capability_30")
-        for mirror in mirrors.kept[:]:
-            mirror.retire()
+        for buffer in device_buffers.kept[:]:
+            buffer.copy_back_and_release()

@@ -1,10 +1,10 @@
 """Pipelines over Dask arrays, a chunk at a time. It needs the `dask` extra.
 
-Each output chunk is computed from a *window* on each input: the box that bounds inference says it reads.
+Each output chunk is computed from a *crop* of each input: the box that bounds inference says it reads.
 
-    windows.py   rewrites a program so that it still sees whole images while it is given windows
+    crops.py     rewrites a program so that it still sees whole images while it is given crops
     folds.py     narrows the indices that mirror or wrap, which intervals alone spread over the whole image
-    regions.py   works out all the chunks' windows at once
+    regions.py   works out all the chunks' crops at once
     graph.py     builds the tasks
     worker.py    is what they run
 """

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import dask.array as da
 import numpy as np
 
-from halidepy.dask.regions import Regions, Values
+from halidepy.dask.regions import ChunkEvaluator, Regions
 from halidepy.errors import HalideError
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.program import Program
@@ -19,7 +19,7 @@ def check_array(buffer: Parameter, array: da.Array) -> None:
     check_image(buffer, Image(np.broadcast_to(np.zeros((), array.dtype), array.shape[::-1]), (0,) * array.ndim))
 
 
-def check_promises(program: Program, buffer: Parameter, wholes: Values) -> None:
+def check_promises(program: Program, buffer: Parameter, wholes: ChunkEvaluator) -> None:
     bounds = {var for dimension in range(buffer.dimensions or 0) for var in buffer.shape(dimension)[:2]}
     for var, value, site in program.parameters[buffer].constraints:
         if var in bounds and wholes(var) != wholes(value):
@@ -42,7 +42,7 @@ def check_reads(regions: Regions, sizes: tuple[int, ...]) -> None:
 def check_is_local(regions: Regions, chunked: Mapping[Parameter, da.Array], sizes: tuple[int, ...]) -> None:
     """Refuse if even a single point of the output, at either corner, needs every chunk of an input from end to end."""
     corners = [[(0, 0) for _ in sizes], [(size - 1, size - 1) for size in sizes]]
-    reads = regions.windows_for(np.array(corners, np.int64).reshape(2, len(sizes), 2))
+    reads = regions.crops_for(np.array(corners, np.int64).reshape(2, len(sizes), 2))
     for buffer, array in chunked.items():
         is_cut = np.array(array.numblocks[::-1]) > 1
         is_whole = reads.boxes[buffer][..., 1] - reads.boxes[buffer][..., 0] + 1 >= array.shape[::-1]

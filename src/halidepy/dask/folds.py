@@ -5,7 +5,7 @@ that is passed with each chunk, and that `pieces` finds exactly:
 
     f(x) = input(x % width)      ->      f(x) = input(clamp(x % width, low, high))
 
-A chunk at the edge of a repeating image reads both ends of the row. Its window then starts before the image or ends
+A chunk at the edge of a repeating image reads both ends of the row. Its crop then starts before the image or ends
 after it, and holds there what is at the other end.
 """
 
@@ -15,8 +15,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from halidepy.dask.crops import with_scalars
 from halidepy.dask.pieces import is_straight, moving_parts
-from halidepy.dask.windows import with_scalars
 from halidepy.ir.build import all_of, as_int, clamp, is_op, le, likely, select
 from halidepy.ir.expr import Apply, Call, Expr, Variable
 from halidepy.ir.function import FuncRecord, Function, Parameter, Source
@@ -45,7 +45,7 @@ class Fold:
     low: Parameter
     high: Parameter
     period: Expr | None
-    """The whole extent, if the source is a window, which can wrap round."""
+    """The whole extent, if the source is a crop, which can wrap round."""
 
     def confined(self, index: Expr) -> Expr:
         low, high = self.low.variable, self.high.variable
@@ -59,8 +59,8 @@ class Fold:
         match index:
             case Apply(Op.SELECT, (Apply(Op.LIKELY, _) as is_inside, inside, outside)):
                 # Loop partitioning can then still find a middle part that does none of this work.
-                is_in_window = likely(all_of([le(low, inside), le(inside, high)]))
-                usual = select(is_in_window, clamp(inside, low, high), wrapped(inside))
+                is_in_crop = likely(all_of([le(low, inside), le(inside, high)]))
+                usual = select(is_in_crop, clamp(inside, low, high), wrapped(inside))
                 return select(is_inside, usual, wrapped(outside))
         return wrapped(index)
 
@@ -69,16 +69,16 @@ class Folded:
     """`program` has its folds confined. `apart` is the same, but each Func that folds has a region of its own."""
 
     def __init__(
-        self, program: Program, windows: Collection[Parameter], wholes: Mapping[Variable, Expr], target: Target
+        self, program: Program, crops: Collection[Parameter], wholes: Mapping[Variable, Expr], target: Target
     ) -> None:
         self.program = self.apart = program
         self.folds: list[Fold] = []
-        if not (folding := [func for func, _ in _folded_indices(program, windows)]):
+        if not (folding := [func for func, _ in _folded_indices(program, crops)]):
             return
         held = {func: _computed(program.funcs[func], ROOT) for func in folding if _is_inlined(program, func)}
         inlined = _inlined(replace(program, funcs={**program.funcs, **held}), target)
         funcs = dict(inlined.funcs)
-        for (func, (source, dimension, var)), indices in _folded_indices(inlined, windows).items():
+        for (func, (source, dimension, var)), indices in _folded_indices(inlined, crops).items():
             period = wholes[source.shape(dimension).extent] if isinstance(source, Parameter) else None
             if period or not all(_is_pattern(index, var) for index in indices):
                 low, high = (Parameter(f"{source.name}.{end}.{dimension}", I32, None) for end in ("low", "high"))
@@ -95,7 +95,7 @@ class Folded:
 
 
 def narrowest(ranges: Sequence[tuple[int, int]], period: int, middle: int) -> tuple[int, int]:
-    """The shortest window that holds these ranges of a repeating image. It is where it best covers `middle`."""
+    """The shortest crop that holds these ranges of a repeating image. It is where it best covers `middle`."""
     (low, reach), *others = sorted(ranges)
     high = max(end for _, end in ranges)
     best = low, high
@@ -107,15 +107,15 @@ def narrowest(ranges: Sequence[tuple[int, int]], period: int, middle: int) -> tu
 
 
 def _folded_indices(
-    program: Program, windows: Collection[Parameter]
+    program: Program, crops: Collection[Parameter]
 ) -> dict[tuple[Function, tuple[Source, int, Variable]], list[Expr]]:
     found: dict[tuple[Function, tuple[Source, int, Variable]], list[Expr]] = {}
-    from_windows: set[Source] = set(windows)
+    from_crops: set[Source] = set(crops)
     for func, record in program.funcs.items():
-        if not from_windows.isdisjoint(sources_of(record)):
-            from_windows.add(func)
+        if not from_crops.isdisjoint(sources_of(record)):
+            from_crops.add(func)
         for call in calls_in(record.stages[0].values):
-            for dimension, index in enumerate(call.args if call.source in from_windows else ()):
+            for dimension, index in enumerate(call.args if call.source in from_crops else ()):
                 moving = [var for var in record.vars if var in index.variables]
                 if len(moving) == 1 and _folds(index, moving[0]):
                     found.setdefault((func, (call.source, dimension, moving[0])), []).append(index)

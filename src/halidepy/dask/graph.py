@@ -16,8 +16,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from halidepy.dask import checks, worker
-from halidepy.dask.regions import Boxes, Regions, Values
-from halidepy.dask.windows import Block, Windowed, fixed_dimensions
+from halidepy.dask.crops import CroppedProgram, ImageBox, fixed_dimensions
+from halidepy.dask.regions import Boxes, ChunkEvaluator, Regions
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Variable
 from halidepy.ir.foreign import Routine
@@ -27,7 +27,7 @@ from halidepy.ir.types import I32, Number
 from halidepy.lang.buffer import arrays
 from halidepy.lang.run import binding
 from halidepy.lang.run.thread_mask import with_thread_mask
-from halidepy.runtime.gpu import device_buffers as mirrors
+from halidepy.runtime.gpu import device_buffers
 from halidepy.runtime.jit.arguments import check_image
 from halidepy.target import Target, get_jit_target_from_environment
 
@@ -59,23 +59,23 @@ def lazy_outputs(
         checks.check_array(buffer, array)
     in_memory = {each: check_image(each, value) for each, value in arguments.items() if each.dimensions is not None}
     for image in in_memory.values():
-        mirrors.bring_home(image.array)
-    images = {buffer: Block((0,) * array.ndim, array.shape[::-1]) for buffer, array in chunked.items()}
-    images |= {buffer: Block(image.mins, image.array.shape) for buffer, image in in_memory.items()}
-    images |= dict.fromkeys(program.output_buffers, Block((0,) * len(sizes), sizes))
+        device_buffers.copy_to_host(image.array)
+    images = {buffer: ImageBox((0,) * array.ndim, array.shape[::-1]) for buffer, array in chunked.items()}
+    images |= {buffer: ImageBox(image.mins, image.array.shape) for buffer, image in in_memory.items()}
+    images |= dict.fromkeys(program.output_buffers, ImageBox((0,) * len(sizes), sizes))
     known = _on_one_machine(arguments, images)
     for buffer in (*chunked, *in_memory):
-        checks.check_promises(program, buffer, Values(known))
+        checks.check_promises(program, buffer, ChunkEvaluator(known))
 
-    windowed = Windowed(program, images)
-    regions = Regions(windowed, images, chunked, known, target or get_jit_target_from_environment())
+    cropped = CroppedProgram(program, images)
+    regions = Regions(cropped, images, chunked, known, target or get_jit_target_from_environment())
     checks.check_reads(regions, sizes)
     checks.check_is_local(regions, chunked, sizes)
 
     outputs = _boxes_of(grid)
-    reads = regions.windows_for(outputs)
+    reads = regions.crops_for(outputs)
     arguments |= {buffer: _padded(image, reads.boxes[buffer]) for buffer, image in in_memory.items()}
-    job = worker.Job(regions.program, target, arguments | windowed.scalars, list(chunked), list(reads.scalars))
+    job = worker.Job(regions.program, target, arguments | cropped.scalars, list(chunked), list(reads.scalars))
     tasks = _Tasks(job.pickled(), list(chunked.values()), grid)
     for number, position in enumerate(np.ndindex(*map(len, grid))):
         scalars = [each[number] for each in reads.scalars.values()]
@@ -84,7 +84,7 @@ def lazy_outputs(
 
 
 def _on_one_machine(
-    arguments: Mapping[Parameter, Argument], images: Mapping[Parameter, Block]
+    arguments: Mapping[Parameter, Argument], images: Mapping[Parameter, ImageBox]
 ) -> dict[Variable, Number]:
     """The values that the parameters' variables would have if no image were cut up."""
     known = {each.variable: value for each, value in arguments.items() if not isinstance(value, Image)}
@@ -146,21 +146,21 @@ class _Tasks:
         self.layer: dict[Any, Any] = {self.job: DataNode(self.job, job)}
 
     def add(self, position: tuple[int, ...], output: Boxes, scalars: list[int], boxes: Sequence[Boxes]) -> None:
-        windows, parts = [], []
+        crops, parts = [], []
         for array, edges, box in zip(self.inputs, self.edges, boxes):
             places = []
             for overlap in itertools.product(*map(_overlaps, edges, box[::-1].tolist())):
-                block, there, here = zip(*overlap) if overlap else ((), (), ())
-                parts.append(self._part(array, block, there))
+                chunk_at, there, here = zip(*overlap) if overlap else ((), (), ())
+                parts.append(self._part(array, chunk_at, there))
                 places.append(here)
-            windows.append((_block(box), places))
+            crops.append((_image_box(box), places))
         key = (self.name, *position)
-        self.layer[key] = Task(key, self.compute_chunk, TaskRef(self.job), _block(output), scalars, windows, *parts)
+        self.layer[key] = Task(key, self.compute_chunk, TaskRef(self.job), _image_box(output), scalars, crops, *parts)
 
-    def _part(self, array: da.Array, block: tuple[int, ...], where: worker.Slices) -> TaskRef:
+    def _part(self, array: da.Array, chunk_at: tuple[int, ...], where: worker.Slices) -> TaskRef:
         """It is cut out where the chunk is, so that only a halo travels to another worker."""
-        chunk = TaskRef((array.name, *block))
-        if all(span.stop - span.start == lengths[at] for span, lengths, at in zip(where, array.chunks, block)):
+        chunk = TaskRef((array.name, *chunk_at))
+        if all(span.stop - span.start == lengths[at] for span, lengths, at in zip(where, array.chunks, chunk_at)):
             return chunk
         key = (f"halo-{self.token}", len(self.layer))
         self.layer[key] = Task(key, worker.part_of, chunk, where)
@@ -185,17 +185,17 @@ class _Tasks:
         return da.Array(graph, name, self.grid, dtype)  # type: ignore[no-untyped-call, unused-ignore]
 
 
-def _block(box: Boxes) -> Block:
-    return Block(tuple(box[:, 0].tolist()), tuple((box[:, 1] - box[:, 0] + 1).tolist()))
+def _image_box(box: Boxes) -> ImageBox:
+    return ImageBox(tuple(box[:, 0].tolist()), tuple((box[:, 1] - box[:, 0] + 1).tolist()))
 
 
 def _overlaps(edges: Sequence[int], span: Sequence[int]) -> Iterator[tuple[int, slice, slice]]:
-    """Along one axis, each chunk that a window meets, the part of it, and its place. Past an edge, it wraps round."""
+    """Along one axis, each chunk that a crop meets, the part of it, and its place. Past an edge, it wraps round."""
     first, last = span
     at = first
     while at <= last:
         wrapped = at % edges[-1]
-        block = bisect.bisect_right(edges, wrapped) - 1
-        start, length = wrapped - edges[block], min(edges[block + 1] - wrapped, last - at + 1)
-        yield block, slice(start, start + length), slice(at - first, at - first + length)
+        chunk = bisect.bisect_right(edges, wrapped) - 1
+        start, length = wrapped - edges[chunk], min(edges[chunk + 1] - wrapped, last - at + 1)
+        yield chunk, slice(start, start + length), slice(at - first, at - first + length)
         at += length

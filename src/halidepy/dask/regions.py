@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from halidepy.analysis.intervals import Interval, Intervals
+from halidepy.dask.crops import CroppedProgram, ImageBox
 from halidepy.dask.folds import Fold, Folded, narrowest
 from halidepy.dask.pieces import moving_parts, values_taken
-from halidepy.dask.windows import Block, Windowed
 from halidepy.errors import HalideError
 from halidepy.interpreters.arithmetic import apply
 from halidepy.ir import stmt as s
@@ -42,7 +42,7 @@ class Reads(NamedTuple):
     """For each chunk, the ranges that its folds are confined to."""
 
 
-class Values:
+class ChunkEvaluator:
     """Expressions' values for many chunks at once. Index arithmetic is in 64 bits, as in machine code."""
 
     def __init__(self, known: Mapping[Variable, ArrayLike]) -> None:
@@ -72,16 +72,16 @@ class Regions:
 
     def __init__(
         self,
-        windowed: Windowed,
-        images: Mapping[Parameter, Block],
+        cropped: CroppedProgram,
+        images: Mapping[Parameter, ImageBox],
         chunked: Collection[Parameter],
         known: Mapping[Variable, ArrayLike],
         target: Target,
     ) -> None:
-        program = windowed.program
-        self.known = {**known, **{scalar.variable: extent for scalar, extent in windowed.scalars.items()}}
+        program = cropped.program
+        self.known = {**known, **{scalar.variable: extent for scalar, extent in cropped.scalars.items()}}
         self.inputs = {each: images[each] for each in program.inputs if each in images}
-        folded = Folded(program, chunked, windowed.wholes, target)
+        folded = Folded(program, chunked, cropped.wholes, target)
         self.program, self.folds = folded.program, folded.folds
         self.fold_lets: list[s.Stmt] = []
         self.fold_spans: dict[Fold, tuple[s.Span, list[Interval]]] = {}
@@ -99,7 +99,7 @@ class Regions:
         if self.folds:
             lowering = lower(apart, target, until="clamp_indices")
             root = infer_at_root(lowering, ())
-            spans = {sweep.func: sweep.spans for sweep in root.sweeps if sweep.stage == 0}
+            spans = {space.func: space.spans for space in root.spaces if space.stage == 0}
             for each in self.folds:
                 loose = list(map(Intervals(spans[each.func], {}), each.indices))
                 self.fold_spans[each] = spans[each.func][each.var], loose
@@ -118,7 +118,7 @@ class Regions:
                 np.maximum(last, reads.scalars[each.high], out=last)
         return reads
 
-    def windows_for(self, outputs: Boxes) -> Reads:
+    def crops_for(self, outputs: Boxes) -> Reads:
         """What the machine code reads. It may pass an image's edge, to wrap round or for a `RoundUp`."""
         reads = self._reads(outputs, self.touched, may_wrap=True)
         ends = [end for region in self.touched.values() for span in region.box for end in span]
@@ -135,8 +135,8 @@ class Regions:
         for buffer in self.program.output_buffers:
             for dimension, (first, last) in enumerate(outputs.transpose(1, 2, 0)):
                 known |= dict(zip(buffer.shape(dimension), (first, last - first + 1, 1)))
-        scalars = self._confine_folds(Values(known), count, may_wrap)
-        values = Values(known | {scalar.variable: ends for scalar, ends in scalars.items()})
+        scalars = self._confine_folds(ChunkEvaluator(known), count, may_wrap)
+        values = ChunkEvaluator(known | {scalar.variable: ends for scalar, ends in scalars.items()})
         for let in self.lets:
             if isinstance(let, s.Let):
                 values.memo[let.var] = values(let.value)
@@ -149,7 +149,7 @@ class Regions:
                     boxes[buffer][:, dimension, side] = np.where(values(condition), values(end), mins[dimension])
         return Reads(boxes, scalars)
 
-    def _confine_folds(self, values: Values, count: int, may_wrap: bool) -> dict[Parameter, list[int]]:
+    def _confine_folds(self, values: ChunkEvaluator, count: int, may_wrap: bool) -> dict[Parameter, list[int]]:
         """Consumers come first among the lets, so a fold's own span is known before anything asks for its range."""
         scalars: dict[Parameter, list[int]] = {}
 
@@ -167,7 +167,7 @@ class Regions:
         settle(self.folds)
         return scalars
 
-    def _ranges(self, each: Fold, values: Values, count: int, may_wrap: bool) -> list[tuple[int, int]]:
+    def _ranges(self, each: Fold, values: ChunkEvaluator, count: int, may_wrap: bool) -> list[tuple[int, int]]:
         span, loose = self.fold_spans[each]
         operands = (arg for node in moving_parts(each.indices, each.var) for arg in node.args)
         still = {arg: int(values(arg)) for arg in operands if each.var not in arg.variables}

@@ -13,7 +13,7 @@ import cloudpickle  # type: ignore[import-untyped, unused-ignore]
 import numpy as np
 from numpy.typing import NDArray
 
-from halidepy.dask.windows import Block
+from halidepy.dask.crops import ImageBox
 from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Argument, Image, Parameter
 from halidepy.ir.program import Program
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     """None is each worker's own."""
     arguments: Mapping[Parameter, Argument]
     """Not those of Routines, which are addresses in one process. Unpickling a Routine binds it again."""
-    windows: Sequence[Parameter]
+    crops: Sequence[Parameter]
     scalars: Sequence[Parameter]
     """The parameters that each chunk gives values to."""
 
@@ -70,19 +70,19 @@ def part_of(chunk: Any, where: Slices) -> NDArray[Any]:
 
 def compute_chunk(
     pickled: bytes,
-    output: Block,
+    output: ImageBox,
     scalars: Sequence[int],
-    windows: Sequence[tuple[Block, Sequence[Slices]]],
+    crops: Sequence[tuple[ImageBox, Sequence[Slices]]],
     *parts: Any,
 ) -> NDArray[Any] | tuple[NDArray[Any], ...]:
-    """Each window comes with the places in it of its parts, which follow in the same order."""
+    """Each crop comes with the places in it of its parts, which follow in the same order."""
     job, compiled = _load(pickled)
     arguments = {**job.arguments, **dict(zip(job.scalars, scalars))}
     remaining = iter(parts)
-    for buffer, (block, places) in zip(job.windows, windows):
-        window = arguments[buffer] = Image(np.empty(block.sizes[::-1], buffer.type.dtype).T, block.mins)
+    for buffer, (box, places) in zip(job.crops, crops):
+        crop = arguments[buffer] = Image(np.empty(box.sizes[::-1], buffer.type.dtype).T, box.mins)
         for place in places:
-            window.array.T[place] = next(remaining)
+            crop.array.T[place] = next(remaining)
     outputs = [Image(arrays.allocate(buffer.type, output.sizes), output.mins) for buffer in job.program.output_buffers]
     compiled.run_or_crop([*(arguments[each] for each in job.program.inputs), *outputs])
     results = tuple(image.array.T for image in outputs)

@@ -60,7 +60,7 @@ def draw(nest: Outline) -> Digraph:
     # Packing sets unconnected nodes side by side, level at the top and in the order of their `sortv`.
     graph = new_graph("loop_nest", pack="12", packmode=f"array_tu{len(columns)}")
     for number, column in enumerate(columns):
-        rows = list(_Boxes(is_compact).rows(column))
+        rows = list(_Clusters(is_compact).rows(column))
         if number + 1 < len(columns):
             rows.append(row(cell(text("continues in the next column →", GREY, 10), align="right")))
         elif nest != whole:
@@ -69,7 +69,7 @@ def draw(nest: Outline) -> Digraph:
     return graph
 
 
-class _Boxes:
+class _Clusters:
     def __init__(self, is_compact: bool) -> None:
         self.is_compact = is_compact
 

@@ -107,7 +107,7 @@ class _Reader:
                         assert isinstance(let, s.Let)
                         self.lets[let.var] = let.value
                 case s.Iteration():
-                    place = place._replace(stages={**place.stages, **{each.func: each.stage for each in stmt.sweeps}})
+                    place = place._replace(stages={**place.stages, **{each.func: each.stage for each in stmt.spaces}})
                 case s.Realize():
                     self.depths[stmt.func] = len(place.loops)
                     yield self.storage(stmt, place)

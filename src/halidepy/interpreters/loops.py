@@ -131,9 +131,9 @@ class Interpreter:
 
     def extern(self, stmt: s.Extern) -> None:
         arguments, is_garbage = [], np.zeros(1, bool)
-        for window in stmt.arguments:
-            if isinstance(first := window.corners[0], Call | Load):
-                storage, offsets = self.elements_of(window)
+        for view in stmt.arguments:
+            if isinstance(first := view.corners[0], Call | Load):
+                storage, offsets = self.elements_of(view)
                 numbers, garbage = self.read(storage, offsets.ravel(), first.type)
                 arguments.append(numbers.astype(first.type.dtype).reshape(offsets.shape))
                 is_garbage |= garbage.any()
@@ -145,19 +145,19 @@ class Interpreter:
         for (storage, offsets), output in zip(places, outputs):
             self.write(storage, offsets.ravel(), Lanes(output.ravel(), is_garbage))
 
-    def elements_of(self, window: s.Window) -> tuple[Storage, Array]:
+    def elements_of(self, view: s.ArrayView) -> tuple[Storage, Array]:
         def numbers(expressions: Sequence[Expr]) -> list[int]:
             return _scalars([self.operands_of(s.Evaluate(each))[0] for each in expressions])
 
-        corner = window.corners[0]
+        corner = view.corners[0]
         assert isinstance(corner, Call | Load)
         if isinstance(corner, Call):
             storage = self.storage[_key(corner.source, corner.element)]
-            first, *lasts = (int(storage.offset_of(numbers(each.args))[0]) for each in window.corners)
+            first, *lasts = (int(storage.offset_of(numbers(each.args))[0]) for each in view.corners)
         else:
             storage = self.storage[corner.memory.parameter or corner.memory]
-            first, *lasts = numbers([each.args[0] for each in window.corners])
-        steps = (np.linspace(0, last - first, extent).round() for last, extent in zip(lasts, numbers(window.extents)))
+            first, *lasts = numbers([each.args[0] for each in view.corners])
+        steps = (np.linspace(0, last - first, extent).round() for last, extent in zip(lasts, numbers(view.extents)))
         return storage, sum(np.ix_(*(each.astype(int) for each in steps)), np.array(first))
 
     def write(self, storage: Storage, offsets: Array, value: Lanes) -> None:

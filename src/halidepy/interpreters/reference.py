@@ -17,7 +17,7 @@ from typing import TypeAlias
 import numpy as np
 
 from halidepy.interpreters.arithmetic import Array
-from halidepy.interpreters.values import Evaluator, Value, worst
+from halidepy.interpreters.values import Evaluator, Result, worst
 from halidepy.ir.build import is_op
 from halidepy.ir.expr import Call, Expr, Variable
 from halidepy.ir.foreign import call_extern, extern_call
@@ -76,9 +76,9 @@ class _Interpreter:
                 box = _box_of(images[0])
                 self.tabulate(func, box)
                 table = self.tables[func]
-                window = _window(box, table.box)
-                self.evaluator.raise_any(None if table.faults is None else np.asarray(table.faults[window]))
-                results += [(image.array, element[window]) for image, element in zip(images, table.elements)]
+                slices = _slices(box, table.box)
+                self.evaluator.raise_any(None if table.faults is None else np.asarray(table.faults[slices]))
+                results += [(image.array, element[slices]) for image, element in zip(images, table.elements)]
         for array, result in results:  # last, since an output may also be an input
             array[...] = result
 
@@ -139,7 +139,7 @@ class _Interpreter:
             for element, buffer in zip(table.elements, record.outputs):
                 given = self.tables[buffer]
                 if _contains(box, given.box):
-                    element[_window(given.box, box)] = given.elements[0]
+                    element[_slices(given.box, box)] = given.elements[0]
         return table
 
     def run_stage(self, func: Function, stage: Definition, table: Table) -> None:
@@ -191,7 +191,7 @@ class _Interpreter:
             arguments.append(value.numbers)
         call_extern(routine, arguments, table.elements)
 
-    def store(self, table: Table, coordinates: list[Array], values: list[Value], active: Array) -> None:
+    def store(self, table: Table, coordinates: list[Array], values: list[Result], active: Array) -> None:
         if not _contains(table.box, reached := _box_around(coordinates)):
             raise _OutgrownError(reached)
         site = table.offsets(coordinates)
@@ -203,7 +203,7 @@ class _Interpreter:
             before = 0 if table.faults is None else table.faults[site]
             table.spoil(site, np.where(active, 0 if faults is None else faults, before))
 
-    def read(self, call: Call, coordinates: list[Array]) -> Value:
+    def read(self, call: Call, coordinates: list[Array]) -> Result:
         source, box = call.source, _box_around(coordinates)
         if source not in self.tables or not _contains(self.tables[source].box, box):
             if isinstance(source, Parameter):
@@ -219,9 +219,9 @@ class _Interpreter:
         table = self.tables[source]
         site = table.offsets(coordinates)
         faults = None if table.faults is None else np.array(table.faults[site])
-        return Value(np.array(table.elements[call.element][site], copy=None if site else True), faults)
+        return Result(np.array(table.elements[call.element][site], copy=None if site else True), faults)
 
-    def read_past_the_edge(self, image: Parameter, coordinates: list[Array], box: Box) -> Value:
+    def read_past_the_edge(self, image: Parameter, coordinates: list[Array], box: Box) -> Result:
         table = self.tables[image]
         offsets = table.offsets(coordinates)
         outside = worst(np.asarray((offset < 0) | (offset >= len(side))) for offset, side in zip(offsets, table.box))
@@ -234,8 +234,8 @@ class _Interpreter:
             "Pass a larger input, ask for a smaller output, or add a boundary condition.",
         )
         if not table.elements[0].size:
-            return Value(np.zeros(outside.shape, image.type.dtype), faults)
-        return Value(np.asarray(table.elements[0][tuple(np.where(outside, 0, offset) for offset in offsets)]), faults)
+            return Result(np.zeros(outside.shape, image.type.dtype), faults)
+        return Result(np.asarray(table.elements[0][tuple(np.where(outside, 0, offset) for offset in offsets)]), faults)
 
     def pure_sides(self, func: Function, stage: Definition, box: Box) -> dict[Variable, range]:
         return {var: side for var, arg, side in zip(self.program.funcs[func].vars, stage.args, box) if arg is var}
@@ -280,5 +280,5 @@ def _grown(box: Box, reached: Box) -> Box:
     )
 
 
-def _window(inner: Box, outer: Box) -> tuple[slice, ...]:
+def _slices(inner: Box, outer: Box) -> tuple[slice, ...]:
     return tuple(slice(b.start - a.start, b.stop - a.start) for a, b in zip(outer, inner))

@@ -76,19 +76,19 @@ class Release(NamedTuple):
 
 
 Event: TypeAlias = Store | Allocation | Release
-Step: TypeAlias = list[Event]
+Tick: TypeAlias = list[Event]
 """What happens at once."""
 
 
 class _Moment(NamedTuple):
     place: tuple[int, ...]
     """The statements and serial iterations that lead to it. Lanes at the same place go together."""
-    events: Step
+    events: Tick
 
 
 def record(
     program: Program, body: s.Block, arguments: Mapping[Parameter, Argument], lane_by_lane: Collection[Variable] = ()
-) -> list[Step]:
+) -> list[Tick]:
     """Run statements that still use coordinates. `lane_by_lane` names the vector loops that will really be serial."""
     recorder = _Recorder(program, arguments, lane_by_lane)
     with np.errstate(all="ignore"):
@@ -96,7 +96,7 @@ def record(
     return _steps(recorder.timeline)
 
 
-def stores_in(steps: Iterable[Step]) -> list[Store]:
+def stores_in(steps: Iterable[Tick]) -> list[Store]:
     return [event for step in steps for event in step if isinstance(event, Store)]
 
 
@@ -191,7 +191,7 @@ class _Recorder(Interpreter):
         for counter in counters:
             self.iterate(loop, counter)
         self.is_in_vector = was_in_vector
-        together: dict[tuple[int, ...], Step] = {}
+        together: dict[tuple[int, ...], Tick] = {}
         for place, events in self.timeline[start:]:
             together.setdefault(place, []).extend(events)
         self.timeline[start:] = [_Moment(place, together[place]) for place in sorted(together)]
@@ -225,9 +225,9 @@ def _last_uses(block: s.Block) -> dict[Function, int]:
     return last
 
 
-def _steps(timeline: Sequence[_Moment]) -> list[Step]:
+def _steps(timeline: Sequence[_Moment]) -> list[Tick]:
     """Only stores take time. Allocations and releases join the step that follows them."""
-    steps: list[Step] = [[]]
+    steps: list[Tick] = [[]]
     for _, events in timeline:
         steps[-1] += events
         if stores_in([events]):

@@ -16,7 +16,7 @@ from halidepy.ir.ops import Op
 from halidepy.ir.traverse import postorder
 
 
-class Value(NamedTuple):
+class Result(NamedTuple):
     numbers: Array
     faults: Array | None = None
     """At each point, 0 or the number of the fault that spoilt it."""
@@ -36,7 +36,7 @@ class Evaluator:
     marks its points, the mark spreads to whatever is computed from them, and it raises if it reaches an output.
     """
 
-    def __init__(self, arguments: Mapping[Parameter, Argument], read: Callable[[Call, list[Array]], Value]) -> None:
+    def __init__(self, arguments: Mapping[Parameter, Argument], read: Callable[[Call, list[Array]], Result]) -> None:
         self.read = read
         self.parameters = {
             var: np.array(number).astype(var.type.dtype)
@@ -47,8 +47,8 @@ class Evaluator:
         self.site: Site | None = None
         self._orders: dict[tuple[Expr, ...], list[tuple[Expr, list[Expr]]]] = {}
 
-    def evaluate(self, roots: tuple[Expr, ...], point: Mapping[Variable, Array]) -> list[Value]:
-        values: dict[Expr, Value] = {}
+    def evaluate(self, roots: tuple[Expr, ...], point: Mapping[Variable, Array]) -> list[Result]:
+        values: dict[Expr, Result] = {}
         for node, finished in self._order(roots):
             values[node] = self._node(node, [values[arg] for arg in node.args], point)
             for operand in finished:
@@ -73,11 +73,11 @@ class Evaluator:
             self._orders[roots] = list(order.items())
         return self._orders[roots]
 
-    def _node(self, node: Expr, operands: list[Value], point: Mapping[Variable, Array]) -> Value:
+    def _node(self, node: Expr, operands: list[Result], point: Mapping[Variable, Array]) -> Result:
         if isinstance(node, Const):
-            return Value(np.array(node.value, node.type.dtype))
+            return Result(np.array(node.value, node.type.dtype))
         if isinstance(node, Variable):
-            return Value(point[node] if node in point else self.parameters[node])
+            return Result(point[node] if node in point else self.parameters[node])
         numbers = [operand.numbers for operand in operands]
         if isinstance(node, Apply):
             own = self._apply(node, numbers)
@@ -85,23 +85,23 @@ class Evaluator:
             own = self.read(node, numbers)
         else:
             assert isinstance(node, Effect)
-            own = Value(numbers[0], self._send(node, numbers[1:], point))
+            own = Result(numbers[0], self._send(node, numbers[1:], point))
         undefined = worst(value.undefined for value in (own, *operands))
         if undefined is not None and isinstance(node, Apply) and node.op is Op.SELECT:
             sides = (False if side.undefined is None else side.undefined for side in operands[1:])
             undefined = worst([operands[0].undefined, np.where(numbers[0], *sides)])
-        return Value(own.numbers, worst(value.faults for value in (own, *operands)), undefined)
+        return Result(own.numbers, worst(value.faults for value in (own, *operands)), undefined)
 
-    def _apply(self, node: Apply, numbers: list[Array]) -> Value:
+    def _apply(self, node: Apply, numbers: list[Array]) -> Result:
         result = apply(node.op, node.type, numbers)
         if node.op is Op.UNDEF:
-            return Value(result, undefined=np.array(True))
+            return Result(result, undefined=np.array(True))
         can_overflow = node.op in (Op.ADD, Op.SUB, Op.MUL) or (node.op is Op.SHL and not node.reads_data)
         if node.type.is_index and can_overflow and (wrapped := overflows(node.op, numbers, result)).any():
             a, b = _first(wrapped, numbers)
             cause = f"{a} {node.op.value} {b} overflows {node.type}."
-            return Value(result, self.fault(wrapped, cause, "Cast to a wider type, or to an unsigned one to wrap."))
-        return Value(result)
+            return Result(result, self.fault(wrapped, cause, "Cast to a wider type, or to an unsigned one to wrap."))
+        return Result(result)
 
     def _send(self, effect: Effect, numbers: Sequence[Array], point: Mapping[Variable, Array]) -> Array | None:
         message = effect.message

@@ -41,6 +41,10 @@ class Domain(Numbered):
     predicates: tuple[Expr, ...] = ()
 
 
+StageId: TypeAlias = "tuple[Function, int]"
+"""A Func, and the number of one of its definitions. The pure one is 0."""
+
+
 @dataclass(frozen=True)
 class Definition:
     """One stage: `f[args] = values`, at each point of the domain that passes the predicates.

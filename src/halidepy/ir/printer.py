@@ -145,15 +145,15 @@ class _Printer:
                     f"kernel of ({', '.join(parts[:3])}) blocks of ({', '.join(parts[3:6])}) threads{shared}", stmt.body
                 )
             case s.Extern():
-                windows = [self.window(each) for each in (*stmt.arguments, *stmt.outputs)]
-                self.line(f"extern {stmt.func.name}({', '.join(windows)})")
+                views = [self.view(each) for each in (*stmt.arguments, *stmt.outputs)]
+                self.line(f"extern {stmt.func.name}({', '.join(views)})")
             case s.Barrier():
                 self.line("barrier")
             case s.Fetch():
                 self.line(f"fetch {stmt.memory.name} to {'write' if stmt.will_write else 'read'} on the host")
 
-    def window(self, window: s.Window) -> str:
-        first, *extents = self.expressions([window.corners[0], *window.extents])
+    def view(self, view: s.ArrayView) -> str:
+        first, *extents = self.expressions([view.corners[0], *view.extents])
         return f"({', '.join(extents)}) elements from {first}" if extents else first
 
     def expressions(self, roots: Sequence[Expr]) -> list[str]:

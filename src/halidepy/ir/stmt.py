@@ -12,7 +12,7 @@
           | Cached(key, body)                   skipped if an earlier run's result can be recalled
           | Prefetch(target)
           | Extern(func, arguments, outputs)    a stage that other code computes
-          | Iteration(sweeps)                   a note for bounds inference
+          | Iteration(spaces)                   a note for bounds inference
        -- flattening replaces Realize and Provide with
           | Allocate(memory, size)              to the end of its block, or until
           | Free(memory)
@@ -246,7 +246,7 @@ class Prefetch(Stmt):
         return (self.target,)
 
 
-class Window(NamedTuple):
+class ArrayView(NamedTuple):
     """An array within some storage, or a scalar if it has no extents.
 
     `corners` are Calls or Loads: its first element, and then the last along each dimension, which give the strides.
@@ -261,23 +261,23 @@ class Window(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Extern(Stmt):
     func: Function
-    arguments: tuple[Window, ...]
-    outputs: tuple[Window, ...]
+    arguments: tuple[ArrayView, ...]
+    outputs: tuple[ArrayView, ...]
     is_in_c: bool = False
     """If so, the first argument is the function's address."""
 
     def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
-        def mapped(windows: tuple[Window, ...]) -> tuple[Window, ...]:
-            return tuple(Window(*(tuple(map(on_expr, part)) for part in window)) for window in windows)
+        def mapped(views: tuple[ArrayView, ...]) -> tuple[ArrayView, ...]:
+            return tuple(ArrayView(*(tuple(map(on_expr, part)) for part in view)) for view in views)
 
         return Extern(self.func, mapped(self.arguments), mapped(self.outputs), self.is_in_c)
 
     def expressions(self) -> tuple[Expr, ...]:
-        return tuple(expr for window in (*self.arguments, *self.outputs) for part in window for expr in part)
+        return tuple(expr for view in (*self.arguments, *self.outputs) for part in view for expr in part)
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class IterationSpace:
     """The values that one stage's Vars and RVars take within some block, if the condition holds."""
 
     func: Function
@@ -292,7 +292,7 @@ class Sweep:
 class Iteration(Stmt):
     """Says what the rest of its block covers of the stages whose loops it is in."""
 
-    sweeps: tuple[Sweep, ...]
+    spaces: tuple[IterationSpace, ...]
     is_whole_stage: bool
 
 

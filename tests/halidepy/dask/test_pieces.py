@@ -8,7 +8,7 @@ import halidepy as hl
 pytest.importorskip("dask.array")
 from halidepy.dask.folds import narrowest
 from halidepy.dask.pieces import is_straight, moving_parts, values_taken
-from halidepy.dask.regions import Values
+from halidepy.dask.regions import ChunkEvaluator
 
 x = hl.Var("x")
 numbers = st.integers(-20, 20)
@@ -29,7 +29,7 @@ indices = st.recursive(
 def test_the_pieces_hold_every_value_and_end_on_values_that_are_taken(index, first, length):
     nodes = moving_parts([index._node], x._node)
     assert all(is_straight(node, x._node) for node in nodes)
-    values = Values({x._node: np.arange(first, first + length + 1)})
+    values = ChunkEvaluator({x._node: np.arange(first, first + length + 1)})
     still = {arg: int(values(arg)) for node in nodes for arg in node.args if not arg.variables}
     ranges = values_taken([index._node], x._node, first, first + length, still)
     taken = set(values(index._node).tolist())

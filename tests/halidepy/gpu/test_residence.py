@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 
 import halidepy as hl
-from halidepy.runtime.gpu import device_buffers as mirrors
-from halidepy.runtime.gpu import devices
+from halidepy.runtime.gpu import device_buffers, devices
 
 pytestmark = pytest.mark.gpu
 
@@ -163,11 +162,11 @@ def test_undef_keeps_what_an_output_held(gpu):
 
 def test_a_buffer_that_dies_gives_its_result_and_its_memory_back(gpu):
     gc.collect()
-    result, before = np.zeros((6, 7), np.int32), len(mirrors.kept)
+    result, before = np.zeros((6, 7), np.int32), len(device_buffers.kept)
     add_one(gpu)(counting(), hl.Buffer(result))
     gc.collect()
     np.testing.assert_array_equal(result, counting() + 1)
-    assert len(mirrors.kept) == before
+    assert len(device_buffers.kept) == before
 
 
 def test_a_plan_mixes_the_host_and_the_device(gpu):

@@ -12,23 +12,37 @@ from tests.programs.checks import check_compiled, check_loops, reference
 from tests.programs.program import numbered_program
 
 BUGS = {
-    "a tail's guard is off by one": ("nest.splits", "else step.old, self", "else step.old - 1, self"),
+    "a tail's guard is off by one": ("nest.splits", "else reshape.old,", "else reshape.old - 1,"),
     "a tile's span is one short": ("nest.splits", "minimum(inner.max, last) if", "minimum(inner.max, last) - 1 if"),
     "a stencil's footprint misses a tap": ("bounds.regions", "pick = min if op is Op.MIN else max", "pick = min"),
     "a sliding window skips a row": ("storage.sliding", "before.max + 1", "before.max + 2"),
     "a fold is too small": ("storage.sliding", "1 << (least - 1).bit_length()", "max(least - 1, 1)"),
     "a steady state runs too far": ("loops.partition", "clamp(span.max + 1,", "clamp(span.max + 2,"),
-    "a vector store loses its mask": ("vector.vectorize", "self.vector(stmt.value), self.mask)", "self.vector(stmt.value))"),
+    "a vector store loses its mask": (
+        "vector.vectorize",
+        "self.vector(stmt.value), self.mask)",
+        "self.vector(stmt.value))",
+    ),
     "a tuple is stored one element at a time": ("storage.flatten", "if len(provide.values) > 1:", "if False:"),
-}  # fmt: skip
+}
 
 _INTERVALS = "halidepy.analysis.intervals"
 RARER_BUGS = {  # each is looked for only in the programs that have some feature
     "a cast never wraps": ("awkward index", f"{_INTERVALS}.wrapping", "if first == last:", "if True:"),
     "min never meets NaN": ("awkward index", f"{_INTERVALS}.floats", "select(a.nan, b.high,", "select(FALSE, b.high,"),
-    "bound_extent forgets the updates": ("risky bound", "bounds.inference", "(is_last or (has_loop", "(is_last or (False"),
-    "a window slides past a recall": ("stored outside a memoized Func", "storage.sliding", "any(each.is_memoized", "any(False"),
-}  # fmt: skip
+    "bound_extent forgets the updates": (
+        "risky bound",
+        "bounds.inference",
+        "(is_last or (has_loop",
+        "(is_last or (False",
+    ),
+    "a window slides past a recall": (
+        "stored outside a memoized Func",
+        "storage.sliding",
+        "any(each.is_memoized",
+        "any(False",
+    ),
+}
 
 
 def plant(monkeypatch, module_name, right, wrong):

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 from halidepy.analysis.simplify import Simplifier, simplify
 from halidepy.auto.gradients.accesses import facts_about, solve
 from halidepy.auto.gradients.edges import Part, parts
-from halidepy.auto.gradients.records import Steps, add_update, new_func, read
+from halidepy.auto.gradients.records import IterationDomain, add_update, new_func, read
 from halidepy.errors import Site
 from halidepy.ir.build import all_of, clamp, conjuncts, eq, is_op, le, likely, select
 from halidepy.ir.expr import FALSE, TRUE, Const, Expr, Variable, fresh_variable
@@ -53,12 +53,12 @@ class Adjoint:
         """Add values that are written in terms of the Func's own Vars."""
         _accumulate(self.pure, {element: value for element, value in enumerate(values) if value.type.is_float})
 
-    def add(self, indices: Sequence[Expr], terms: _Terms, steps: Steps, site: Site) -> None:
+    def add(self, indices: Sequence[Expr], terms: _Terms, steps: IterationDomain, site: Site) -> None:
         """At each step, add the terms at these indices."""
         for part in parts(indices, steps):
             self._add_part(indices, part, terms, steps, site)
 
-    def _add_part(self, indices: Sequence[Expr], part: Part, terms: _Terms, steps: Steps, site: Site) -> None:
+    def _add_part(self, indices: Sequence[Expr], part: Part, terms: _Terms, steps: IterationDomain, site: Site) -> None:
         if simplify(all_of([steps.condition, *(le(*span) for span in part.spans.values())])) is FALSE:
             return
         solution = solve(dict(enumerate(part.indices)), self.point, part.spans)
@@ -93,7 +93,7 @@ class Adjoint:
             rename = self._renamer(dict(zip(dict(update.spans), spans)))
             args = list(map(rename, update.args))
             values = [old + rename(terms[e]) if e in terms else old for e, old in enumerate(read(func, args))]
-            steps = Steps(spans, tuple(map(rename, update.predicates)), update.condition)
+            steps = IterationDomain(spans, tuple(map(rename, update.predicates)), update.condition)
             add_update(func, args, values, steps, update.site)
         return func
 
@@ -107,7 +107,7 @@ def _inside(var: Variable, value: Expr, span: Span) -> Expr:
     return var if value is var else simplify(clamp(value, *span))
 
 
-def _may_be_empty(steps: Steps) -> bool:
+def _may_be_empty(steps: IterationDomain) -> bool:
     """An RDom of a Param's size is often empty on purpose. One over an image is taken to have something in it."""
     owners = (var.owner for var in steps.condition.variables)
     return steps.condition.reads_data or any(isinstance(each, Parameter) and each.dimensions is None for each in owners)

@@ -17,7 +17,7 @@ from halidepy.analysis.intervals import Intervals
 from halidepy.analysis.simplify import Simplifier
 from halidepy.analysis.solve import Limit, limits_from, narrowed
 from halidepy.auto.gradients.accesses import Solution, facts_about
-from halidepy.auto.gradients.records import Steps
+from halidepy.auto.gradients.records import IterationDomain
 from halidepy.ir.build import all_of, conjuncts, is_op, le
 from halidepy.ir.expr import FALSE, Apply, Expr, Variable, fresh_variable
 from halidepy.ir.ops import Op
@@ -37,7 +37,7 @@ class Part(NamedTuple):
     is_edge: bool
 
 
-def parts(indices: Sequence[Expr], steps: Steps) -> Iterator[Part]:
+def parts(indices: Sequence[Expr], steps: IterationDomain) -> Iterator[Part]:
     """Each step is in exactly one of them. The inside is first."""
     facts = facts_about(steps.spans)
     inside = [condition for index in indices for condition in _conditions_for_inside(index, steps, facts)]
@@ -68,7 +68,7 @@ def _where(condition: Expr, spans: Mapping[Variable, Span]) -> Mapping[Variable,
     return {**spans, var: narrowed(spans[var], limits).map(Simplifier(facts))}
 
 
-def _conditions_for_inside(index: Expr, steps: Steps, facts: Facts) -> list[Expr]:
+def _conditions_for_inside(index: Expr, steps: IterationDomain, facts: Facts) -> list[Expr]:
     """What must hold for the index to be solvable. Nothing, if it is already or would not be even then."""
     conditions: list[Expr] = []
     while not index.reads_data and len(conditions) <= _MOST_EDGES_IN_A_DIMENSION:
@@ -82,7 +82,7 @@ def _conditions_for_inside(index: Expr, steps: Steps, facts: Facts) -> list[Expr
     return []
 
 
-def _usual_case(index: Expr, steps: Steps) -> Expr | None:
+def _usual_case(index: Expr, steps: IterationDomain) -> Expr | None:
     def moves(node: Expr) -> bool:
         return not node.variables.isdisjoint(steps.spans)
 

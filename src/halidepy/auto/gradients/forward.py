@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from halidepy.analysis.facts import Facts
 from halidepy.analysis.simplify import Simplifier, simplify
-from halidepy.auto.gradients.records import Steps, add_update, clamped, inlined, new_func, read
+from halidepy.auto.gradients.records import IterationDomain, add_update, clamped, inlined, new_func, read
 from halidepy.errors import HalideError
 from halidepy.ir.build import all_of, is_op
 from halidepy.ir.expr import Call, Const, Effect, Expr, Variable
@@ -25,7 +25,7 @@ from halidepy.target import get_host_target
 
 
 @dataclass
-class Stage:
+class ForwardStage:
     """One definition of a Func, over the region that the output needs."""
 
     func: Function
@@ -33,10 +33,10 @@ class Stage:
     index: int
     box: Box
     """Where this stage's result is needed. Its adjoint is zero everywhere else."""
-    steps: Steps
+    steps: IterationDomain
     touched: Box
     """What it reads and writes of its own Func."""
-    previous: Stage | None = None
+    previous: ForwardStage | None = None
 
     @property
     def definition(self) -> Definition:
@@ -47,7 +47,7 @@ class Stage:
         return f"{self.func.name}_update{self.index - 1}" if self.index else self.func.name
 
     @property
-    def rdom(self) -> Steps:
+    def rdom(self) -> IterationDomain:
         """The steps at one value of the pure Vars."""
         return self.steps.only(dict(self.definition.domain))
 
@@ -90,20 +90,22 @@ class Forward:
         self.footprints = Footprints(clamp_indices(lowering))
         self.demands: dict[Source, list[Region]] = {output: [Region(tuple(span.map(simplify) for span in box))]}
 
-    def stages(self, func: Function) -> list[Stage]:
+    def stages(self, func: Function) -> list[ForwardStage]:
         """Bounds inference for one Func, last stage first. Its consumers must all have had their turn."""
         if func not in self.demands:
             return []
         record, footprints, stages = self.funcs[func], self.footprints, []
         region = footprints.hull(self.demands[func])
         for index, definition in reversed(list(enumerate(record.stages))):
-            sweep = footprints.whole_stage(func, index, region)
-            spans, nonempty = footprints.within_predicates(definition, sweep.spans)
+            space = footprints.whole_stage(func, index, region)
+            spans, nonempty = footprints.within_predicates(definition, space.spans)
             rvars_first = {var: spans[var] for var, _ in definition.domain} | spans
-            steps = Steps(rvars_first, definition.predicates, simplify(all_of([sweep.condition, *nonempty])))
-            reads, writes = footprints.of(sweep)
+            steps = IterationDomain(rvars_first, definition.predicates, simplify(all_of([space.condition, *nonempty])))
+            reads, writes = footprints.of(space)
             own = reads.pop(func, None)
-            stages.append(Stage(func, record, index, region.box, steps, footprints.hull([writes, own or writes]).box))
+            stages.append(
+                ForwardStage(func, record, index, region.box, steps, footprints.hull([writes, own or writes]).box)
+            )
             for source, needed in reads.items():
                 self.demands.setdefault(source, []).append(needed)
             if own:

@@ -14,7 +14,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from halidepy.auto.gradients.records import Steps, add_update, read
+from halidepy.auto.gradients.records import IterationDomain, add_update, read
 from halidepy.ir.build import eq, integer, is_op, select
 from halidepy.ir.expr import ZERO, Expr, Variable, fresh_variable
 from halidepy.ir.function import Definition, Function
@@ -53,7 +53,7 @@ def merge_scatters(func: Function) -> None:
         args = [_mux(tap, each) for each in zip(*(update.args for update in taps))]
         value = read(func, args)[0] + _mux(tap, [update.values[0].args[1] for update in taps])
         spans = {var: Span(low, low + extent - 1) for var, (_, (low, extent)) in zip(counters, run[0].domain)}
-        steps = Steps({tap: Span(ZERO, integer(len(run) - 1)), **spans}, taps[0].predicates)
+        steps = IterationDomain({tap: Span(ZERO, integer(len(run) - 1)), **spans}, taps[0].predicates)
         add_update(func, args, [value], steps, run[0].site)
 
 

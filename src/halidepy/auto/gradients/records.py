@@ -17,7 +17,7 @@ from halidepy.ir.traverse import fold, rebuild, rewriter, substituter
 
 
 @dataclass(frozen=True)
-class Steps:
+class IterationDomain:
     """The values that some variables run through: each point of a box that passes the predicates."""
 
     spans: Mapping[Variable, Span]
@@ -26,7 +26,7 @@ class Steps:
     condition: Expr = TRUE
     """It mentions none of the variables. Where it is false there are no steps, and the spans mean nothing."""
 
-    def only(self, variables: Iterable[Variable]) -> Steps:
+    def only(self, variables: Iterable[Variable]) -> IterationDomain:
         return replace(self, spans={var: self.spans[var] for var in variables})
 
     def number(self) -> Expr:
@@ -79,7 +79,9 @@ def inlined(func: Function) -> Function:
     return func
 
 
-def add_update(func: Function, args: Sequence[Expr], values: Sequence[Expr], steps: Steps, site: Site) -> None:
+def add_update(
+    func: Function, args: Sequence[Expr], values: Sequence[Expr], steps: IterationDomain, site: Site
+) -> None:
     """`func(args) = values` over a new RDom, whose RVars take the place of the variables of `steps`."""
     record, domain = func.record, Domain("r")
     plain = rewriter(without_sum)

@@ -18,8 +18,17 @@ from typing import TypeAlias, TypeVar
 
 from halidepy.analysis.simplify import simplify
 from halidepy.auto.gradients.chain_rule import backpropagate
-from halidepy.auto.gradients.forward import Stage
-from halidepy.auto.gradients.records import Steps, add_update, clamped, flattened, new_func, read, replaced, within
+from halidepy.auto.gradients.forward import ForwardStage
+from halidepy.auto.gradients.records import (
+    IterationDomain,
+    add_update,
+    clamped,
+    flattened,
+    new_func,
+    read,
+    replaced,
+    within,
+)
 from halidepy.ir.build import all_of, any_of, clamp, eq, maximum, select
 from halidepy.ir.expr import FALSE, TRUE, Apply, Const, Expr, Variable
 from halidepy.ir.function import Function
@@ -33,7 +42,7 @@ Item = TypeVar("Item")
 
 
 class Tape:
-    def __init__(self, stage: Stage, steps: Steps, after: Function) -> None:
+    def __init__(self, stage: ForwardStage, steps: IterationDomain, after: Function) -> None:
         """`steps` lacks the predicates that read the Func. A step that fails one of those stores the old value."""
         definition, vars_ = stage.definition, stage.record.vars
         self.stage, self.after, self.rdom = stage, after, steps.only(dict(definition.domain))

@@ -17,8 +17,8 @@ from typing import NamedTuple
 from halidepy.analysis.races import race_free_rvars
 from halidepy.auto.gradients.adjoints import Adjoint
 from halidepy.auto.gradients.chain_rule import backpropagate
-from halidepy.auto.gradients.forward import Stage
-from halidepy.auto.gradients.records import Steps, add_update, clamped, inlined, new_func, read
+from halidepy.auto.gradients.forward import ForwardStage
+from halidepy.auto.gradients.records import IterationDomain, add_update, clamped, inlined, new_func, read
 from halidepy.auto.gradients.tape import Tape
 from halidepy.ir.build import all_of, eq, integer, is_op, lt, negate, select
 from halidepy.ir.expr import FALSE, ONE, TRUE, Apply, Call, Expr, Variable
@@ -32,7 +32,9 @@ from halidepy.ir.types import I32
 class Backward:
     """`after` is the adjoint of the stage's result, and `adjoint_of` collects those of the other Funcs and inputs."""
 
-    def __init__(self, stage: Stage, after: Function, adjoint_of: Callable[[Source], Adjoint], before: Adjoint) -> None:
+    def __init__(
+        self, stage: ForwardStage, after: Function, adjoint_of: Callable[[Source], Adjoint], before: Adjoint
+    ) -> None:
         self.stage, self.definition, self.after = stage, stage.definition, after
         self.adjoint_of, self.before = adjoint_of, before
         self.vars = stage.record.vars
@@ -56,7 +58,7 @@ class Backward:
         return backpropagate(values, seeds, self.definition.site)
 
     def send(
-        self, shares: dict[Expr, Expr], steps: Steps, restore: Callable[[Iterable[Expr]], list[Expr]] = list
+        self, shares: dict[Expr, Expr], steps: IterationDomain, restore: Callable[[Iterable[Expr]], list[Expr]] = list
     ) -> None:
         """`restore` replaces reads of the Func itself with the values that they had at that step."""
         steps = replace(steps, predicates=tuple(restore(steps.predicates)))
@@ -66,7 +68,7 @@ class Backward:
             adjoint = self.before if source is self.stage.func else self.adjoint_of(source)
             adjoint.add(indices, {element: term}, steps, self.definition.site)
 
-    def steps_that_may_run(self) -> Steps:
+    def steps_that_may_run(self) -> IterationDomain:
         """Without the predicates that look at the Func itself."""
         steps = self.stage.steps
         return replace(steps, predicates=tuple(each for each in steps.predicates if not self.stage.own_reads([each])))

@@ -2,7 +2,7 @@
 
 1. `ownership`: set aside what the user has scheduled.
 2. `reductions`: add the Funcs that reductions need, by `rfactor` and `in_`.
-3. `blocks`: choose each stage's vectors and unrolled loops, and so price its arithmetic.
+3. `register_tiles`: choose each stage's vectors and unrolled loops, and so price its arithmetic.
 4. `inlining`: inline what is quicker to recompute than to store.
 5. `grouping`: gather the rest into groups that share tiles, priced by `groups`.
 6. `loops`: turn all that into directives.
@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from halidepy.auto.scheduler.blocks import Blocks
 from halidepy.auto.scheduler.directives import Directive
 from halidepy.auto.scheduler.estimates import Estimates
 from halidepy.auto.scheduler.graph import Graph
@@ -22,6 +21,7 @@ from halidepy.auto.scheduler.loops import Writer
 from halidepy.auto.scheduler.machine import Machine
 from halidepy.auto.scheduler.ownership import undecided_funcs
 from halidepy.auto.scheduler.reductions import Rewrites, factor, pack
+from halidepy.auto.scheduler.register_tiles import RegisterTiles
 from halidepy.auto.scheduler.ruin import warn_of_ruin
 from halidepy.ir.function import Function, Source
 from halidepy.ir.program import Program, snapshot
@@ -47,10 +47,10 @@ def schedule(
             apply(Directive(func, 0, "compute_inline"))
     innermost: dict[Function, int] = {}
 
-    def analyse() -> Blocks:
-        blocks = Blocks(Graph(snapshot(program.outputs), estimates, target, undecided), machine)
-        blocks.choose_layouts(innermost)
-        return blocks
+    def analyse() -> RegisterTiles:
+        register_tiles = RegisterTiles(Graph(snapshot(program.outputs), estimates, target, undecided), machine)
+        register_tiles.choose_layouts(innermost)
+        return register_tiles
 
     def carry_out(rewrites: Rewrites) -> set[Function]:
         """Returns the new Funcs that must not be inlined."""
@@ -62,23 +62,23 @@ def schedule(
         innermost.update({made[each]: dimension for each, dimension in rewrites.innermost.items()})
         return {made[each] for each in rewrites.stored}
 
-    blocks = analyse()
-    partials = carry_out(factored := factor(blocks))
-    blocks = analyse() if factored.directives else blocks
-    panels = carry_out(pack(blocks, set(shared)))
-    blocks = analyse() if panels else blocks
+    register_tiles = analyse()
+    partials = carry_out(factored := factor(register_tiles))
+    register_tiles = analyse() if factored.directives else register_tiles
+    panels = carry_out(pack(register_tiles, set(shared)))
+    register_tiles = analyse() if panels else register_tiles
 
-    inliner = Inliner(blocks, keep=partials | panels)
+    inliner = Inliner(register_tiles, keep=partials | panels)
     inliner.inline_all()
-    blocks.choose_layouts(innermost)
-    groups = group_funcs(blocks, panels)
+    register_tiles.choose_layouts(innermost)
+    groups = group_funcs(register_tiles, panels)
     # What has found no group must travel to memory and back, which may make it worth inlining after all.
     hosts = {group.head.func for group in groups if group.members}
     if inliner.inline_all(far={group.head.func for group in groups} - hosts):
-        groups = group_funcs(blocks, panels)
+        groups = group_funcs(register_tiles, panels)
 
-    warn_of_ruin(blocks)
-    writer = Writer(blocks, inliner.absorbed)
+    warn_of_ruin(register_tiles)
+    writer = Writer(register_tiles, inliner.absorbed)
     for directive in [directive for group in groups for directive in writer.group(group)]:
         apply(directive)
     for func, record in snapshot(program.outputs).funcs.items():

@@ -13,19 +13,19 @@ from halidepy.ir.function import Function, Parameter
 from halidepy.ir.program import Program
 from halidepy.ir.types import Number
 
-Span: TypeAlias = tuple[float, float]
+EstimatedSpan: TypeAlias = tuple[float, float]
 """The first and the last coordinate. An end that nothing limits is an infinity."""
-Box: TypeAlias = tuple[Span, ...]
+EstimatedBox: TypeAlias = tuple[EstimatedSpan, ...]
 
 _UNKNOWN_SCALAR = 8
 _UNKNOWN_EXTENT = 1024
 
 
-def extent_of(span: Span) -> float:
+def extent_of(span: EstimatedSpan) -> float:
     return max(span[1] - span[0] + 1, 1)
 
 
-def points_in(box: Box) -> float:
+def points_in(box: EstimatedBox) -> float:
     return math.prod(map(extent_of, box))
 
 
@@ -55,11 +55,11 @@ class Estimates:
         result = evaluate(expr, known)
         return result.value if isinstance(result, Const) and math.isfinite(result.value) else None
 
-    def span_of(self, first: Expr, extent: Expr) -> Span:
+    def span_of(self, first: Expr, extent: Expr) -> EstimatedSpan:
         low, count = self.value_of(first) or 0, self.value_of(extent)
         return low, low + max(_UNKNOWN_SCALAR if count is None else count, 1) - 1
 
-    def box_of(self, buffer: Parameter) -> Box:
+    def box_of(self, buffer: Parameter) -> EstimatedBox:
         return tuple(self.span_of(*buffer.shape(dimension)[:2]) for dimension in range(buffer.dimensions or 0))
 
     def strides_of(self, buffer: Parameter) -> tuple[float, ...]:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from halidepy.analysis.races import race_free_rvars
-from halidepy.auto.scheduler.estimates import Box, Estimates, Span, extent_of, points_in
+from halidepy.auto.scheduler.estimates import EstimatedBox, EstimatedSpan, Estimates, extent_of, points_in
 from halidepy.auto.scheduler.indices import Index, Indices
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Call, Expr, Variable
@@ -46,7 +46,7 @@ class Read(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class ModelledStage:
     """One definition, with what has been inlined into it."""
 
     func: Function
@@ -61,7 +61,7 @@ class Stage:
     """Those reductions."""
 
     @property
-    def spans(self) -> Mapping[Variable, Span]:
+    def spans(self) -> Mapping[Variable, EstimatedSpan]:
         return self.index.spans
 
     @property
@@ -107,14 +107,14 @@ class Stage:
         return {call.source for call, _ in self.calls} - {self.func}
 
 
-def hull(a: Box | None, b: Box) -> Box:
+def hull(a: EstimatedBox | None, b: EstimatedBox) -> EstimatedBox:
     return b if a is None else tuple([(min(p[0], q[0]), max(p[1], q[1])) for p, q in zip(a, b)])
 
 
-def box_read(read: Read, spans: Mapping[Variable, Span]) -> Box:
+def box_read(read: Read, spans: Mapping[Variable, EstimatedSpan]) -> EstimatedBox:
     is_func = isinstance(read.source, Function)
     return tuple(
-        [(index.least, index.most) if index.roams and is_func else index.span(spans) for index in read.indices]
+        [(index.least, index.most) if index.wraps_around and is_func else index.span(spans) for index in read.indices]
     )
 
 
@@ -153,12 +153,12 @@ class Graph:
 
     def _find_regions(self) -> set[Function]:
         """Fills `regions` and `stages`, and returns the Funcs whose regions have no end."""
-        needed: dict[Source, Box] = {
+        needed: dict[Source, EstimatedBox] = {
             func: self.estimates.box_of(self.records[func].outputs[0]) for func in self.outputs
         }
-        stages: dict[Function, list[Stage]] = {}
+        stages: dict[Function, list[ModelledStage]] = {}
         unbounded = set()
-        self.regions: dict[Function, Box] = {}
+        self.regions: dict[Function, EstimatedBox] = {}
         for func, record in reversed(list(self.records.items())):
             box = self._bounded(record, needed.get(func) or (_SPAN_OF_UNBOUNDED,) * len(record.vars))
             if not all(math.isfinite(high - low) for low, high in box):
@@ -188,13 +188,13 @@ class Graph:
                 memo[func] += sum(steps * self._operations(source, inlined, memo) for source, steps in others)
         return memo.get(func, 0)
 
-    def _bounded(self, record: FuncRecord, box: Box) -> Box:
+    def _bounded(self, record: FuncRecord, box: EstimatedBox) -> EstimatedBox:
         fixed = {
             b.dimension: self.estimates.span_of(b.min, b.extent) for b in record.schedule.bounds if b.min and b.extent
         }
         return tuple(fixed.get(dimension, span) for dimension, span in enumerate(box))
 
-    def _stage(self, func: Function, number: int, box: Box) -> Stage:
+    def _stage(self, func: Function, number: int, box: EstimatedBox) -> ModelledStage:
         record = self.records[func]
         definition: Definition = record.stages[number]
         pure = {var: span for var, arg, span in zip(record.vars, definition.args, box) if arg is var}
@@ -203,23 +203,23 @@ class Graph:
         in_order = (var for arg in definition.args for var in (*pure, *domain) if var in arg.variables)
         free = tuple(var for var in dict.fromkeys(in_order) if var in movable)
         part = Part((*definition.values, *definition.predicates), tuple(var for var in domain if var not in free))
-        return Stage(func, number, definition.args, free, self.indices(pure | domain), (part,))
+        return ModelledStage(func, number, definition.args, free, self.indices(pure | domain), (part,))
 
-    def indices(self, spans: Mapping[Variable, Span]) -> Indices:
+    def indices(self, spans: Mapping[Variable, EstimatedSpan]) -> Indices:
         return Indices(spans, self.estimates, self.value_bounds)
 
-    def all_stages(self) -> Iterator[Stage]:
+    def all_stages(self) -> Iterator[ModelledStage]:
         for stages in self.stages.values():
             yield from stages
 
-    def readers(self) -> dict[Source, list[Stage]]:
+    def readers(self) -> dict[Source, list[ModelledStage]]:
         readers = defaultdict(list)
         for stage in self.all_stages():
             for source in stage.sources:
                 readers[source].append(stage)
         return readers
 
-    def region(self, source: Source) -> Box:
+    def region(self, source: Source) -> EstimatedBox:
         return self.regions[source] if isinstance(source, Function) else self.estimates.box_of(source)
 
     def point_bytes(self, source: Source) -> int:

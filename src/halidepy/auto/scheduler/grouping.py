@@ -11,27 +11,27 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from functools import cache
 
-from halidepy.auto.scheduler.blocks import Blocks, padded, periods
-from halidepy.auto.scheduler.graph import Stage
+from halidepy.auto.scheduler.graph import ModelledStage
 from halidepy.auto.scheduler.groups import Group, Tiling, price
+from halidepy.auto.scheduler.register_tiles import RegisterTiles, padded, periods
 from halidepy.ir.expr import Variable
 from halidepy.ir.function import Function
 
 _FIRST_STRIP = 32
 
 
-def group_funcs(blocks: Blocks, panels: Container[Function]) -> list[Group]:
+def group_funcs(register_tiles: RegisterTiles, panels: Container[Function]) -> list[Group]:
     """A group for each stage of each Func that is computed at the root. `panels` exist only to join their consumers."""
-    graph, machine, readers = blocks.graph, blocks.machine, blocks.graph.readers()
+    graph, machine, readers = register_tiles.graph, register_tiles.machine, register_tiles.graph.readers()
     position = {source: number for number, source in enumerate(graph.stages)}
-    groups: dict[Stage, Group] = {}
-    head_of: dict[Stage, Stage] = {}
-    tries: Counter[Stage] = Counter()
-    least_gain = machine.least_gain * sum(map(blocks.cycles, graph.stages)) / machine.threads
+    groups: dict[ModelledStage, Group] = {}
+    head_of: dict[ModelledStage, ModelledStage] = {}
+    tries: Counter[ModelledStage] = Counter()
+    least_gain = machine.least_gain * sum(map(register_tiles.cycles, graph.stages)) / machine.threads
 
     @cache
     def alone(func: Function) -> list[Group]:
-        return [_Search(blocks, stage, ()).best() for stage in graph.stages[func]]
+        return [_Search(register_tiles, stage, ()).best() for stage in graph.stages[func]]
 
     def cycles_alone(*funcs: Function) -> float:
         return sum(group.cycles for func in funcs for group in alone(func))
@@ -42,15 +42,17 @@ def group_funcs(blocks: Blocks, panels: Container[Function]) -> list[Group]:
         if func not in panels and (is_full or cycles_alone(func) < least_gain):
             return None
         tries[before.head] += 1
-        after = _Search(blocks, before.head, (*before.members, func)).best(before.tiling)
+        after = _Search(register_tiles, before.head, (*before.members, func)).best(before.tiling)
         apart, together = before.cycles + cycles_alone(func), after.cycles
         # Look ahead to the scans that only this Func reads, which may fit its own tiles but not the head's.
         first, *updates = graph.stages[func]
         ours = sorted(graph.undecided.intersection(first.sources), key=position.__getitem__)
         scans = [f for f in ours if not graph.is_pointwise(f) and readers[f] == [first] and f not in graph.outputs]
         if scans and not updates:
-            apart = min(apart + cycles_alone(*scans), before.cycles + _Search(blocks, first, scans).best().cycles)
-            with_scans = _Search(blocks, before.head, (*after.members, *scans)).best(after.tiling)
+            apart = min(
+                apart + cycles_alone(*scans), before.cycles + _Search(register_tiles, first, scans).best().cycles
+            )
+            with_scans = _Search(register_tiles, before.head, (*after.members, *scans)).best(after.tiling)
             together = min(together + cycles_alone(*scans), with_scans.cycles)
         return after if func in panels or together + least_gain < apart else None
 
@@ -69,17 +71,17 @@ def group_funcs(blocks: Blocks, panels: Container[Function]) -> list[Group]:
 
 
 class _Search:
-    def __init__(self, blocks: Blocks, head: Stage, members: Sequence[Function]) -> None:
-        self.head, self.block = head, blocks(head)
-        self.price = cache(lambda tiling: price(blocks, head, members, tiling))
-        self.units = {var: self.block.size(var) * periods(head).get(var, 1) for var in head.free}
+    def __init__(self, register_tiles: RegisterTiles, head: ModelledStage, members: Sequence[Function]) -> None:
+        self.head, self.register_tile = head, register_tiles(head)
+        self.price = cache(lambda tiling: price(register_tiles, head, members, tiling))
+        self.units = {var: self.register_tile.size(var) * periods(head).get(var, 1) for var in head.free}
         self.choices = [self._sizes(var) for var in head.free]
         # The rows of a scan must run in order, outside the other loops, so there is nothing to slide along.
-        others = [var for var in head.free if var is not self.block.lane and head.extent(var) > self.units[var]]
+        others = [var for var in head.free if var is not self.register_tile.lane and head.extent(var) > self.units[var]]
         self.rows = [] if head.is_scan else others
 
     def _sizes(self, var: Variable) -> list[int]:
-        """The whole, half of it, a quarter and so on, in whole blocks."""
+        """The whole, half of it, a quarter and so on, in whole register tiles."""
         extent = self.head.extent(var)
         parts = (padded(extent / (1 << halvings), self.units[var]) for halvings in range(extent.bit_length() + 1))
         return sorted({min(size, extent) for size in parts})
@@ -101,7 +103,7 @@ class _Search:
             step = self.units[row] if row is not None else 1
             yield Tiling(whole, row, step)
             position = free.index(row) if row is not None else -1
-            for other in range(len(free)) if row is None else [position, free.index(self.block.lane or row)]:
+            for other in range(len(free)) if row is None else [position, free.index(self.register_tile.lane or row)]:
                 strip = min(self.choices[other], key=lambda size: abs(math.log(size / _FIRST_STRIP)))
                 sizes = (*whole[:other], strip, *whole[other + 1 :])
                 yield Tiling(sizes, row, step)

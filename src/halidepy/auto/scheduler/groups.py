@@ -17,9 +17,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from halidepy.auto.scheduler.blocks import Blocks, padded
-from halidepy.auto.scheduler.estimates import Box, Span, extent_of, points_in
-from halidepy.auto.scheduler.graph import Read, Stage, box_read, hull
+from halidepy.auto.scheduler.estimates import EstimatedBox, EstimatedSpan, extent_of, points_in
+from halidepy.auto.scheduler.graph import ModelledStage, Read, box_read, hull
+from halidepy.auto.scheduler.register_tiles import RegisterTiles, padded
 from halidepy.ir.expr import Variable
 from halidepy.ir.function import Function, Source
 from halidepy.target.model import SECOND_LEVEL
@@ -41,7 +41,7 @@ class Place(Enum):
 
 
 class Group(NamedTuple):
-    head: Stage
+    head: ModelledStage
     tiling: Tiling
     members: Mapping[Function, Place]
     """Consumers first."""
@@ -52,8 +52,8 @@ class Group(NamedTuple):
 class _Need(NamedTuple):
     """What is needed of a source."""
 
-    tile: Box
-    rows: Box
+    tile: EstimatedBox
+    rows: EstimatedBox
     """For one step."""
     moving: frozenset[int]
     """The dimensions in which it changes from step to step."""
@@ -75,11 +75,11 @@ class _Need(NamedTuple):
         )
 
 
-class _Sweep(NamedTuple):
+class _TileLoops(NamedTuple):
     """How a stage's loops run within one tile."""
 
-    tile: Mapping[Variable, Span]
-    rows: Mapping[Variable, Span]
+    tile: Mapping[Variable, EstimatedSpan]
+    rows: Mapping[Variable, EstimatedSpan]
     """For one step."""
     moving: set[Variable]
     """The loops that advance from step to step."""
@@ -90,8 +90,8 @@ class _Sweep(NamedTuple):
 class _Tally:
     """Adds up one tile, from the head back through the members."""
 
-    def __init__(self, blocks: Blocks, head: Stage, tiling: Tiling) -> None:
-        self.blocks, self.graph, self.machine = blocks, blocks.graph, blocks.machine
+    def __init__(self, register_tiles: RegisterTiles, head: ModelledStage, tiling: Tiling) -> None:
+        self.register_tiles, self.graph, self.machine = register_tiles, register_tiles.graph, register_tiles.machine
         self.written = head.func
         self.needs: dict[Source, _Need] = {}
         self.cycles = self.moved = self.held = 0.0
@@ -103,11 +103,11 @@ class _Tally:
             rows[tiling.row] = _typical(tile[tiling.row], tiling.step)
             self.steps = math.ceil(extent_of(tile[tiling.row]) / tiling.step)
         moving = {tiling.row} if tiling.row is not None and self.steps > 1 else set()
-        sweep = _Sweep({**head.spans, **tile}, {**head.spans, **rows}, moving)
-        self._add_reads(head, head.reads, sweep)
+        loops = _TileLoops({**head.spans, **tile}, {**head.spans, **rows}, moving)
+        self._add_reads(head, head.reads, loops)
         self._add_arithmetic(head, tile, 1)
         stored = self.graph.point_bytes(head.func) * head.steps(head.ordered)
-        self._add_reads(head, [Read(head.func, tuple(map(head.index, head.args)), stored)], sweep)
+        self._add_reads(head, [Read(head.func, tuple(map(head.index, head.args)), stored)], loops)
 
     def add_member(self, func: Function) -> Place:
         need, graph = self.needs.pop(func), self.graph
@@ -130,7 +130,7 @@ class _Tally:
         for stage in graph.stages[func]:
             pure = [d for d, var in enumerate(vars_) if stage.args[d] is var]
             spans = [{**stage.spans, **{vars_[d]: box[d] for d in pure}} for box in (tile, rows, computed)]
-            self._add_reads(stage, stage.reads, _Sweep(spans[0], spans[1], moved, need.is_steady, is_early))
+            self._add_reads(stage, stage.reads, _TileLoops(spans[0], spans[1], moved, need.is_steady, is_early))
             self._add_arithmetic(stage, spans[2], times)
         self.needs.pop(func, None)
         self.cycles += times * self.machine.production
@@ -163,7 +163,7 @@ class _Tally:
                 cycles += max(min(points_in(need.rows) * size * self.steps, need.loaded) - once, 0) * min(near, far)
         return cycles
 
-    def _runs(self, source: Source, box: Box) -> float:
+    def _runs(self, source: Source, box: EstimatedBox) -> float:
         """How many separate runs of addresses the box has."""
         dimensions = sorted(
             zip(self.graph.strides(source), map(extent_of, box), map(extent_of, self.graph.region(source)))
@@ -173,47 +173,49 @@ class _Tally:
                 return math.prod(extent for _, extent, _ in dimensions[position + 1 :])
         return 1
 
-    def _add_arithmetic(self, stage: Stage, spans: Mapping[Variable, Span], times: int) -> None:
-        block, points, rows = self.blocks(stage), 1.0, 1.0
+    def _add_arithmetic(self, stage: ModelledStage, spans: Mapping[Variable, EstimatedSpan], times: int) -> None:
+        register_tile, points, rows = self.register_tiles(stage), 1.0, 1.0
         for var in stage.free:
-            extent, size = extent_of(spans[var]), block.size(var)
-            # The block's own price already allows for the part-filled blocks at the end of the whole region.
+            extent, size = extent_of(spans[var]), register_tile.size(var)
+            # The register tile's own price already allows for the part-filled ones at the end of the whole region.
             count = extent if size == 1 else padded(extent, size) * stage.extent(var) / padded(stage.extent(var), size)
             points *= count
-            rows *= 1 if var is block.lane else count / size
-        rows *= stage.steps(stage.ordered) if stage.is_scan and block.lanes > 1 else 1
-        self.cycles += times * (points * block.cycles + rows * self.machine.row)
+            rows *= 1 if var is register_tile.lane else count / size
+        rows *= stage.steps(stage.ordered) if stage.is_scan and register_tile.lanes > 1 else 1
+        self.cycles += times * (points * register_tile.cycles + rows * self.machine.row)
 
-    def _add_reads(self, stage: Stage, reads: Iterable[Read], sweep: _Sweep) -> None:
-        points = math.prod([extent_of(sweep.tile[var]) for var in stage.free])
+    def _add_reads(self, stage: ModelledStage, reads: Iterable[Read], loops: _TileLoops) -> None:
+        points = math.prod([extent_of(loops.tile[var]) for var in stage.free])
         # Over two rows or more, the bounds of `y/2 + y%2` no longer step back and forth.
-        single = [var for var in sweep.moving if var in sweep.rows and extent_of(sweep.rows[var]) < 2]
+        single = [var for var in loops.moving if var in loops.rows and extent_of(loops.rows[var]) < 2]
         for read in reads:
-            tile, rows = (self._within(read.source, box_read(read, spans)) for spans in (sweep.tile, sweep.rows))
+            tile, rows = (self._within(read.source, box_read(read, spans)) for spans in (loops.tile, loops.rows))
             moving = frozenset(
-                d for d, index in enumerate(read.indices) if not (sweep.moving.isdisjoint(index.slopes) or index.roams)
+                d
+                for d, index in enumerate(read.indices)
+                if not (loops.moving.isdisjoint(index.slopes) or index.wraps_around)
             )
-            is_steady = sweep.is_steady and all(index.wobbly.isdisjoint(single) for index in read.indices)
-            need = _Need(tile, rows, moving, is_steady, sweep.is_early, read.bytes * points)
+            is_steady = loops.is_steady and all(index.not_monotonic.isdisjoint(single) for index in read.indices)
+            need = _Need(tile, rows, moving, is_steady, loops.is_early, read.bytes * points)
             self.needs[read.source] = self.needs[read.source].plus(need) if read.source in self.needs else need
 
-    def _within(self, source: Source, box: Box) -> Box:
+    def _within(self, source: Source, box: EstimatedBox) -> EstimatedBox:
         if all(math.isfinite(high - low) for low, high in box):
             return box
         return tuple(a if math.isfinite(a[1] - a[0]) else b for a, b in zip(box, self.graph.region(source)))
 
 
-def _typical(span: Span, size: int) -> Span:
+def _typical(span: EstimatedSpan, size: int) -> EstimatedSpan:
     """A typical tile is away from the edges, where clamps shrink its needs, and from the centre, where a flip does."""
     first = span[0] + (extent_of(span) - size) // 4 if size < extent_of(span) else span[0]
     return first, first + min(size, extent_of(span)) - 1
 
 
-def price(blocks: Blocks, head: Stage, members: Sequence[Function], tiling: Tiling) -> Group:
-    tally = _Tally(blocks, head, tiling)
+def price(register_tiles: RegisterTiles, head: ModelledStage, members: Sequence[Function], tiling: Tiling) -> Group:
+    tally = _Tally(register_tiles, head, tiling)
     places = {func: tally.add_member(func) for func in members}
     tile = tally.total()
     tiles = math.prod(math.ceil(head.extent(var) / size) for var, size in zip(head.free, tiling.sizes))
     serial = tile * tiles
-    parallel = blocks.machine.in_parallel(tile, tiles) if tiles > 1 else math.inf
+    parallel = register_tiles.machine.in_parallel(tile, tiles) if tiles > 1 else math.inf
     return Group(head, tiling, places, min(serial, parallel), parallel < serial)

@@ -16,7 +16,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from halidepy.analysis.intervals import Interval, Intervals, ValueBounds
-from halidepy.auto.scheduler.estimates import Estimates, Span
+from halidepy.auto.scheduler.estimates import EstimatedSpan, Estimates
 from halidepy.auto.scheduler.machine import MOST_CHANNELS
 from halidepy.ir.build import is_op
 from halidepy.ir.expr import Apply, Const, Expr, Sum, Variable
@@ -37,12 +37,12 @@ class Index(NamedTuple):
     """What it is clamped to."""
     irregular: frozenset[Variable] = frozenset()
     """The variables along which its steps are not known when compiling, so that a vector must be gathered."""
-    wobbly: frozenset[Variable] = frozenset()
+    not_monotonic: frozenset[Variable] = frozenset()
     """Those along which it may step backwards now and then."""
-    roams: bool = False
+    wraps_around: bool = False
     """Whether bounds inference can tell only its limits, as at a mirrored edge."""
 
-    def span(self, spans: Mapping[Variable, Span]) -> Span:
+    def span(self, spans: Mapping[Variable, EstimatedSpan]) -> EstimatedSpan:
         low, high = self.low, self.high
         for var, slope in self.slopes.items():
             first, last = spans[var]
@@ -75,17 +75,21 @@ class Index(NamedTuple):
             self.high + other.high,
             limits[0][0] + limits[1][0],
             limits[0][1] + limits[1][1],
-            *self._habits_with(other),
+            *self._flags_with(other),
         )
 
     def either(self, other: Index) -> Index:
         """It covers both, which have the same slopes."""
         low, high = min(self.low, other.low), max(self.high, other.high)
         least, most = min(self.least, other.least), max(self.most, other.most)
-        return Index(self.slopes, low, high, least, most, *self._habits_with(other))
+        return Index(self.slopes, low, high, least, most, *self._flags_with(other))
 
-    def _habits_with(self, other: Index) -> tuple[frozenset[Variable], frozenset[Variable], bool]:
-        return self.irregular | other.irregular, self.wobbly | other.wobbly, self.roams or other.roams
+    def _flags_with(self, other: Index) -> tuple[frozenset[Variable], frozenset[Variable], bool]:
+        return (
+            self.irregular | other.irregular,
+            self.not_monotonic | other.not_monotonic,
+            self.wraps_around or other.wraps_around,
+        )
 
     def gathered(self) -> Index:
         return self._replace(irregular=self.irregular.union(self.slopes))
@@ -94,7 +98,9 @@ class Index(NamedTuple):
 class Indices:
     """Describes the coordinates of one stage, whose loops have these spans."""
 
-    def __init__(self, spans: Mapping[Variable, Span], estimates: Estimates, value_bounds: ValueBounds) -> None:
+    def __init__(
+        self, spans: Mapping[Variable, EstimatedSpan], estimates: Estimates, value_bounds: ValueBounds
+    ) -> None:
         self.spans, self.estimates = spans, estimates
         # The ends are symbols, as they will be in the compiler, so the two agree on which indices have no bounds.
         self.ends: dict[Variable, Expr] = {}
@@ -116,7 +122,7 @@ class Indices:
         low, high = (None if end is None else self.estimates.value_of(end) for end in ends)
         loops = frozenset(expr.variables & self.spans.keys())
         low, high = -math.inf if low is None else low, math.inf if high is None else high
-        return Index({}, low, high, irregular=loops, wobbly=frozenset() if expr.reads_data else loops)
+        return Index({}, low, high, irregular=loops, not_monotonic=frozenset() if expr.reads_data else loops)
 
     def _line(self, node: Expr, operands: list[Index | None]) -> Index | None:
         """None if it has no slope."""
@@ -146,14 +152,14 @@ def _applied(node: Apply, args: list[Index], anywhere: Callable[[Expr], Index]) 
             quotient = a.times(1 / b.low)
             return quotient if isinstance(node.args[1], Const) and abs(b.low) <= MOST_CHANNELS else quotient.gathered()
         case Op.MOD, [a, b] if isinstance(node.args[1], Const) and 0 < b.low <= MOST_CHANNELS:
-            return Index({}, 0, b.low - 1, irregular=a.irregular, wobbly=frozenset(a.slopes))
+            return Index({}, 0, b.low - 1, irregular=a.irregular, not_monotonic=frozenset(a.slopes))
         case Op.MIN | Op.MAX, [a, b] if a.is_constant or b.is_constant:
             line, limit = (b, a.low) if a.is_constant else (a, b.low)
             pick = min if node.op is Op.MIN else max
             return line._replace(least=pick(line.least, limit), most=pick(line.most, limit))
         case Op.SELECT, [_, inside, _] if is_op(node.args[0], Op.LIKELY):  # a boundary condition
             low, high = anywhere(node).span({})
-            return inside._replace(least=low, most=high, roams=True)
+            return inside._replace(least=low, most=high, wraps_around=True)
         case op, [a] if op is Op.CAST or op in ROUNDINGS:
             return a.gathered()
     return None

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from halidepy.analysis.facts import Facts
 from halidepy.analysis.simplify import Simplifier
-from halidepy.auto.scheduler.blocks import Blocks
-from halidepy.auto.scheduler.graph import Part, Stage
+from halidepy.auto.scheduler.graph import ModelledStage, Part
+from halidepy.auto.scheduler.register_tiles import RegisterTiles
 from halidepy.ir.expr import Call, Expr
 from halidepy.ir.function import Function
 from halidepy.ir.traverse import rebuild, rewriter, substituter
@@ -22,12 +22,12 @@ _MARGIN = 1.05
 
 
 class Inliner:
-    def __init__(self, blocks: Blocks, keep: Container[Function]) -> None:
-        self.blocks, self.graph, self.keep = blocks, blocks.graph, keep
+    def __init__(self, register_tiles: RegisterTiles, keep: Container[Function]) -> None:
+        self.register_tiles, self.graph, self.keep = register_tiles, register_tiles.graph, keep
         simplify = Simplifier(Facts())
         self._tidy = rewriter(lambda node: rebuild(node, map(simplify, node.args)) if isinstance(node, Call) else node)
         self._refused: set[object] = set()
-        self.absorbed: dict[Function, list[Stage]] = {}
+        self.absorbed: dict[Function, list[ModelledStage]] = {}
         """The stages of the reductions that are kept in registers."""
 
     def inline_all(self, far: Container[Function] = ()) -> bool:
@@ -63,9 +63,11 @@ class Inliner:
                 graph.stages[stage.func][stage.number] = stage
         return len(graph.stages) < before
 
-    def _if_worthwhile(self, func: Function, readers: list[Stage], is_far: bool, only_free: bool) -> list[Stage] | None:
+    def _if_worthwhile(
+        self, func: Function, readers: list[ModelledStage], is_far: bool, only_free: bool
+    ) -> list[ModelledStage] | None:
         """The readers with the Func inlined into them."""
-        graph, blocks, machine = self.graph, self.blocks, self.blocks.machine
+        graph, register_tiles, machine = self.graph, self.register_tiles, self.register_tiles.machine
         if any(graph.records[reader.func].is_extern for reader in readers):
             return None
         first, *updates = graph.stages[func]
@@ -87,20 +89,20 @@ class Inliner:
         merged = [self._with_body(stage, first) for stage in readers]
         if any(map(self._is_too_large, merged)):
             return None
-        saved = blocks.cycles(func) + sum(blocks(stage).cycles * stage.points for stage in readers)
+        saved = register_tiles.cycles(func) + sum(register_tiles(stage).cycles * stage.points for stage in readers)
         traffic = machine.cycles_per_byte(graph.bytes(func)) if is_far else machine.near
         saved += graph.bytes(func) * (1 + len(readers)) * traffic + machine.production
-        return merged if sum(blocks(stage).cycles * stage.points for stage in merged) <= saved else None
+        return merged if sum(register_tiles(stage).cycles * stage.points for stage in merged) <= saved else None
 
-    def _is_too_large(self, stage: Stage) -> bool:
-        return self.blocks(stage).nodes > self.blocks.machine.largest_expression
+    def _is_too_large(self, stage: ModelledStage) -> bool:
+        return self.register_tiles(stage).nodes > self.register_tiles.machine.largest_expression
 
-    def _is_own(self, reader: Stage, call: Call) -> bool:
+    def _is_own(self, reader: ModelledStage, call: Call) -> bool:
         """Whether the reader is ours, and makes the call once for each point rather than in an inner loop."""
         is_direct = any(each is call for each, _ in replace(reader, parts=reader.parts[:1]).calls)
         return reader.func in self.graph.undecided and is_direct and call.variables.isdisjoint(reader.ordered)
 
-    def _would_part_a_scan(self, stage: Stage, readers: list[Stage]) -> bool:
+    def _would_part_a_scan(self, stage: ModelledStage, readers: list[ModelledStage]) -> bool:
         """A scan's passes stay in the cache if they run tile by tile, which takes a plain consumer to own the tiles."""
         graph = self.graph
         reads_scan = any(isinstance(source, Function) and not graph.is_pointwise(source) for source in stage.sources)
@@ -110,7 +112,7 @@ class Inliner:
         substitute = substituter(dict(zip(self.graph.records[func].vars, call.args)))
         return lambda expr: self._tidy(substitute(expr))
 
-    def _with_body(self, reader: Stage, inlined: Stage) -> Stage:
+    def _with_body(self, reader: ModelledStage, inlined: ModelledStage) -> ModelledStage:
         def expand(node: Expr) -> Expr:
             if isinstance(node, Call) and node.source is inlined.func:
                 return self._at(inlined.func, node)(inlined.parts[0].values[node.element])
@@ -121,7 +123,7 @@ class Inliner:
         sums = tuple(call for call in map(rewrite, reader.sums) if isinstance(call, Call))
         return replace(reader, args=tuple(map(rewrite, reader.args)), parts=parts, sums=sums)
 
-    def _with_sum(self, reader: Stage, call: Call) -> Stage:
+    def _with_sum(self, reader: ModelledStage, call: Call) -> ModelledStage:
         """For a reduction, or a pure Func that holds some."""
         assert isinstance(call.source, Function)
         stages, at = self.graph.stages[call.source], self._at(call.source, call)

@@ -61,7 +61,7 @@ class Machine(MachineModel):
     most_candidates: int = 32
     """How many Funcs are tried in one group. Each try prices all that the group reads, which may be hundreds more."""
     price_of_a_copy: float = 0.005
-    """Of two blocks that are about as quick, the smaller compiles sooner and wastes less at an edge."""
+    """Of two register tiles that are about as quick, the smaller compiles sooner and wastes less at an edge."""
     least_shared: float = 0.1
     """Channels are unrolled if they have this much of their work in common."""
     least_reuse: int = 32

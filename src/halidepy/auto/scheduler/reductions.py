@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from halidepy.analysis.associativity import Fold, folds_of
-from halidepy.auto.scheduler.blocks import Blocks
 from halidepy.auto.scheduler.directives import Directive, Made, Names
-from halidepy.auto.scheduler.graph import Stage
+from halidepy.auto.scheduler.graph import ModelledStage
 from halidepy.auto.scheduler.machine import CHAINS, MOST_CHANNELS
+from halidepy.auto.scheduler.register_tiles import RegisterTiles
 from halidepy.ir.expr import Apply, Call, Variable
 from halidepy.ir.function import Source
 from halidepy.ir.ops import STRICT_FORM, Op
@@ -32,14 +32,14 @@ class Rewrites:
     """The dimension of each that is made for vectors to run along."""
 
 
-def factor(blocks: Blocks) -> Rewrites:
-    graph, rewrites = blocks.graph, Rewrites()
+def factor(register_tiles: RegisterTiles) -> Rewrites:
+    graph, rewrites = register_tiles.graph, Rewrites()
     readers = graph.readers()
     for stage in graph.all_stages():
         if stage.func not in graph.undecided or not stage.ordered:
             continue
-        if not _operands_to_reuse(blocks, stage):
-            _cut_up(blocks, stage, rewrites)
+        if not _operands_to_reuse(register_tiles, stage):
+            _cut_up(register_tiles, stage, rewrites)
         elif stage.func in graph.outputs:
             if _can_move_whole(stage):
                 made = Made(f"{stage.func.name}_sums")
@@ -53,20 +53,25 @@ def factor(blocks: Blocks) -> Rewrites:
     return rewrites
 
 
-def pack(blocks: Blocks, shared: set[Source]) -> Rewrites:
+def pack(register_tiles: RegisterTiles, shared: set[Source]) -> Rewrites:
     """`shared` are the images that other pipelines may read too, and that must not gain a wrapper."""
-    graph, rewrites = blocks.graph, Rewrites()
+    graph, rewrites = register_tiles.graph, Rewrites()
     for stage in graph.all_stages():
         if stage.func not in graph.undecided or not stage.ordered:
             continue
-        for call, lane in _operands_to_reuse(blocks, stage):
+        for call, lane in _operands_to_reuse(register_tiles, stage):
             source = call.source
             dimensions = [d for d, arg in enumerate(call.args) if lane in arg.variables]
-            is_gathered = blocks.stride(stage, source, call.args, lane) > MOST_CHANNELS
-            step = blocks.stride(stage, source, call.args, stage.ordered[0]) * call.type.bytes
+            is_gathered = register_tiles.stride(stage, source, call.args, lane) > MOST_CHANNELS
+            step = register_tiles.stride(stage, source, call.args, stage.ordered[0]) * call.type.bytes
             is_alone = sum(each.source is source for other in graph.stages[stage.func] for each, _ in other.calls) == 1
             is_ours = source not in shared and not source.record.wrappers
-            if is_ours and is_alone and len(dimensions) == 1 and (is_gathered or step >= blocks.machine.far_apart):
+            if (
+                is_ours
+                and is_alone
+                and len(dimensions) == 1
+                and (is_gathered or step >= register_tiles.machine.far_apart)
+            ):
                 made = Made(f"{source.name}_panel")
                 rewrites.directives.append(Directive(source, 0, "in_", (stage.func,), made))
                 rewrites.stored.append(made)
@@ -74,50 +79,54 @@ def pack(blocks: Blocks, shared: set[Source]) -> Rewrites:
     return rewrites
 
 
-def _operands_to_reuse(blocks: Blocks, stage: Stage) -> list[tuple[Call, Variable]]:
+def _operands_to_reuse(register_tiles: RegisterTiles, stage: ModelledStage) -> list[tuple[Call, Variable]]:
     """As in a matrix product: the vectors that many rows load alike. Each comes with the loop along its lanes."""
     long = [var for var in stage.free if stage.extent(var) > MOST_CHANNELS]
-    if not long or not blocks.graph.is_pointwise(stage.func) or stage.steps(stage.ordered) < blocks.machine.least_reuse:
+    if (
+        not long
+        or not register_tiles.graph.is_pointwise(stage.func)
+        or stage.steps(stage.ordered) < register_tiles.machine.least_reuse
+    ):
         return []
-    lane = min(long, key=lambda var: blocks.stride(stage, stage.func, stage.args, var))
+    lane = min(long, key=lambda var: register_tiles.stride(stage, stage.func, stage.args, var))
     return [
         (call, lane)
         for call, _ in stage.calls
         if lane in call.variables
         and not call.variables.isdisjoint(stage.ordered)
         and not any(arg.reads_data for arg in call.args)
-        and stage.steps(var for var in long if var not in call.variables) >= blocks.machine.least_reuse
+        and stage.steps(var for var in long if var not in call.variables) >= register_tiles.machine.least_reuse
     ]
 
 
-def _folds(stage: Stage) -> Sequence[Fold] | None:
+def _folds(stage: ModelledStage) -> Sequence[Fold] | None:
     return folds_of(stage.func, stage.func.record.stages[stage.number])
 
 
-def _float_steps(stage: Stage) -> set[Op]:
+def _float_steps(stage: ModelledStage) -> set[Op]:
     """The operators that it applies to its running value, if that is a float."""
     nodes = postorder(stage.func.record.stages[stage.number].values)
     floats = (node for node in nodes if isinstance(node, Apply) and node.type.is_float)
     return {node.op for node in floats if any(call.source is stage.func for call in calls_in(node.args))}
 
 
-def could_be_cut_by_hand(stage: Stage) -> bool:
+def could_be_cut_by_hand(stage: ModelledStage) -> bool:
     """A float sum with no other loop to give to vectors or threads."""
     return not stage.free and not stage.is_scan and _can_move_whole(stage) and not _is_exact(stage)
 
 
-def _is_exact(stage: Stage) -> bool:
+def _is_exact(stage: ModelledStage) -> bool:
     """Whether its steps can be regrouped, as those of a float sum or product cannot be without rounding otherwise."""
     return _folds(stage) is not None and _float_steps(stage) <= {Op.MIN, Op.MAX, Op.SELECT}
 
 
-def _can_move_whole(stage: Stage) -> bool:
+def _can_move_whole(stage: ModelledStage) -> bool:
     """Its steps keep their order in the new Func. Only the value that it starts from comes last instead of first."""
     return _folds(stage) is not None and _float_steps(stage).isdisjoint(STRICT_FORM.values())
 
 
-def _cut_up(blocks: Blocks, stage: Stage, rewrites: Rewrites) -> None:
-    machine, func = blocks.machine, stage.func
+def _cut_up(register_tiles: RegisterTiles, stage: ModelledStage, rewrites: Rewrites) -> None:
+    machine, func = register_tiles.machine, stage.func
     steps = stage.steps(stage.ordered)
     if steps * stage.points < machine.least_factored or _folds(stage) is None:
         return
@@ -127,10 +136,10 @@ def _cut_up(blocks: Blocks, stage: Stage, rewrites: Rewrites) -> None:
         return
     names, splits, kept = Names(func), list[tuple[object, ...]](), list[tuple[Variable, Variable]]()
     inner, outer = stage.ordered[0], stage.ordered[-1]
-    lanes = _lanes_along(blocks, stage, inner)
+    lanes = _lanes_along(register_tiles, stage, inner)
     # Each band needs a whole copy of the Func, and a small part of the work.
-    copies = machine.bands * math.prod(blocks.graph.stages[func][0].extent(var) for var in func.record.vars)
-    tasks = stage.points // blocks(stage).size(stage.free[0]) if stage.free and lanes == 1 else stage.points
+    copies = machine.bands * math.prod(register_tiles.graph.stages[func][0].extent(var) for var in func.record.vars)
+    tasks = stage.points // register_tiles(stage).size(stage.free[0]) if stage.free and lanes == 1 else stage.points
     if tasks < machine.bands and copies * machine.least_reuse <= steps * stage.points:
         outer = next(var for var in reversed(stage.ordered) if stage.extent(var) >= machine.bands or var is inner)
         if outer is stage.ordered[-1] or _is_commutative(stage):
@@ -152,21 +161,21 @@ def _cut_up(blocks: Blocks, stage: Stage, rewrites: Rewrites) -> None:
             rewrites.innermost[made] = len(func.record.vars)
 
 
-def _is_commutative(stage: Stage) -> bool:
+def _is_commutative(stage: ModelledStage) -> bool:
     return all(fold.is_commutative for fold in _folds(stage) or ())
 
 
-def _lanes_along(blocks: Blocks, stage: Stage, rvar: Variable) -> int:
+def _lanes_along(register_tiles: RegisterTiles, stage: ModelledStage, rvar: Variable) -> int:
     """How many partial results to keep side by side, if the reduction reads along this RVar and along no free loop."""
 
     def strides(var: Variable) -> Iterator[float]:
         calls = (call for call, _ in stage.calls if call.source is not stage.func and rvar in call.variables)
-        return (blocks.stride(stage, call.source, call.args, var) for call in calls)
+        return (register_tiles.stride(stage, call.source, call.args, var) for call in calls)
 
     def is_dense(var: Variable) -> bool:
         return stage.extent(var) > MOST_CHANNELS and 0 < max(strides(var), default=0) <= MOST_CHANNELS
 
-    lanes = blocks.machine.vector_bytes // max(type_.bytes for type_ in stage.func.record.types)
+    lanes = register_tiles.machine.vector_bytes // max(type_.bytes for type_ in stage.func.record.types)
     is_long = stage.extent(rvar) >= CHAINS * lanes
     # The lanes are merged one at a time, so there should be far fewer of them than steps.
     lanes *= CHAINS if stage.steps(stage.ordered) >= (CHAINS * lanes) ** 2 else 1

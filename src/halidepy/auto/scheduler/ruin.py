@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 
-from halidepy.auto.scheduler.blocks import Blocks
 from halidepy.auto.scheduler.reductions import could_be_cut_by_hand
+from halidepy.auto.scheduler.register_tiles import RegisterTiles
 from halidepy.errors import ScheduleWarning
 from halidepy.ir.function import Function
 
@@ -14,13 +14,13 @@ _RUINOUS_REPEATS, _COSTLY_OPERATIONS = 10, 50
 _LONG_SUM = 1 << 22
 
 
-def warn_of_ruin(blocks: Blocks) -> None:
-    for func, stage, text in _ruinous(blocks):
+def warn_of_ruin(register_tiles: RegisterTiles) -> None:
+    for func, stage, text in _ruinous(register_tiles):
         warnings.warn_explicit(text, ScheduleWarning, *func.record.stages[stage].site)
 
 
-def _ruinous(blocks: Blocks) -> Iterator[tuple[Function, int, str]]:
-    graph = blocks.graph
+def _ruinous(register_tiles: RegisterTiles) -> Iterator[tuple[Function, int, str]]:
+    graph = register_tiles.graph
     for func, (repeats, operations) in graph.unstorable.items():
         if repeats >= _RUINOUS_REPEATS and operations >= _COSTLY_OPERATIONS:
             cause = f"{func.name} is read at an unbounded index, so it cannot be stored, and is computed at every use."

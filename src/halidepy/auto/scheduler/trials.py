@@ -13,7 +13,7 @@ def _memory(size: float = 1, time: float = 1) -> Callable[[Machine], Machine]:
     return lambda m: replace(m, cache_factor=m.cache_factor * size, memory_factor=m.memory_factor * time)
 
 
-_DOUBTS: tuple[Callable[[Machine], Machine], ...] = (
+_PERTURBATIONS: tuple[Callable[[Machine], Machine], ...] = (
     _memory(size=1 / 4),
     _memory(size=4),
     _memory(time=3),
@@ -31,11 +31,11 @@ _DOUBTS: tuple[Callable[[Machine], Machine], ...] = (
     lambda m: replace(m, parallel_loop=30 * m.parallel_loop),
 )
 ROUNDS = 2
-MOST_TRIALS = 1 + ROUNDS * len(_DOUBTS)
+MOST_TRIALS = 1 + ROUNDS * len(_PERTURBATIONS)
 
 
 def machines_to_try(best: Callable[[], Machine]) -> Iterator[Machine]:
     """First the usual one. Each of the others differs in one respect from whichever has done best so far."""
     yield best()
-    for _, doubt in itertools.product(range(ROUNDS), _DOUBTS):
-        yield doubt(best())
+    for _, perturb in itertools.product(range(ROUNDS), _PERTURBATIONS):
+        yield perturb(best())

@@ -14,7 +14,7 @@ from halidepy.ir import stmt as s
 from halidepy.ir.expr import Load
 from halidepy.ir.signature import BUFFER_BYTES, BUFFER_FIELDS, DIMENSION_BYTES, type_word
 from halidepy.ir.types import BOOL, I32, I64, U32, U64
-from halidepy.lower.definitions.externs import stage_asks_too_much, stage_failed
+from halidepy.lower.nest.externs import stage_asks_too_much, stage_failed
 
 if TYPE_CHECKING:
     from halidepy.codegen.llvm.statements import Frame
@@ -40,11 +40,11 @@ def call_c_stage(frame: Frame, stmt: s.Extern) -> None:
     b, (symbol, *inputs) = frame.b, stmt.arguments
     function = b.raw(f"inttoptr {frame(symbol.corners[0])} to ptr")
 
-    def call(has_memory: bool) -> dict[s.Window, str]:
-        windows = [*inputs, *stmt.outputs]
-        buffers = {each: _describe(frame, each, has_memory) for each in windows if isinstance(each.corners[0], Load)}
+    def call(has_memory: bool) -> dict[s.ArrayView, str]:
+        views = [*inputs, *stmt.outputs]
+        buffers = {each: _describe(frame, each, has_memory) for each in views if isinstance(each.corners[0], Load)}
         arguments = [
-            f"ptr {buffers[each]}" if each in buffers else c_parameter(frame(each.corners[0])) for each in windows
+            f"ptr {buffers[each]}" if each in buffers else c_parameter(frame(each.corners[0])) for each in views
         ]
         status = b.value(I32, f"call i32 {function}({', '.join(arguments)})")
         with b.only_if(b.binary("icmp ne", status, 0), is_rare=True):
@@ -52,27 +52,27 @@ def call_c_stage(frame: Frame, stmt: s.Extern) -> None:
             frame.tell_host(fault, [constant(BOOL, 1), status])
         return buffers
 
-    if arrays := [window for window in inputs if window.extents]:
+    if arrays := [view for view in inputs if view.extents]:
         asked = call(has_memory=False)
-        for window in arrays:
-            _check_covered(frame, stmt, window, b.offset(asked[window], "i8", BUFFER_BYTES))
+        for view in arrays:
+            _check_covered(frame, stmt, view, b.offset(asked[view], "i8", BUFFER_BYTES))
     call(has_memory=True)
     frame.loaded.clear()
 
 
-def _describe(frame: Frame, window: s.Window, has_memory: bool) -> str:
+def _describe(frame: Frame, view: s.ArrayView, has_memory: bool) -> str:
     """A `halide_buffer_t`, with its dimensions right after it."""
-    b, type_, rank = frame.b, window.corners[0].type, len(window.extents)
+    b, type_, rank = frame.b, view.corners[0].type, len(view.extents)
     layout = f"[{BUFFER_BYTES + rank * DIMENSION_BYTES} x i8]"
     buffer = b.alloca(layout)
     dim = b.offset(buffer, "i8", BUFFER_BYTES)
     b.do(f"store {layout} zeroinitializer, ptr {buffer}")
-    first, *lasts = _addresses(frame, window.corners)
+    first, *lasts = _addresses(frame, view.corners)
     fields = {"type": constant(U32, type_word(type_)), "dimensions": constant(I32, rank), "dim": f"ptr {dim}"}
     for name, value in (fields | ({"host": first} if has_memory else {})).items():
         b.do(f"store {value}, ptr {field_address(b, buffer, name)}")
     dense = constant(I64, 1)
-    for dimension, (low, length, last) in enumerate(zip(window.mins, window.extents, lasts)):
+    for dimension, (low, length, last) in enumerate(zip(view.mins, view.extents, lasts)):
         extent = frame.offset(length)
         steps = b.intrinsic("smax", b.binary("sub", extent, 1), constant(I64, 1))
         measured = b.binary("sdiv", b.resize(b.binary("sub", last, first), I64), b.binary("mul", steps, type_.bytes))
@@ -88,10 +88,10 @@ def _addresses(frame: Frame, corners: Sequence[object]) -> list[Value]:
     return [frame.b.value(U64, f"ptrtoint ptr {pointer} to i64") for pointer in pointers]
 
 
-def _check_covered(frame: Frame, stmt: s.Extern, window: s.Window, dim: str) -> None:
-    b, corner = frame.b, window.corners[0]
+def _check_covered(frame: Frame, stmt: s.Extern, view: s.ArrayView, dim: str) -> None:
+    b, corner = frame.b, view.corners[0]
     assert isinstance(corner, Load)
-    for dimension, (first, extent) in enumerate(zip(window.mins, window.extents)):
+    for dimension, (first, extent) in enumerate(zip(view.mins, view.extents)):
         low, length = (
             b.resize(b.value(I32, f"load i32, ptr {shape_address(b, dim, dimension, p)}"), I64) for p in (0, 1)
         )
@@ -99,5 +99,5 @@ def _check_covered(frame: Frame, stmt: s.Extern, window: s.Window, dim: str) -> 
         given = frame.offset(first), frame.offset(first + extent - 1)
         is_outside = b.binary("or", b.binary("icmp slt", asked[0], given[0]), b.binary("icmp sgt", asked[1], given[1]))
         with b.only_if(is_outside, is_rare=True):
-            fault = stage_asks_too_much(stmt, stmt.arguments.index(window), dimension)
+            fault = stage_asks_too_much(stmt, stmt.arguments.index(view), dimension)
             frame.tell_host(fault, [constant(BOOL, 1), *asked, *given])

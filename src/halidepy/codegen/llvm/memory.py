@@ -54,7 +54,7 @@ class Accesses:
     def __init__(self, values: Expressions, pointers: dict[Memory, Pointer], target: Target) -> None:
         self.values, self.b, self.pointers = values, values.b, pointers
         self.target, self.has_masks = target, target._vector_bytes() == 64
-        self.windows: dict[Load, tuple[int, int]] = {}
+        self.views: dict[Load, tuple[int, int]] = {}
         self.runs: dict[Load, Sequence[Load]] = {}
 
     def plan(self, expressions: Iterable[Expr]) -> None:
@@ -68,13 +68,13 @@ class Accesses:
                 scattered.append(load)
             elif (stride := pattern.offsets[1] - pattern.offsets[0]) > 1 and isinstance(load.index, Ramp):
                 alike.setdefault((load.memory, pattern.base, stride), []).append((pattern.offsets, load))
-        self.windows, self.runs = {}, gathers.runs_of_neighbours(load for load in scattered if load.type.kind != "bool")
+        self.views, self.runs = {}, gathers.runs_of_neighbours(load for load in scattered if load.type.kind != "bool")
         for loads in alike.values():
             loads.sort(key=lambda each: each[0])
             while loads:
                 first = loads[0][0]
                 channels = [each for each in loads if each[0][0] < first[1]]
-                self.windows |= {load: (first[0], channels[-1][0][-1]) for _, load in channels}
+                self.views |= {load: (first[0], channels[-1][0][-1]) for _, load in channels}
                 loads = loads[len(channels) :]
 
     def load(self, load: Load) -> Value:
@@ -93,7 +93,7 @@ class Accesses:
     def shuffled_load(
         self, load: Load, address: Callable[[int], str], offsets: Sequence[int], mask: Value | None
     ) -> Value:
-        starts, width, picks = _chunks(offsets, *self.windows.get(load, (min(offsets), max(offsets))))
+        starts, width, picks = _chunks(offsets, *self.views.get(load, (min(offsets), max(offsets))))
         chunks = [
             self.dense_load(load.memory, address(start), width, chunk_mask)
             for start, chunk_mask in zip(starts, self.chunk_masks(mask, picks, len(starts), width))

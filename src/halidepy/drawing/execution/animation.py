@@ -85,7 +85,7 @@ def animate(observed: Observed) -> Animation:
     return Animation(file, count, len(cuts) - 1, ", ".join(func.name for func in observed.program.outputs))
 
 
-def steps_of(observed: Observed) -> list[trace.Step]:
+def steps_of(observed: Observed) -> list[trace.Tick]:
     """The statements are run while they still use coordinates, with the vector loops that later passes will leave."""
     lowering = _without_idle_iterations(unroll(observed.after("constant_extents")))
     loops = (stmt for stmt in s.walk(observed.after("flatten").body) if isinstance(stmt, s.For))
@@ -128,7 +128,7 @@ def check_points(points: int) -> None:
         )
 
 
-def _subjects(observed: Observed, steps: Sequence[trace.Step]) -> list[Subject]:
+def _subjects(observed: Observed, steps: Sequence[trace.Tick]) -> list[Subject]:
     """The inputs and then the Funcs, each over the points that are touched."""
     touched: defaultdict[Source, set[trace.Point]] = defaultdict(set)
     for store in trace.stores_in(steps):

@@ -16,14 +16,13 @@ from halidepy.drawing.execution.observed import Observed
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import FALSE, Call, Const, Expr, Variable
-from halidepy.ir.function import FuncRecord, Function, Source
+from halidepy.ir.function import FuncRecord, Function, Source, StageId
 from halidepy.ir.schedule import Fuse, LoopKind, Rename
 from halidepy.lower.bounds.inference import infer_at_root
 from halidepy.lower.definitions.inline import Expander
 
 Region: TypeAlias = tuple[tuple[int, int], ...]
 """The first and last coordinate in each dimension."""
-Stage: TypeAlias = tuple[Function, int]
 
 
 def size_of(region: Iterable[tuple[int, int]] | None) -> int:
@@ -65,14 +64,14 @@ class Demand:
 
     def swept(self) -> int:
         """How many points all the stages' loops cover, if nothing is computed twice."""
-        return sum(size_of(self.numbers(self.spans_of(each).values(), each.condition)) for each in self.root.sweeps)
+        return sum(size_of(self.numbers(self.spans_of(each).values(), each.condition)) for each in self.root.spaces)
 
-    def spans_of(self, sweep: s.Sweep) -> dict[Variable, s.Span]:
-        stage = self.lowering.program.funcs[sweep.func].stages[sweep.stage]
-        return self.root.footprints.within_predicates(stage, sweep.spans)[0]
+    def spans_of(self, space: s.IterationSpace) -> dict[Variable, s.Span]:
+        stage = self.lowering.program.funcs[space.func].stages[space.stage]
+        return self.root.footprints.within_predicates(stage, space.spans)[0]
 
     @cached_property
-    def inlined_calls(self) -> dict[Stage, list[Call]]:
+    def inlined_calls(self) -> dict[StageId, list[Call]]:
         """The calls that inlining expands in each stage. Those at equal coordinates are one, as in the machine code."""
         calls, inlined = {}, dict[Source, FuncRecord](self.inlined.items())
         for func in self.lowering.program.funcs:
@@ -82,9 +81,9 @@ class Demand:
                 calls[func, index] = list({(call.source, call.args): call for call in expand.bodies}.values())
         return calls
 
-    def copies(self) -> dict[Function, dict[Stage, Fraction]]:
+    def copies(self) -> dict[Function, dict[StageId, Fraction]]:
         """For each inlined Func, how many of its points go into one point of each stage."""
-        copies: dict[Source, dict[Stage, Fraction]] = {func: defaultdict(Fraction) for func in self.inlined}
+        copies: dict[Source, dict[StageId, Fraction]] = {func: defaultdict(Fraction) for func in self.inlined}
         for stage, calls in self.inlined_calls.items():
             unrolled = self._unrolled(stage)
             for call in calls:
@@ -92,7 +91,7 @@ class Demand:
                 copies[call.source][stage] += Fraction(1, sharers)
         return {func: dict(copies[func]) for func in self.inlined}
 
-    def _unrolled(self, stage: Stage) -> list[tuple[Variable, int]]:
+    def _unrolled(self, stage: StageId) -> list[tuple[Variable, int]]:
         """The Vars whose loops are unrolled into one body, with the number of copies. These share equal calls."""
         record = self.written[stage[0]]
         schedule = record.stages[stage[1]].schedule
@@ -113,10 +112,10 @@ class Demand:
 
     def inlined_regions(self) -> dict[Function, Region | None]:
         parts: defaultdict[Source, list[Region | None]] = defaultdict(list)
-        for sweep in self.root.sweeps:
-            if self.evaluate(sweep.condition) is not FALSE:
-                interval_of = Intervals(self.spans_of(sweep), self.lowering.value_bounds)
-                for call in self.inlined_calls[sweep.func, sweep.stage]:
-                    parts[call.source].append(self.numbers(map(interval_of, call.args), sweep.condition))
+        for space in self.root.spaces:
+            if self.evaluate(space.condition) is not FALSE:
+                interval_of = Intervals(self.spans_of(space), self.lowering.value_bounds)
+                for call in self.inlined_calls[space.func, space.stage]:
+                    parts[call.source].append(self.numbers(map(interval_of, call.args), space.condition))
         known = {func: [part for part in parts[func] if part is not None] for func in self.inlined}
         return {func: hull(each) if each and each == parts[func] else None for func, each in known.items()}

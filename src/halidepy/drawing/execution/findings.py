@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from halidepy.drawing.execution.demand import Demand, Stage, size_of
+from halidepy.drawing.execution.demand import Demand
 from halidepy.drawing.execution.observed import Observed
 from halidepy.drawing.execution.profile import time_shares
 from halidepy.drawing.execution.tally import SharedLoop, tally
 from halidepy.drawing.execution.vectors import Vectors
 from halidepy.drawing.execution.windows import Windows
-from halidepy.ir.function import Function, Image
+from halidepy.ir.function import Function, Image, StageId, size_of
 from halidepy.ir.schedule import LoopKind
 
 
@@ -33,7 +33,7 @@ class Findings:
                 self.shares[func] = self.shares.get(func, 0) + share * work[func] / work.total()
                 self.partners[func] = [other for other in group if other is not func]
 
-    def stages(self, func: Function) -> list[Stage]:
+    def stages(self, func: Function) -> list[StageId]:
         """Those in whose loops it is evaluated."""
         own = [(func, index) for index in range(len(self.records[func].stages))]
         return [stage for stage in self.copies.get(func, own) if self.tally.stores[stage]]
@@ -61,14 +61,14 @@ class Findings:
     def tasks(self, func: Function) -> int:
         return max(map(self._tasks_of, self.stages(func)), default=1)
 
-    def _tasks_of(self, stage: Stage) -> int:
+    def _tasks_of(self, stage: StageId) -> int:
         on_gpu = (each.extent for each in self.tally.loops[stage] if each.loop.kind is not LoopKind.PARALLEL)
         return math.prod(on_gpu) * (shared.extent if (shared := self.shared_loop(stage)) else 1)
 
-    def parallel_loops(self, stage: Stage) -> list[SharedLoop]:
+    def parallel_loops(self, stage: StageId) -> list[SharedLoop]:
         return [each for each in self.tally.loops[stage] if each.loop.kind is LoopKind.PARALLEL]
 
-    def shared_loop(self, stage: Stage) -> SharedLoop | None:
+    def shared_loop(self, stage: StageId) -> SharedLoop | None:
         """The runtime shares out the outermost parallel loop that has several iterations, and no other."""
         loops = self.parallel_loops(stage)
         return next((each for each in loops if each.extent > 1), loops[0] if loops else None)

@@ -12,7 +12,7 @@ from halidepy.drawing.execution.grids import AXIS_WIDTH, GAP, MARGIN, Grid, Subj
 from halidepy.drawing.execution.history import History
 from halidepy.drawing.execution.ink import Colour, Look
 from halidepy.drawing.execution.legend import Legend
-from halidepy.interpreters.trace import Allocation, Point, Step, Store, stores_in
+from halidepy.interpreters.trace import Allocation, Point, Store, Tick, stores_in
 from halidepy.ir.function import Function, Source
 
 _NARROWEST = 560
@@ -21,7 +21,7 @@ _NARROWEST = 560
 class Painter:
     """`canvas` holds what lasts from one frame to the next. Each frame is a copy, with what is happening on top."""
 
-    def __init__(self, subjects: Sequence[Subject], steps: Sequence[Step], footnote: str, worker: str) -> None:
+    def __init__(self, subjects: Sequence[Subject], steps: Sequence[Tick], footnote: str, worker: str) -> None:
         self.history, self.step_count = History(), sum(bool(stores_in([step])) for step in steps)
         grids, width, bottom = arrange(subjects)
         self.grids, self.cell = {grid.subject.source: grid for grid in grids}, grids[0].cell
@@ -64,7 +64,7 @@ class Painter:
             label = ink.fitted(label, 11, grid.pitch[0] - 2)
             ink.write(canvas, (left + 1, top + grid.rows * self.cell + 13), label, 11, ink.FAINT_INK)
 
-    def frame(self, steps: Sequence[Step], done: int) -> Image.Image:
+    def frame(self, steps: Sequence[Tick], done: int) -> Image.Image:
         """Play some steps, after which so many will have been done."""
         for func, point in self.history.play(event for step in steps for event in step):
             self.paint_cell(self.canvas, func, point, self.legend.look_of(self.history.cells[func, point]))

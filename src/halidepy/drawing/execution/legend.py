@@ -11,7 +11,7 @@ from halidepy.drawing.execution import ink
 from halidepy.drawing.execution.grids import MARGIN
 from halidepy.drawing.execution.history import Cell, Fate, History
 from halidepy.drawing.execution.ink import Colour, Look
-from halidepy.interpreters.trace import Allocation, Step, stores_in
+from halidepy.interpreters.trace import Allocation, Tick, stores_in
 
 _CELL, _LINE, _TEXT = 17, 25, 13
 
@@ -28,7 +28,7 @@ class _Key(NamedTuple):
 class Legend:
     """It lists only what this animation will show."""
 
-    def __init__(self, steps: Sequence[Step], width: int, worker: str) -> None:
+    def __init__(self, steps: Sequence[Tick], width: int, worker: str) -> None:
         """`worker` is what to call the things that run at the same time."""
         self.threads = sorted({store.thread for store in stores_in(steps) if store.thread is not None})
         self.places: list[tuple[_Key, int, int]] = []
@@ -53,7 +53,7 @@ class Legend:
             return Look(ink.tint(self.load_colour(cell.thread), cell.is_updated), label=label)
         return Look(ink.GONE, cell.fate is Fate.FOLDED_OVER, label)
 
-    def keys(self, steps: Sequence[Step], worker: str) -> Iterator[_Key]:
+    def keys(self, steps: Sequence[Tick], worker: str) -> Iterator[_Key]:
         rehearsal, seen, stores = History(), set[Cell](), stores_in(steps)
         for step in steps:
             seen.update(rehearsal.cells[key] for key in rehearsal.play(step))

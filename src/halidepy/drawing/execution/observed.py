@@ -75,7 +75,7 @@ def _with_stages(block: s.Block, stages: Mapping[Function, int]) -> s.Block:
     result: list[s.Stmt] = []
     for stmt in block:
         if isinstance(stmt, s.Iteration):
-            stages = {**stages, **{sweep.func: sweep.stage for sweep in stmt.sweeps}}
+            stages = {**stages, **{space.func: space.stage for space in stmt.spaces}}
         elif isinstance(stmt, s.Provide):
             stmt = StageProvide(stmt.func, stmt.args, stmt.values, stages[stmt.func])
         result.append(stmt.map(s.unchanged, lambda inner, here=stages: _with_stages(inner, here)))  # type: ignore[misc]

@@ -19,14 +19,13 @@ from operator import mul
 
 import numpy as np
 
-from halidepy.drawing.execution.demand import Stage
 from halidepy.drawing.execution.instrumented import Call, Instrumented, notebook
 from halidepy.drawing.execution.observed import Observed, continued
 from halidepy.interpreters.trace import StageProvide
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int, cast, integer, maximum
 from halidepy.ir.expr import Const, Expr, Load, Variable
-from halidepy.ir.function import Function, Source
+from halidepy.ir.function import Function, Source, StageId
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.types import I64
 from halidepy.lower.simplify import simplify
@@ -46,10 +45,10 @@ class SharedLoop:
 
 @dataclass
 class Tally:
-    stores: Counter[Stage] = field(default_factory=Counter)
+    stores: Counter[StageId] = field(default_factory=Counter)
     bytes: Counter[Function] = field(default_factory=Counter)
     """Of its largest allocation."""
-    loops: dict[Stage, list[SharedLoop]] = field(default_factory=dict)
+    loops: dict[StageId, list[SharedLoop]] = field(default_factory=dict)
     """Those around each stage, outermost first."""
 
 
@@ -108,7 +107,7 @@ class _Counters:
     def __init__(self) -> None:
         self.notes = notebook()
         self.slots: dict[Hashable, int] = {}
-        self.places: dict[tuple[Stage, tuple[s.For, ...]], None] = {}
+        self.places: dict[tuple[StageId, tuple[s.For, ...]], None] = {}
         self.needs_data = True
 
     def cell(self, key: Hashable) -> Load:

@@ -15,7 +15,7 @@ from halidepy.ir.stmt import Box, Span
 from halidepy.ir.types import Type
 from halidepy.lang.buffer.buffer import Buffer, as_buffer
 from halidepy.lang.definition import defined_record
-from halidepy.lang.expr.expr import Range, Value
+from halidepy.lang.expr.expr import IntoExpr, Range
 from halidepy.lang.expr.rdom import as_fixed_range
 from halidepy.lang.func.func import Func
 from halidepy.lang.func.parameters import ImageParam, Param
@@ -58,7 +58,7 @@ class Derivative:
 
 
 def propagate_adjoints(
-    output: Func, adjoint: Any = None, output_bounds: Sequence[Range | tuple[Value, Value]] | None = None
+    output: Func, adjoint: Any = None, output_bounds: Sequence[Range | tuple[IntoExpr, IntoExpr]] | None = None
 ) -> Derivative:
     """Differentiate `output` with respect to every Func, image and Param that it uses, in reverse mode.
 
@@ -118,7 +118,7 @@ def _seed(output: Func, adjoint: Func | Buffer | ImageParam | None) -> Callable[
     return lambda point: [cast(type_, ir.Call(given[e], source, point, e)) for e, type_ in enumerate(types)]
 
 
-def _bounds_of(adjoint: Func | Buffer | ImageParam) -> list[tuple[Value, Value]]:
+def _bounds_of(adjoint: Func | Buffer | ImageParam) -> list[tuple[IntoExpr, IntoExpr]]:
     if not isinstance(adjoint, Func):
         dimensions = [adjoint.dim(d) for d in range(adjoint.dimensions())]
         return [(dimension.min(), dimension.extent()) for dimension in dimensions]
@@ -129,7 +129,7 @@ def _bounds_of(adjoint: Func | Buffer | ImageParam) -> list[tuple[Value, Value]]
     return []
 
 
-def _as_box(output: Func, bounds: Sequence[Range | tuple[Value, Value]]) -> Box:
+def _as_box(output: Func, bounds: Sequence[Range | tuple[IntoExpr, IntoExpr]]) -> Box:
     if not isinstance(bounds, Sequence) or len(bounds) != output.dimensions():
         raise HalideError(
             f"{output.name()} has {counted(output.dimensions(), 'dimension')}, but was given the bounds {bounds!r}.",

@@ -22,12 +22,12 @@ from halidepy.ir.types import I32, TYPE_OF_DTYPE, Number
 from halidepy.lang.buffer import arrays
 from halidepy.lang.buffer.protocols import Exportable
 from halidepy.lang.buffer.views import Viewable
-from halidepy.lang.expr.expr import Expr, Value, as_coordinates, as_number
+from halidepy.lang.expr.expr import Expr, IntoExpr, as_coordinates, as_number
 from halidepy.lang.expr.promotion import is_exact
 from halidepy.lang.expr.types import Type, as_type
 from halidepy.lang.mistakes import ReadByIndex
 from halidepy.lang.names import as_name, unique_name
-from halidepy.runtime.gpu import device_buffers as mirrors
+from halidepy.runtime.gpu import device_buffers
 
 
 class Buffer(Viewable, Exportable, ReadByIndex):
@@ -79,7 +79,7 @@ class Buffer(Viewable, Exportable, ReadByIndex):
 
     def _hold(self, array: NDArray[Any], mins: Sequence[int]) -> None:
         self._held = Image(array, tuple(mins))
-        mirrors.of_buffers[id(array)] = array
+        device_buffers.of_buffers[id(array)] = array
 
     @classmethod
     def _of(cls, image: Image, name: str = "") -> Self:
@@ -209,7 +209,7 @@ class Buffer(Viewable, Exportable, ReadByIndex):
     @overload
     def __getitem__(self, index: int | Sequence[int]) -> Any: ...
     @overload
-    def __getitem__(self, index: Value | Sequence[Value]) -> Expr: ...
+    def __getitem__(self, index: IntoExpr | Sequence[IntoExpr]) -> Expr: ...
 
     def __getitem__(self, index: Any) -> Any:
         """An element if every coordinate is an int, and otherwise an Expr that reads one."""
@@ -306,7 +306,9 @@ def as_buffer(value: Any) -> Buffer:
     if isinstance(value, Buffer):
         return value
     buffer = Buffer(value)
-    del mirrors.of_buffers[id(buffer._image.array)]  # its owner has no Buffer with which to say that it has changed
+    del device_buffers.of_buffers[
+        id(buffer._image.array)
+    ]  # its owner has no Buffer with which to say that it has changed
     return buffer
 
 

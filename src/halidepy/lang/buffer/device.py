@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from halidepy.errors import HalideError
 from halidepy.ir.function import Image
-from halidepy.runtime.gpu import device_buffers as mirrors
-from halidepy.runtime.gpu import devices
+from halidepy.runtime.gpu import device_buffers, devices
 from halidepy.runtime.gpu.device import Device
-from halidepy.runtime.gpu.device_buffers import Mirror
+from halidepy.runtime.gpu.device_buffers import DeviceBuffer
 from halidepy.target import DeviceAPI, Target, get_jit_target_from_environment
 
 read_by_python: ContextVar[list[Resident] | None] = ContextVar("read_by_python", default=None)
@@ -37,24 +36,24 @@ class Resident:
         """The array, once the host has its latest elements."""
         if not will_write and (buffers := read_by_python.get()) is not None:
             buffers.append(self)
-        mirrors.bring_home(self._image.array, will_write)
+        device_buffers.copy_to_host(self._image.array, will_write)
         return self._image.array
 
-    def _mirrors(self) -> list[Mirror]:
-        return mirrors.overlapping(self._image.array)
+    def _device_buffers(self) -> list[DeviceBuffer]:
+        return device_buffers.overlapping(self._image.array)
 
     def has_device_allocation(self) -> bool:
         """Whether any of its elements have memory on a GPU."""
-        return bool(self._mirrors())
+        return bool(self._device_buffers())
 
     def host_dirty(self) -> bool:
         """Whether the host has changes that a GPU has not been given."""
-        found = self._mirrors()
-        return any(mirror.is_host_newer for mirror in found) if found else self._host_dirty
+        found = self._device_buffers()
+        return any(buffer.is_host_newer for buffer in found) if found else self._host_dirty
 
     def device_dirty(self) -> bool:
         """Whether a GPU has changes that have not been copied back to the host."""
-        return any(mirror.is_device_newer for mirror in self._mirrors())
+        return any(buffer.is_device_newer for buffer in self._device_buffers())
 
     def set_host_dirty(self, dirty: bool = True) -> None:
         """Say that the host's elements are the current ones, so that the next kernel gets them.
@@ -62,20 +61,20 @@ class Resident:
         Call it after writing to the Buffer's memory through a NumPy array.
         """
         self._host_dirty = dirty
-        for mirror in self._mirrors():
-            mirror.is_host_newer, mirror.is_device_newer = dirty, mirror.is_device_newer and not dirty
+        for buffer in self._device_buffers():
+            buffer.is_host_newer, buffer.is_device_newer = dirty, buffer.is_device_newer and not dirty
 
     def set_device_dirty(self, dirty: bool = True) -> None:
         """Say that the GPU's elements are the current ones, so that the next read on the host copies them back."""
-        for mirror in self._mirrors():
-            mirror.is_device_newer, mirror.is_host_newer = dirty, mirror.is_host_newer and not dirty
+        for buffer in self._device_buffers():
+            buffer.is_device_newer, buffer.is_host_newer = dirty, buffer.is_host_newer and not dirty
 
     def device_malloc(
         self, device_api: DeviceAPI | Target = DeviceAPI.Default_GPU, target: Target | None = None
     ) -> int:
         """Give it memory on the target's GPU. Any array that lies within this Buffer then uses that too."""
         with devices.lock:
-            self._mirror_on(_device(device_api, target))
+            self._device_buffer_on(_device(device_api, target))
         return 0
 
     def copy_to_device(
@@ -87,37 +86,37 @@ class Resident:
         """
         with devices.lock:
             device = _device(device_api, target)
-            self._mirror_on(device).to_device(device)
+            self._device_buffer_on(device).to_device(device)
         return 0
 
-    def _mirror_on(self, device: Device) -> Mirror:
+    def _device_buffer_on(self, device: Device) -> DeviceBuffer:
         array = self._image.array
-        mirror = mirrors.find(array) or Mirror.of(array)
-        mirror.allocate(device)
-        if not mirror.watcher and array.size:
-            mirrors.keep(mirror, array)
-        return mirror
+        buffer = device_buffers.find(array) or DeviceBuffer.of(array)
+        buffer.allocate(device)
+        if not buffer.watcher and array.size:
+            device_buffers.keep(buffer, array)
+        return buffer
 
     def copy_to_host(self) -> int:
         """Copy the elements back if a GPU has changed them, and return 0.
 
         Call it before reading the Buffer's memory through a NumPy array. The Buffer's own methods do so themselves.
         """
-        mirrors.bring_home(self._image.array)
+        device_buffers.copy_to_host(self._image.array)
         return 0
 
     def device_sync(self) -> int:
         """Wait for the kernels that have been started."""
         with devices.lock:
-            for mirror in self._mirrors():
-                if mirror.held:
-                    mirror.held[0].wait()
+            for buffer in self._device_buffers():
+                if buffer.held:
+                    buffer.held[0].wait()
         return 0
 
     def device_free(self) -> int:
         """Copy the elements back if need be, and give up the device's memory."""
-        for mirror in self._mirrors():
-            mirror.retire()
+        for buffer in self._device_buffers():
+            buffer.copy_back_and_release()
         return 0
 
     def device_deallocate(self) -> None:

@@ -10,7 +10,7 @@ from halidepy.lang.left_out import refuse_if_left_out
 Size = TypeVar("Size", covariant=True)
 
 
-class Span(Protocol[Size]):
+class DimensionLike(Protocol[Size]):
     def min(self) -> Size: ...
     def extent(self) -> Size: ...
     def max(self) -> Size: ...
@@ -22,7 +22,7 @@ class Shaped(Generic[Size]):
     def name(self) -> str:
         raise NotImplementedError
 
-    def dim(self, dimension: int) -> Span[Size]:
+    def dim(self, dimension: int) -> DimensionLike[Size]:
         raise NotImplementedError
 
     def _extent(self, dimension: int) -> Size:

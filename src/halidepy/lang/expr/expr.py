@@ -30,13 +30,13 @@ from halidepy.lang.mistakes import NotANumber, ReadByIndex, colour_hint
 from halidepy.lang.names import name_or_unique
 from halidepy.lang.pickling import Records
 
-Value: TypeAlias = "ExprLike | ir.Expr | SupportsFloat"
+IntoExpr: TypeAlias = "ExprLike | ir.Expr | SupportsFloat"
 """Anything that can stand for an expression."""
-Values: TypeAlias = "Value | Tuple | Sequence[Value]"
+IntoExprs: TypeAlias = "IntoExpr | Tuple | Sequence[IntoExpr]"
 """One expression, or the several of a Tuple."""
 
 _Rule: TypeAlias = Callable[[ir.Expr, ir.Expr], ir.Expr]
-_Method: TypeAlias = "Callable[[ExprLike, Value], Expr]"
+_Method: TypeAlias = "Callable[[ExprLike, IntoExpr], Expr]"
 
 
 def as_number(value: object) -> Number | None:
@@ -130,7 +130,7 @@ def as_operand(value: object, other: ir_types.Type) -> ir.Expr:
 
 
 def _operator(rule: _Rule, *, swapped: bool = False, literals_adapt: bool = False) -> _Method:
-    def method(self: ExprLike, other: Value) -> Expr:
+    def method(self: ExprLike, other: IntoExpr) -> Expr:
         is_operand = isinstance(other, ExprLike | ir.Expr | int | float | np.generic | np.ndarray | MethodType)
         if not (is_operand or hasattr(type(other), "_halide_expr_")):
             return NotImplemented  # type: ignore[no-any-return]
@@ -147,7 +147,7 @@ def _both_ways(rule: _Rule, *, literals_adapt: bool = False) -> tuple[_Method, _
     return _operator(rule, literals_adapt=literals_adapt), _operator(rule, swapped=True, literals_adapt=literals_adapt)
 
 
-def as_shift_operands(what: str, value: Value, amount: Value) -> tuple[ir.Expr, ir.Expr]:
+def as_shift_operands(what: str, value: IntoExpr, amount: IntoExpr) -> tuple[ir.Expr, ir.Expr]:
     """The value is widened to the amount's width, unless that is a Python int, and keeps its signedness."""
     node, by = as_node(value), as_node(amount)
     require_integer(what, node, by)
@@ -156,7 +156,7 @@ def as_shift_operands(what: str, value: Value, amount: Value) -> tuple[ir.Expr, 
     return node, by
 
 
-def _shift(op: Op, value: Value, amount: Value) -> Expr:
+def _shift(op: Op, value: IntoExpr, amount: IntoExpr) -> Expr:
     return Expr(infix.shift(op, *as_shift_operands(f"The operator {op.value}", value, amount)))
 
 
@@ -188,22 +188,22 @@ class ExprLike(NotANumber):
     __eq__: _Method = _operator(partial(infix.binary, Op.EQ))  # type: ignore[assignment]
     __ne__: _Method = _operator(partial(infix.binary, Op.NE))  # type: ignore[assignment]
 
-    def __lshift__(self, amount: Value) -> Expr:
+    def __lshift__(self, amount: IntoExpr) -> Expr:
         return _shift(Op.SHL, self, amount)
 
-    def __rlshift__(self, value: Value) -> Expr:
+    def __rlshift__(self, value: IntoExpr) -> Expr:
         return _shift(Op.SHL, value, self)
 
-    def __rshift__(self, amount: Value) -> Expr:
+    def __rshift__(self, amount: IntoExpr) -> Expr:
         return _shift(Op.SHR, self, amount)
 
-    def __rrshift__(self, value: Value) -> Expr:
+    def __rrshift__(self, value: IntoExpr) -> Expr:
         return _shift(Op.SHR, value, self)
 
-    def __pow__(self, exponent: Value) -> Expr:
+    def __pow__(self, exponent: IntoExpr) -> Expr:
         return Expr(infix.power(self._node, as_node(exponent)))
 
-    def __rpow__(self, base: Value) -> Expr:
+    def __rpow__(self, base: IntoExpr) -> Expr:
         return Expr(infix.power(as_node(base), self._node))
 
     def __neg__(self) -> Expr:
@@ -222,7 +222,7 @@ class Expr(ExprLike):
 
     __slots__ = ("_wrapped",)
 
-    def __init__(self, value: Value | None = None) -> None:
+    def __init__(self, value: IntoExpr | None = None) -> None:
         is_undefined = value is None or (type(value) is Expr and not value.defined())
         self._wrapped = None if is_undefined else as_node(value)
 
@@ -346,7 +346,7 @@ class Tuple:
 
     __slots__ = ("_nodes",)
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: IntoExprs) -> None:
         self._nodes: tuple[ir.Expr, ...] = as_nodes(values)
         if not self._nodes:
             raise HalideError("A Tuple cannot be empty.", "Give it at least one value.")
@@ -370,7 +370,7 @@ class Tuple:
 class Range:
     """The `extent` coordinates that start at `min`. Either may be undefined."""
 
-    def __init__(self, min: Value | None = None, extent: Value | None = None) -> None:
+    def __init__(self, min: IntoExpr | None = None, extent: IntoExpr | None = None) -> None:
         self.min, self.extent = Expr(min), Expr(extent)
 
     def __iter__(self) -> Iterator[Expr]:

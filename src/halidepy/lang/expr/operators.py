@@ -13,7 +13,17 @@ from halidepy.ir.ops import STRICT_FORM, Op
 from halidepy.ir.traverse import rewriter
 from halidepy.ir.types import BOOL, F64
 from halidepy.lang.expr import infix
-from halidepy.lang.expr.expr import Expr, Tuple, Value, Values, as_condition, as_node, as_nodes, as_number, as_sequence
+from halidepy.lang.expr.expr import (
+    Expr,
+    IntoExpr,
+    IntoExprs,
+    Tuple,
+    as_condition,
+    as_node,
+    as_nodes,
+    as_number,
+    as_sequence,
+)
 from halidepy.lang.expr.promotion import (
     convert,
     convert_losslessly,
@@ -27,7 +37,7 @@ from halidepy.lang.expr.promotion import (
 from halidepy.lang.expr.types import BFloat, Float, Int, Type, UInt, as_type
 
 
-def cast(type: Type, value: Value) -> Expr:
+def cast(type: Type, value: IntoExpr) -> Expr:
     """Convert a value to another type.
 
     A float becomes an integer by truncating and saturating. An integer becomes a narrower one by wrapping.
@@ -36,68 +46,68 @@ def cast(type: Type, value: Value) -> Expr:
     return Expr(convert(target, as_node(value) if number is None else literal_for(target, number)))
 
 
-def i8(value: Value) -> Expr:
+def i8(value: IntoExpr) -> Expr:
     """`cast(Int(8), value)`."""
     return cast(Int(8), value)
 
 
-def i16(value: Value) -> Expr:
+def i16(value: IntoExpr) -> Expr:
     """`cast(Int(16), value)`."""
     return cast(Int(16), value)
 
 
-def i32(value: Value) -> Expr:
+def i32(value: IntoExpr) -> Expr:
     """`cast(Int(32), value)`."""
     return cast(Int(32), value)
 
 
-def i64(value: Value) -> Expr:
+def i64(value: IntoExpr) -> Expr:
     """`cast(Int(64), value)`."""
     return cast(Int(64), value)
 
 
-def u8(value: Value) -> Expr:
+def u8(value: IntoExpr) -> Expr:
     """`cast(UInt(8), value)`."""
     return cast(UInt(8), value)
 
 
-def u16(value: Value) -> Expr:
+def u16(value: IntoExpr) -> Expr:
     """`cast(UInt(16), value)`."""
     return cast(UInt(16), value)
 
 
-def u32(value: Value) -> Expr:
+def u32(value: IntoExpr) -> Expr:
     """`cast(UInt(32), value)`."""
     return cast(UInt(32), value)
 
 
-def u64(value: Value) -> Expr:
+def u64(value: IntoExpr) -> Expr:
     """`cast(UInt(64), value)`."""
     return cast(UInt(64), value)
 
 
-def bf16(value: Value) -> Expr:
+def bf16(value: IntoExpr) -> Expr:
     """`cast(BFloat(16), value)`."""
     return cast(BFloat(16), value)
 
 
-def f16(value: Value) -> Expr:
+def f16(value: IntoExpr) -> Expr:
     """`cast(Float(16), value)`."""
     return cast(Float(16), value)
 
 
-def f32(value: Value) -> Expr:
+def f32(value: IntoExpr) -> Expr:
     """`cast(Float(32), value)`."""
     return cast(Float(32), value)
 
 
-def f64(value: Value) -> Expr:
+def f64(value: IntoExpr) -> Expr:
     """`cast(Float(64), value)`. This is the one place where a Python float is not rounded to f32 first."""
     number = as_number(value)
     return cast(Float(64), value) if number is None else Expr(ir.Const(F64, number))
 
 
-def reinterpret(type: Type, value: Value) -> Expr:
+def reinterpret(type: Type, value: IntoExpr) -> Expr:
     """The same bits as another type."""
     target, node = as_type(type), as_node(value)
     if target.bits != node.type.bits:
@@ -108,7 +118,7 @@ def reinterpret(type: Type, value: Value) -> Expr:
     return Expr(node if target is node.type else ir.Apply(Op.REINTERPRET, (node,), target))
 
 
-def _extreme(op: Op, values: Sequence[Value]) -> Expr:
+def _extreme(op: Op, values: Sequence[IntoExpr]) -> Expr:
     if len(values) < 2:
         raise HalideError(
             f"{op.value} needs at least two values.", f"Pass more, or use hl.{op.value}imum to reduce over an RDom."
@@ -116,24 +126,24 @@ def _extreme(op: Op, values: Sequence[Value]) -> Expr:
     return Expr(reduce(lambda rest, node: infix.binary(op, node, rest), map(as_node, reversed(values))))
 
 
-def min(*values: Value) -> Expr:
+def min(*values: IntoExpr) -> Expr:
     """The least of two or more values. As in Halide, a Python int is i32 here, so `min(a_u8, 3)` is i32."""
     return _extreme(Op.MIN, values)
 
 
-def max(*values: Value) -> Expr:
+def max(*values: IntoExpr) -> Expr:
     """The greatest of two or more values. As in Halide, a Python int is i32 here, so `max(a_u8, 3)` is i32."""
     return _extreme(Op.MAX, values)
 
 
-def clamp(value: Value, low: Value, high: Value) -> Expr:
+def clamp(value: IntoExpr, low: IntoExpr, high: IntoExpr) -> Expr:
     """The value, limited to the range from `low` to `high`, ends included.
 
     The result has the value's type, which must hold both ends. NaN becomes `high`.
     """
     node = as_node(value)
 
-    def end(limit: Value) -> ir.Expr:
+    def end(limit: IntoExpr) -> ir.Expr:
         converted = convert_losslessly(node.type, as_node(limit))
         if converted is None:
             raise HalideError(
@@ -145,12 +155,12 @@ def clamp(value: Value, low: Value, high: Value) -> Expr:
     return max(min(node, end(high)), end(low))
 
 
-def unsafe_promise_clamped(value: Value, low: Value, high: Value) -> Expr:
+def unsafe_promise_clamped(value: IntoExpr, low: IntoExpr, high: IntoExpr) -> Expr:
     """The same as `clamp`. Halide only trusts that the value is in range, so there it can read out of bounds."""
     return clamp(value, low, high)
 
 
-def abs(value: Value) -> Expr:
+def abs(value: IntoExpr) -> Expr:
     """The magnitude. That of an integer is unsigned, so that the most negative one has one too."""
     node = as_node(value)
     if node.type.is_float:
@@ -160,7 +170,7 @@ def abs(value: Value) -> Expr:
     return absd(node, ir.Const(node.type, 0))
 
 
-def absd(a: Value, b: Value) -> Expr:
+def absd(a: IntoExpr, b: IntoExpr) -> Expr:
     """The distance between two values. For integers it is unsigned, and never overflows."""
     x, y = promote(as_node(a), as_node(b))
     if x.type.is_float or x.type is BOOL:
@@ -168,7 +178,7 @@ def absd(a: Value, b: Value) -> Expr:
     return Expr(ir.Apply(Op.ABSD, (x, y), unsigned(x.type)))
 
 
-def logical_not(value: Value) -> Expr:
+def logical_not(value: IntoExpr) -> Expr:
     """`~value`, for a bool."""
     return Expr(value).logical_not()
 
@@ -179,13 +189,13 @@ class _Likely(Expr):
     __slots__ = ()
 
 
-def likely(value: Value) -> Expr:
+def likely(value: IntoExpr) -> Expr:
     """Mark a condition, or a branch of a select, as the usual case, for which loops get a version of their own."""
     node = as_node(value)
     return Expr(_expect(node)) if node.type is BOOL else _Likely(node)
 
 
-def likely_if_innermost(value: Value) -> Expr:
+def likely_if_innermost(value: IntoExpr) -> Expr:
     """The same as `likely`."""
     return likely(value)
 
@@ -195,12 +205,12 @@ def _expect(condition: ir.Expr) -> ir.Expr:
 
 
 @overload
-def select(*args: Value) -> Expr: ...
+def select(*args: IntoExpr) -> Expr: ...
 @overload
-def select(*args: Values) -> Any: ...
+def select(*args: IntoExprs) -> Any: ...
 
 
-def select(*args: Values) -> Any:
+def select(*args: IntoExprs) -> Any:
     """`select(condition, value, [condition, value, ...] otherwise)`: the value after the first true condition.
 
     Tuples of values give a tuple, and may be chosen between by tuples of conditions.
@@ -235,12 +245,12 @@ def _select_one(conditions: Sequence[object], values: Sequence[object]) -> Expr:
 
 
 @overload
-def mux(index: Value, values: Sequence[Value]) -> Expr: ...
+def mux(index: IntoExpr, values: Sequence[IntoExpr]) -> Expr: ...
 @overload
-def mux(index: Value, values: Values | Sequence[Values]) -> Any: ...
+def mux(index: IntoExpr, values: IntoExprs | Sequence[IntoExprs]) -> Any: ...
 
 
-def mux(index: Value, values: Values | Sequence[Values]) -> Any:
+def mux(index: IntoExpr, values: IntoExprs | Sequence[IntoExprs]) -> Any:
     """`values[index]`, and the last of them for any index outside the list."""
     position, choices = as_node(index), _elements(values)
     require_integer("The index of mux", *([] if position.type is BOOL else [position]))
@@ -277,7 +287,7 @@ def of_one_type(what: str, values: Sequence[object]) -> list[ir.Expr]:
     return [convert(types[0], node) for node in nodes] if types else nodes
 
 
-def strict_float(value: Value) -> Expr:
+def strict_float(value: IntoExpr) -> Expr:
     """Round each float operation in this expression on its own, never as part of a fused multiply-add."""
 
     def strict(node: ir.Expr) -> ir.Expr:
@@ -293,7 +303,7 @@ def undef(type: Type) -> Expr:
     return Expr(ir.Apply(Op.UNDEF, (), as_type(type)))
 
 
-def memoize_tag(result: Value, *keys: Value) -> Expr:
+def memoize_tag(result: IntoExpr, *keys: IntoExpr) -> Expr:
     """Just `result`. Halide needs the keys to stand in for input buffers, but our cache compares their contents."""
     as_nodes(keys)
     return Expr(result)

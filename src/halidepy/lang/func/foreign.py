@@ -16,7 +16,7 @@ from halidepy.ir.message import Message
 from halidepy.ir.ops import Op
 from halidepy.ir.types import BF16, BOOL, F16, TYPE_OF_DTYPE, Type
 from halidepy.lang.definition import define_pure, defined_record
-from halidepy.lang.expr.expr import Expr, Value, as_node, as_nodes
+from halidepy.lang.expr.expr import Expr, IntoExpr, as_node, as_nodes
 from halidepy.lang.mistakes import ReadByIndex
 from halidepy.lower.bounds.inference import box_of
 
@@ -60,7 +60,7 @@ class _Stage(Routine):
         return _Stage, (self.function,)
 
 
-def call(function: Callable[..., Any], *args: Value) -> Expr:
+def call(function: Callable[..., Any], *args: IntoExpr) -> Expr:
     """The value of a `@numba.njit` function of numbers, of the type that numba infers for it.
 
     It must depend on its arguments alone, since a schedule may call it in any order, and again.

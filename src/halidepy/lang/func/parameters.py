@@ -16,8 +16,8 @@ from halidepy.lang.buffer.shaped import Shaped, require_dimension
 from halidepy.lang.expr.expr import (
     Expr,
     ExprLike,
+    IntoExpr,
     Range,
-    Value,
     as_coordinates,
     as_index,
     as_node,
@@ -73,16 +73,16 @@ class Param(ExprLike):
         """Give it the value that later calls of `realize` use. An integer type must hold the number exactly."""
         self._parameter.argument = as_element(self.name(), self.type(), value)
 
-    def set_range(self, min: Value | None, max: Value | None) -> None:
+    def set_range(self, min: IntoExpr | None, max: IntoExpr | None) -> None:
         """Promise that the value lies in this range, ends included. Each run checks it."""
         self.set_min_value(min)
         self.set_max_value(max)
 
-    def set_min_value(self, min: Value | None) -> None:
+    def set_min_value(self, min: IntoExpr | None) -> None:
         """Promise that the value is at least `min`. Each run checks it. None takes the promise back."""
         self._parameter.record = replace(self._parameter.record, lowest=self._limit(min))
 
-    def set_max_value(self, max: Value | None) -> None:
+    def set_max_value(self, max: IntoExpr | None) -> None:
         """Promise that the value is at most `max`. Each run checks it. None takes the promise back."""
         self._parameter.record = replace(self._parameter.record, highest=self._limit(max))
 
@@ -98,7 +98,7 @@ class Param(ExprLike):
         """The greatest value that it was promised to have, or an undefined Expr if there is none."""
         return Expr(self._parameter.record.highest)
 
-    def _limit(self, value: Value | None) -> ir.Expr | None:
+    def _limit(self, value: IntoExpr | None) -> ir.Expr | None:
         if not is_given(value):
             return None
         if as_number(value) is not None:
@@ -167,15 +167,15 @@ class Dimension:
         """How many elements apart in memory two neighbours in this dimension are, as an Expr."""
         return Expr(self._shape.stride)
 
-    def set_min(self, min: Value | None) -> Self:
+    def set_min(self, min: IntoExpr | None) -> Self:
         """Require the first coordinate to be `min`."""
         return self._constrain(self._shape.min, min)
 
-    def set_extent(self, extent: Value | None) -> Self:
+    def set_extent(self, extent: IntoExpr | None) -> Self:
         """Require the extent to be `extent`. With `dim.extent() / 8 * 8`, it must be a multiple of 8."""
         return self._constrain(self._shape.extent, extent)
 
-    def set_stride(self, stride: Value | None) -> Self:
+    def set_stride(self, stride: IntoExpr | None) -> Self:
         """Require the stride to be `stride` elements.
 
         With no constraint, the JIT takes any stride. An exported function needs a stride of 1 in dimension 0, unless
@@ -185,17 +185,17 @@ class Dimension:
             self._parameter.record = replace(self._parameter.record, has_any_stride=not is_given(stride))
         return self._constrain(self._shape.stride, stride)
 
-    def set_bounds(self, min: Value | None, extent: Value | None) -> Self:
+    def set_bounds(self, min: IntoExpr | None, extent: IntoExpr | None) -> Self:
         """`set_min` and `set_extent` together."""
         return self.set_min(min).set_extent(extent)
 
-    def set_estimate(self, min: Value | None, extent: Value | None) -> Self:
+    def set_estimate(self, min: IntoExpr | None, extent: IntoExpr | None) -> Self:
         """Typical bounds, for choosing a schedule. They promise nothing."""
         for variable, value in ((self._shape.min, min), (self._shape.extent, extent)):
             _estimate(self._parameter, variable, as_index(value) if is_given(value) else None)
         return self
 
-    def _constrain(self, variable: ir.Variable, value: Value | None) -> Self:
+    def _constrain(self, variable: ir.Variable, value: IntoExpr | None) -> Self:
         record = self._parameter.record
         constraints = [constraint for constraint in record.constraints if constraint[0] is not variable]
         if is_given(value):
@@ -241,7 +241,7 @@ class OutputImageParam(Shaped[Expr]):
         """One of its dimensions, whose min, extent and stride can be read or constrained. Number 0 is x."""
         return Dimension(self._parameter, dimension)
 
-    def set_estimates(self, estimates: Sequence[Range | tuple[Value, Value]]) -> Self:
+    def set_estimates(self, estimates: Sequence[Range | tuple[IntoExpr, IntoExpr]]) -> Self:
         """Tell the autoscheduler its typical bounds: a (min, extent) for each dimension. They promise nothing."""
         ranges = as_ranges(estimates)
         if len(ranges) != self.dimensions():

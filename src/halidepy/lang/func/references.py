@@ -16,7 +16,7 @@ from halidepy.lang.expr import infix
 from halidepy.lang.expr.expr import (
     Expr,
     ExprLike,
-    Value,
+    IntoExpr,
     Var,
     _,
     as_coordinates,
@@ -69,7 +69,7 @@ class FuncRef(ExprLike):
     def __getitem__(self, element: int) -> FuncTupleElementRef:
         return FuncTupleElementRef(self._nodes[self._checked(element)])
 
-    def __setitem__(self, element: int, value: Value) -> None:
+    def __setitem__(self, element: int, value: IntoExpr) -> None:
         """An update that leaves the other elements as they are."""
         values = list(self._nodes)
         values[self._checked(element)] = as_node(value)
@@ -84,19 +84,19 @@ class FuncRef(ExprLike):
         return element
 
     # Python turns `f[x] += e` into `f[x] = f[x] + e`, which must work before f is defined.
-    def __add__(self, other: Value) -> Expr:
+    def __add__(self, other: IntoExpr) -> Expr:
         return self._accumulate(Op.ADD, ExprLike.__add__, other)
 
-    def __sub__(self, other: Value) -> Expr:
+    def __sub__(self, other: IntoExpr) -> Expr:
         return self._accumulate(Op.SUB, ExprLike.__sub__, other)
 
-    def __mul__(self, other: Value) -> Expr:
+    def __mul__(self, other: IntoExpr) -> Expr:
         return self._accumulate(Op.MUL, ExprLike.__mul__, other)
 
-    def __truediv__(self, other: Value) -> Expr:
+    def __truediv__(self, other: IntoExpr) -> Expr:
         return self._accumulate(Op.DIV, ExprLike.__truediv__, other)
 
-    def _accumulate(self, op: Op, operator: Callable[[ExprLike, Value], Expr], other: Value) -> Expr:
+    def _accumulate(self, op: Op, operator: Callable[[ExprLike, IntoExpr], Expr], other: IntoExpr) -> Expr:
         return operator(self, other) if self._function.record.stages else cast(Expr, _FirstUpdate(self, op, other))
 
     def __repr__(self) -> str:
@@ -115,7 +115,7 @@ class FuncTupleElementRef(Expr):
 class _FirstUpdate(ExprLike):
     """`f[x] + operand` while f has no definition. Until it has one, this can only be assigned to f."""
 
-    def __init__(self, reference: FuncRef, op: Op, operand: Value) -> None:
+    def __init__(self, reference: FuncRef, op: Op, operand: IntoExpr) -> None:
         self.reference, self.op, self.operand = reference, op, operand
 
     @property

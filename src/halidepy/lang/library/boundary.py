@@ -24,7 +24,7 @@ from typing import NamedTuple, TypeAlias
 
 from halidepy.errors import HalideError, counted
 from halidepy.lang.buffer.buffer import Buffer
-from halidepy.lang.expr.expr import Expr, Range, Tuple, Value, Values, Var, as_index, as_nodes, as_ranges
+from halidepy.lang.expr.expr import Expr, IntoExpr, IntoExprs, Range, Tuple, Var, as_index, as_nodes, as_ranges
 from halidepy.lang.expr.operators import clamp, likely, min, of_one_type, select
 from halidepy.lang.func.func import Func
 from halidepy.lang.func.parameters import Dimension, ImageParam
@@ -34,7 +34,7 @@ __all__ = ["constant_exterior", "mirror_image", "mirror_interior", "repeat_edge"
 
 Source: TypeAlias = Func | ImageParam | Buffer
 """What can be given a boundary condition: a Func, an ImageParam or a Buffer."""
-Bounds: TypeAlias = "Sequence[Range | tuple[Value | None, Value | None]] | None"
+Bounds: TypeAlias = "Sequence[Range | tuple[IntoExpr | None, IntoExpr | None]] | None"
 """A (min, extent) pair for each of the first few dimensions. None means an image's own, and a Func has none."""
 
 
@@ -45,7 +45,7 @@ class _Edges(NamedTuple):
     def contain(self, at: Var) -> Expr:
         return (at >= self.min) & (at < self.min + self.extent)
 
-    def clamp(self, at: Value) -> Expr:
+    def clamp(self, at: IntoExpr) -> Expr:
         return clamp(at, self.min, self.min + self.extent - 1)
 
 
@@ -82,7 +82,7 @@ def _edges(range_: Range) -> _Edges | None:
     return _Edges(Expr(as_index(range_.min)), Expr(as_index(range_.extent))) if range_.min.defined() else None
 
 
-def _read(source: Source, axes: _Axes, coordinate: Callable[[Var, _Edges], Value]) -> Tuple:
+def _read(source: Source, axes: _Axes, coordinate: Callable[[Var, _Edges], IntoExpr]) -> Tuple:
     return Tuple(source[tuple(at if edges is None else coordinate(at, edges) for at, edges in axes)])
 
 
@@ -107,7 +107,7 @@ def _folded(name: str, source: Source, bounds: Bounds, fold: Callable[[Expr, Exp
     return _define(name, axes, _read(source, axes, coordinate))
 
 
-def constant_exterior(f: Source, exterior: Values, bounds: Bounds = None) -> Func:
+def constant_exterior(f: Source, exterior: IntoExprs, bounds: Bounds = None) -> Func:
     """Outside the edges, the value is `exterior`."""
     axes = _axes(f, bounds)
     values = _read(f, axes, _clamped)

@@ -11,14 +11,14 @@ from halidepy.ir import expr as ir
 from halidepy.ir import types as ir_types
 from halidepy.ir.ops import Op
 from halidepy.lang.expr import infix
-from halidepy.lang.expr.expr import Expr, Value, as_node, as_shift_operands
+from halidepy.lang.expr.expr import Expr, IntoExpr, as_node, as_shift_operands
 from halidepy.lang.expr.operators import abs, clamp, max, min, select
 from halidepy.lang.expr.promotion import convert, convert_losslessly, promote, require_integer, signed, unsigned
 from halidepy.lang.expr.types import Int, Type, UInt, as_type
 from halidepy.lang.library.wide_product import shifted_product
 
 
-def _to(type_: ir_types.Type, value: Value) -> Expr:
+def _to(type_: ir_types.Type, value: IntoExpr) -> Expr:
     return Expr(convert(type_, as_node(value)))
 
 
@@ -31,14 +31,14 @@ def _wider(what: str, type_: ir_types.Type) -> ir_types.Type:
     return ir_types.Type("float" if type_.is_float else type_.kind, type_.bits * 2)
 
 
-def _integers(what: str, a: Value, b: Value) -> tuple[Expr, Expr, ir_types.Type]:
+def _integers(what: str, a: IntoExpr, b: IntoExpr) -> tuple[Expr, Expr, ir_types.Type]:
     """Both operands in their common type, and that type."""
     x, y = promote(as_node(a), as_node(b))
     require_integer(what, x)
     return Expr(x), Expr(y), x.type
 
 
-def saturating_cast(type: Type, value: Value) -> Expr:
+def saturating_cast(type: Type, value: IntoExpr) -> Expr:
     """A cast that turns a value outside the type's range into the nearest end of it."""
     target, node = as_type(type), as_node(value)
     if target is ir_types.BOOL:
@@ -51,54 +51,54 @@ def saturating_cast(type: Type, value: Value) -> Expr:
     return _to(target, node)
 
 
-def i8_sat(value: Value) -> Expr:
+def i8_sat(value: IntoExpr) -> Expr:
     """A cast to i8 that clamps to the range -128 to 127."""
     return saturating_cast(Int(8), value)
 
 
-def i16_sat(value: Value) -> Expr:
+def i16_sat(value: IntoExpr) -> Expr:
     """A cast to i16 that clamps to the range -32768 to 32767."""
     return saturating_cast(Int(16), value)
 
 
-def i32_sat(value: Value) -> Expr:
+def i32_sat(value: IntoExpr) -> Expr:
     """A cast to i32 that clamps to the range -2^31 to 2^31 - 1."""
     return saturating_cast(Int(32), value)
 
 
-def i64_sat(value: Value) -> Expr:
+def i64_sat(value: IntoExpr) -> Expr:
     """A cast to i64 that clamps to the range -2^63 to 2^63 - 1."""
     return saturating_cast(Int(64), value)
 
 
-def u8_sat(value: Value) -> Expr:
+def u8_sat(value: IntoExpr) -> Expr:
     """A cast to u8 that clamps to the range 0 to 255."""
     return saturating_cast(UInt(8), value)
 
 
-def u16_sat(value: Value) -> Expr:
+def u16_sat(value: IntoExpr) -> Expr:
     """A cast to u16 that clamps to the range 0 to 65535."""
     return saturating_cast(UInt(16), value)
 
 
-def u32_sat(value: Value) -> Expr:
+def u32_sat(value: IntoExpr) -> Expr:
     """A cast to u32 that clamps to the range 0 to 2^32 - 1."""
     return saturating_cast(UInt(32), value)
 
 
-def u64_sat(value: Value) -> Expr:
+def u64_sat(value: IntoExpr) -> Expr:
     """A cast to u64 that clamps to the range 0 to 2^64 - 1."""
     return saturating_cast(UInt(64), value)
 
 
-def widening_add(a: Value, b: Value) -> Expr:
+def widening_add(a: IntoExpr, b: IntoExpr) -> Expr:
     """The sum, in a type twice as wide."""
     x, y = promote(as_node(a), as_node(b))
     wide = _wider("widening_add", x.type)
     return _to(wide, x) + _to(wide, y)
 
 
-def widening_sub(a: Value, b: Value) -> Expr:
+def widening_sub(a: IntoExpr, b: IntoExpr) -> Expr:
     """`a - b`, in a type twice as wide. The result is signed even if the operands are not."""
     x, y = promote(as_node(a), as_node(b))
     wide = _wider("widening_sub", x.type)
@@ -106,29 +106,29 @@ def widening_sub(a: Value, b: Value) -> Expr:
     return _to(wide, x) - _to(wide, y)
 
 
-def widening_mul(a: Value, b: Value) -> Expr:
+def widening_mul(a: IntoExpr, b: IntoExpr) -> Expr:
     """The product, in a type twice as wide. Operands of mixed signedness each keep their own value."""
     wide = _wider("widening_mul", promote(as_node(a), as_node(b))[0].type)
     return _to(wide, a) * _to(wide, b)
 
 
-def _widening_shift(op: Op, value: Value, amount: Value) -> Expr:
+def _widening_shift(op: Op, value: IntoExpr, amount: IntoExpr) -> Expr:
     what = f"A widening {op.value}"
     x, by = as_shift_operands(what, value, amount)
     return Expr(infix.shift(op, convert(_wider(what, x.type), x), by))
 
 
-def widening_shift_left(value: Value, amount: Value) -> Expr:
+def widening_shift_left(value: IntoExpr, amount: IntoExpr) -> Expr:
     """`value << amount`, in a type twice as wide."""
     return _widening_shift(Op.SHL, value, amount)
 
 
-def widening_shift_right(value: Value, amount: Value) -> Expr:
+def widening_shift_right(value: IntoExpr, amount: IntoExpr) -> Expr:
     """`value >> amount`, in a type twice as wide."""
     return _widening_shift(Op.SHR, value, amount)
 
 
-def _widen_right(op: Op, a: Value, b: Value) -> Expr:
+def _widen_right(op: Op, a: IntoExpr, b: IntoExpr) -> Expr:
     x, y = as_node(a), as_node(b)
     what = f"widen_right_{op.name.lower()}"
     require_integer(what, x, y)
@@ -140,22 +140,22 @@ def _widen_right(op: Op, a: Value, b: Value) -> Expr:
     return Expr(infix.binary(op, x, y))
 
 
-def widen_right_add(a: Value, b: Value) -> Expr:
+def widen_right_add(a: IntoExpr, b: IntoExpr) -> Expr:
     """`a + b`, where `a` is twice as wide as `b`."""
     return _widen_right(Op.ADD, a, b)
 
 
-def widen_right_sub(a: Value, b: Value) -> Expr:
+def widen_right_sub(a: IntoExpr, b: IntoExpr) -> Expr:
     """`a - b`, where `a` is twice as wide as `b`."""
     return _widen_right(Op.SUB, a, b)
 
 
-def widen_right_mul(a: Value, b: Value) -> Expr:
+def widen_right_mul(a: IntoExpr, b: IntoExpr) -> Expr:
     """`a * b`, where `a` is twice as wide as `b`."""
     return _widen_right(Op.MUL, a, b)
 
 
-def saturating_add(a: Value, b: Value) -> Expr:
+def saturating_add(a: IntoExpr, b: IntoExpr) -> Expr:
     """The sum, clamped to the range of the operands' type."""
     x, y, type_ = _integers("saturating_add", a, b)
     if type_.kind == "uint":
@@ -165,7 +165,7 @@ def saturating_add(a: Value, b: Value) -> Expr:
     return x + clamp(y, x.type().min() - min(x, 0), x.type().max() - max(x, 0))
 
 
-def saturating_sub(a: Value, b: Value) -> Expr:
+def saturating_sub(a: IntoExpr, b: IntoExpr) -> Expr:
     """The difference, clamped to the range of the operands' type."""
     x, y, type_ = _integers("saturating_sub", a, b)
     if type_.kind == "uint":
@@ -175,19 +175,19 @@ def saturating_sub(a: Value, b: Value) -> Expr:
     return x - clamp(y, max(x, -1) - x.type().max(), min(x, -1) - x.type().min())
 
 
-def halving_add(a: Value, b: Value) -> Expr:
+def halving_add(a: IntoExpr, b: IntoExpr) -> Expr:
     """The mean, rounded down."""
     x, y, type_ = _integers("halving_add", a, b)
     return _to(type_, widening_add(x, y) >> 1) if type_.bits < 64 else (x & y) + ((x ^ y) >> 1)
 
 
-def rounding_halving_add(a: Value, b: Value) -> Expr:
+def rounding_halving_add(a: IntoExpr, b: IntoExpr) -> Expr:
     """The mean, rounded up."""
     x, y, type_ = _integers("rounding_halving_add", a, b)
     return _to(type_, (widening_add(x, y) + 1) >> 1) if type_.bits < 64 else (x | y) - ((x ^ y) >> 1)
 
 
-def halving_sub(a: Value, b: Value) -> Expr:
+def halving_sub(a: IntoExpr, b: IntoExpr) -> Expr:
     """Half of the difference, rounded down. An unsigned result wraps if that is negative."""
     x, y, type_ = _integers("halving_sub", a, b)
     return _to(type_, widening_sub(x, y) >> 1) if type_.bits < 64 else (x >> 1) - (y >> 1) - (~x & y & 1)
@@ -204,17 +204,17 @@ def _shift_rounding(op: Op, value: ir.Expr, distance: ir.Expr) -> ir.Expr:
     return as_node(Expr(shifted) + select(Expr(distance) == 0, 0, last_bit))
 
 
-def rounding_shift_right(value: Value, amount: Value) -> Expr:
+def rounding_shift_right(value: IntoExpr, amount: IntoExpr) -> Expr:
     """`value >> amount`, rounded to the nearest instead of down. Halves round up."""
     return Expr(infix.shift(Op.SHR, *as_shift_operands("rounding_shift_right", value, amount), _shift_rounding))
 
 
-def rounding_shift_left(value: Value, amount: Value) -> Expr:
+def rounding_shift_left(value: IntoExpr, amount: IntoExpr) -> Expr:
     """`value << amount`. It rounds to the nearest when a negative amount makes it go right."""
     return Expr(infix.shift(Op.SHL, *as_shift_operands("rounding_shift_left", value, amount), _shift_rounding))
 
 
-def _shifted_product(what: str, a: Value, b: Value, amount: Value, rounding: bool) -> Expr:
+def _shifted_product(what: str, a: IntoExpr, b: IntoExpr, amount: IntoExpr, rounding: bool) -> Expr:
     x, y, type_ = _integers(what, a, b)
     require_integer(what, as_node(amount))
     distance = convert_losslessly(ir_types.U64, as_node(amount))
@@ -226,17 +226,17 @@ def _shifted_product(what: str, a: Value, b: Value, amount: Value, rounding: boo
     return saturating_cast(x.type(), rounding_shift_right(product, amount) if rounding else product >> amount)
 
 
-def mul_shift_right(a: Value, b: Value, amount: Value) -> Expr:
+def mul_shift_right(a: IntoExpr, b: IntoExpr, amount: IntoExpr) -> Expr:
     """The full product of `a` and `b`, shifted right by `amount` and then saturated to the operands' type."""
     return _shifted_product("mul_shift_right", a, b, amount, rounding=False)
 
 
-def rounding_mul_shift_right(a: Value, b: Value, amount: Value) -> Expr:
+def rounding_mul_shift_right(a: IntoExpr, b: IntoExpr, amount: IntoExpr) -> Expr:
     """As `mul_shift_right`, but the shift rounds, with halves going up."""
     return _shifted_product("rounding_mul_shift_right", a, b, amount, rounding=True)
 
 
-def div_round_to_zero(a: Value, b: Value) -> Expr:
+def div_round_to_zero(a: IntoExpr, b: IntoExpr) -> Expr:
     """C's division. It differs from `/` only where a negative numerator leaves a remainder."""
     x, y, type_ = _integers("div_round_to_zero", a, b)
     if type_.kind == "uint":
@@ -244,7 +244,7 @@ def div_round_to_zero(a: Value, b: Value) -> Expr:
     return x / y + _to(type_, select((x < 0) & (x % y != 0), select(y > 0, 1, -1), 0))
 
 
-def mod_round_to_zero(a: Value, b: Value) -> Expr:
+def mod_round_to_zero(a: IntoExpr, b: IntoExpr) -> Expr:
     """C's remainder, which has the numerator's sign."""
     x, y, type_ = _integers("mod_round_to_zero", a, b)
     if type_.kind == "uint":

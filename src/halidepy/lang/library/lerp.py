@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from halidepy.errors import HalideError
-from halidepy.lang.expr.expr import Expr, Value
+from halidepy.lang.expr.expr import Expr, IntoExpr
 from halidepy.lang.expr.operators import cast, f64, of_one_type, select
 from halidepy.lang.expr.types import Type, UInt
 from halidepy.lang.library.fixed_point import widening_mul
 
 
-def lerp(zero_value: Value, one_value: Value, weight: Value) -> Expr:
+def lerp(zero_value: IntoExpr, one_value: IntoExpr, weight: IntoExpr) -> Expr:
     """Interpolate linearly: the result is `zero_value` at a weight of 0, and `one_value` at the full weight.
 
     A float weight runs from 0 to 1, and an unsigned one over the whole of its type. The result has the two values'

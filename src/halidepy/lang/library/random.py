@@ -13,7 +13,7 @@ from halidepy.errors import HalideError
 from halidepy.ir import expr as ir
 from halidepy.ir.traverse import substitute
 from halidepy.ir.types import I32, U32
-from halidepy.lang.expr.expr import Expr, Value, as_node, is_given
+from halidepy.lang.expr.expr import Expr, IntoExpr, as_node, is_given
 from halidepy.lang.expr.operators import f32, i32, u32
 from halidepy.lang.expr.types import represents
 
@@ -21,7 +21,7 @@ _POSITION = ir.fresh_variable("random_position", U32)
 _calls = itertools.count()
 
 
-def _absorb(state: Expr, word: Value) -> Expr:
+def _absorb(state: Expr, word: IntoExpr) -> Expr:
     """One round of a multiply-xorshift hash. It permutes u32, and each input bit flips about half of the output."""
     state = (state ^ u32(word)) + u32(0x9E3779B9)
     state = (state ^ (state >> 16)) * u32(0x21F0AAAD)
@@ -29,7 +29,7 @@ def _absorb(state: Expr, word: Value) -> Expr:
     return state ^ (state >> 15)
 
 
-def random_uint(seed: Value | None = None) -> Expr:
+def random_uint(seed: IntoExpr | None = None) -> Expr:
     """A random u32, which depends on the point of the Func that uses it, and not on the schedule.
 
     Each call gives a stream of its own. A seed, which may be a Param, changes the stream from run to run.
@@ -43,12 +43,12 @@ def random_uint(seed: Value | None = None) -> Expr:
     return _absorb(stream, _POSITION)
 
 
-def random_int(seed: Value | None = None) -> Expr:
+def random_int(seed: IntoExpr | None = None) -> Expr:
     """As `random_uint`, over the whole range of i32."""
     return i32(random_uint(seed))
 
 
-def random_float(seed: Value | None = None) -> Expr:
+def random_float(seed: IntoExpr | None = None) -> Expr:
     """As `random_uint`, but an f32 that is uniform in [0, 1)."""
     return f32(i32(random_uint(seed) >> 8)) * 2.0**-24
 

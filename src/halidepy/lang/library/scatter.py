@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from halidepy.errors import HalideError
 from halidepy.ir.expr import Apply
 from halidepy.ir.ops import Op
-from halidepy.lang.expr.expr import Expr, Value, as_node
+from halidepy.lang.expr.expr import Expr, IntoExpr, as_node
 
 
-def scatter(*entries: Value | Sequence[Value]) -> Expr:
+def scatter(*entries: IntoExpr | Sequence[IntoExpr]) -> Expr:
     """Make an update store once for each entry, after all its loads: `f[scatter(0, 1)] = f[gather(1, 0)]` swaps."""
     listed = entries[0] if len(entries) == 1 and isinstance(entries[0], list | tuple) else entries
     nodes = tuple(map(as_node, listed))

@@ -15,7 +15,7 @@ from halidepy.lang.run.runnable import Runnable, program_of
 from halidepy.lang.run.targets import target_or_default
 from halidepy.lower.bounds.constraints import check_constant_constraints
 from halidepy.lower.passes import PASSES, lower
-from halidepy.runtime.gpu import device_buffers as mirrors
+from halidepy.runtime.gpu import device_buffers
 from halidepy.runtime.jit.arguments import layouts_for
 from halidepy.target import Target, get_jit_target_from_environment
 
@@ -64,5 +64,5 @@ def interpret_loops(
 def _arguments(program: Program, sizes: Any) -> tuple[list[Argument], list[Image]]:
     outputs = binding.outputs_for(program, sizes)
     arguments = [*map(binding.current_argument, program.inputs), *outputs]
-    mirrors.bring_arguments_home(arguments, len(program.inputs))
+    device_buffers.copy_arguments_to_host(arguments, len(program.inputs))
     return arguments, outputs

@@ -11,7 +11,7 @@ from halidepy.ir.function import Image
 from halidepy.ir.types import BOOL, I32, Type
 from halidepy.lang.buffer import arrays
 from halidepy.lang.storing.limits import require
-from halidepy.runtime.gpu import device_buffers as mirrors
+from halidepy.runtime.gpu import device_buffers
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class PackedImage:
 
 def pack(image: Image) -> PackedImage:
     array, strides = image.array, image.strides
-    mirrors.bring_home(array, False)
+    device_buffers.copy_to_host(array, False)
     order = tuple(sorted(range(array.ndim), key=lambda dimension: abs(strides[dimension])))
     elements = array.transpose(order[::-1]).tobytes()
     return PackedImage(tuple(map(int, image.mins)), array.shape, order, memoryview(elements))

@@ -11,7 +11,7 @@ from halidepy.ir.schedule import MemoryType
 from halidepy.ir.types import Number
 from halidepy.lang.buffer.arrays import ArraySource, as_count
 from halidepy.lang.buffer.buffer import Buffer
-from halidepy.lang.expr.expr import Expr, Value
+from halidepy.lang.expr.expr import Expr, IntoExpr
 from halidepy.lang.expr.types import Type, as_type
 from halidepy.lang.func.parameters import Dimension, ImageParam, Param
 from halidepy.lang.keywords import also_takes
@@ -130,15 +130,15 @@ class Parameter(ExplainsWhatIsLeftOut):
         """A scalar's typical value, or an undefined Expr if none was given."""
         return self._estimate(self._scalar()._node)
 
-    def set_min_value(self, expr: Value | None) -> None:
+    def set_min_value(self, expr: IntoExpr | None) -> None:
         """Promise that a scalar is at least `expr`. Each run checks it. None takes the promise back."""
         self._scalar().set_min_value(expr)
 
-    def set_max_value(self, expr: Value | None) -> None:
+    def set_max_value(self, expr: IntoExpr | None) -> None:
         """Promise that a scalar is at most `expr`. Each run checks it. None takes the promise back."""
         self._scalar().set_max_value(expr)
 
-    def set_estimate(self, expr: Value | None) -> None:
+    def set_estimate(self, expr: IntoExpr | None) -> None:
         """Give a scalar's typical value, for choosing a schedule. It promises nothing."""
         self._scalar().set_estimate(expr)
 
@@ -184,22 +184,22 @@ class Parameter(ExplainsWhatIsLeftOut):
         """The typical extent of dimension `dim`, or an undefined Expr if none was given."""
         return self._estimate(self._dim(dim)._shape.extent)
 
-    def set_min_constraint(self, dim: int, expr: Value | None) -> None:
+    def set_min_constraint(self, dim: int, expr: IntoExpr | None) -> None:
         """Require dimension `dim` to start at `expr`, as `Dimension.set_min` does."""
         self._dim(dim).set_min(expr)
 
-    def set_extent_constraint(self, dim: int, expr: Value | None) -> None:
+    def set_extent_constraint(self, dim: int, expr: IntoExpr | None) -> None:
         """Require dimension `dim` to have the extent `expr`, as `Dimension.set_extent` does."""
         self._dim(dim).set_extent(expr)
 
-    def set_stride_constraint(self, dim: int, expr: Value | None) -> None:
+    def set_stride_constraint(self, dim: int, expr: IntoExpr | None) -> None:
         """Require dimension `dim` to have the stride `expr`, as `Dimension.set_stride` does."""
         self._dim(dim).set_stride(expr)
 
-    def set_min_constraint_estimate(self, dim: int, expr: Value | None) -> None:
+    def set_min_constraint_estimate(self, dim: int, expr: IntoExpr | None) -> None:
         """Give the typical first coordinate of dimension `dim`, for choosing a schedule."""
         self._dim(dim).set_estimate(expr, self.extent_constraint_estimate(dim))
 
-    def set_extent_constraint_estimate(self, dim: int, expr: Value | None) -> None:
+    def set_extent_constraint_estimate(self, dim: int, expr: IntoExpr | None) -> None:
         """Give the typical extent of dimension `dim`, for choosing a schedule."""
         self._dim(dim).set_estimate(self.min_constraint_estimate(dim), expr)

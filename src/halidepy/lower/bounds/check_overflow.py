@@ -1,4 +1,4 @@
-"""Refuse to run when part of an index, a region or a fused loop would overflow i32.
+"""Refuse to run when part of an index or a region would overflow i32.
 
     input(x*width/scale)      ->      fail if x.max*width > 2^31 - 1
 
@@ -22,37 +22,24 @@ from halidepy.ir.ops import Op
 from halidepy.ir.traverse import calls_in, postorder
 from halidepy.ir.types import I32
 from halidepy.lower.bounds.regions import Footprints, Region
-from halidepy.lower.nest.splits import Traversal
 
 _SMALL = 16
 _HARMLESS_OFFSET = 1 << 16
-_LONGEST_FUSED_LOOP = 2**31 - 2**20
-"""It leaves room for the tail of a split to run past the end."""
 
 
-def check_overflow(footprints: Footprints, sweep: s.Sweep) -> Iterator[s.Stmt]:
-    stage = footprints.funcs[sweep.func].stages[sweep.stage]
+def check_overflow(footprints: Footprints, space: s.IterationSpace) -> Iterator[s.Stmt]:
+    stage = footprints.funcs[space.func].stages[space.stage]
     indices = [*stage.args, *(arg for call in calls_in(stage.expressions()) for arg in call.args)]
     users = (node for node in postorder(indices) if isinstance(node, Apply) and node.op in (Op.DIV, Op.MIN, Op.MAX))
     operands = [each for node in users for each in node.args if each.type is I32 and _could_be_large(each)]
-    interval_of = Intervals(footprints.within_predicates(stage, sweep.spans)[0] if operands else {}, {})
+    interval_of = Intervals(footprints.within_predicates(stage, space.spans)[0] if operands else {}, {})
     spans = [s.Span(low, high).map(footprints.simplify) for low, high in map(interval_of, operands) if low and high]
     if spans:
         low, high = footprints.cover(spans)
         cause = "Part of an index in {name} runs from {0} to {1}, which overflows i32."
-        fault = Message("fault", cause, "Work it out in i64 or in floats, and cast the result.", sweep.func, stage.site)
+        fault = Message("fault", cause, "Work it out in i64 or in floats, and cast the result.", space.func, stage.site)
         fits = all_of([ge(low, I32.lowest), le(high, I32.highest)])
-        yield s.require(any_of([negate(sweep.condition), fits]), fault, low, high)
-
-
-def check_fused_loops(traversal: Traversal) -> Iterator[s.Stmt]:
-    """A scalar counter has 64 bits, so only one that reaches a vector's lanes is limited."""
-    for counter in traversal.fused_in_lanes():
-        extent = traversal.extents[counter]
-        cause = f"A fused loop of {{name}} has {{0}} iterations, but lanes can count only {_LONGEST_FUSED_LOOP:,}."
-        remedy = "Split off the loop to vectorize first, and fuse only the loops outside it."
-        fault = Message("fault", cause, remedy, traversal.func, traversal.definition.site)
-        yield s.require(le(extent, _LONGEST_FUSED_LOOP), fault, extent)
+        yield s.require(any_of([negate(space.condition), fits]), fault, low, high)
 
 
 def check_region(func: Function, site: Site, region: Region) -> Iterator[s.Stmt]:

@@ -35,8 +35,8 @@ def infer_bounds(lowering: Lowering) -> Lowering:
         if note is None or not (funcs := funcs_to_bound(program, block)):
             return block
         inference = Inference(lowering, block, with_inputs=False)
-        for sweep in note.sweeps:
-            inference.add_sweep(sweep)
+        for space in note.spaces:
+            inference.add_space(space)
         inference.propagate(funcs)
         start = block.index(note) + 1
         return (*block[:start], *inference.lets, *inference.with_storage(block[start:]))
@@ -54,8 +54,8 @@ def _check_regions_and_inputs(root: Inference) -> Iterator[s.Stmt]:
     for func, region in root.regions:
         yield from check_region(func, root.funcs[func].stages[0].site, region)
     yield from root.checks
-    for sweep in root.sweeps:
-        yield from check_overflow(root.footprints, sweep)
+    for space in root.spaces:
+        yield from check_overflow(root.footprints, space)
     for source, regions in root.demands.items():
         if isinstance(source, Parameter):
             yield from check_input(source, root.footprints.hull(regions))
@@ -95,13 +95,13 @@ class Inference:
         self.lets: list[s.Stmt] = []
         self.checks: list[s.Stmt] = []
         self.regions: list[tuple[Function, Region]] = []
-        self.sweeps: list[s.Sweep] = []
+        self.spaces: list[s.IterationSpace] = []
 
-    def add_sweep(self, sweep: s.Sweep) -> tuple[Region | None, Region]:
+    def add_space(self, space: s.IterationSpace) -> tuple[Region | None, Region]:
         """Note what it needs of others. Returns what it reads of its own Func, and what it writes."""
-        self.sweeps.append(sweep)
-        reads, writes = self.footprints.of(sweep, self.with_inputs)
-        own = reads.pop(sweep.func, None)
+        self.spaces.append(space)
+        reads, writes = self.footprints.of(space, self.with_inputs)
+        own = reads.pop(space.func, None)
         for source, region in reads.items():
             self.demands[source].append(region)
         return own, writes
@@ -120,7 +120,7 @@ class Inference:
                 region = region._replace(box=self.named(func, index, region.box))
                 if func in self.computed_here and self.has_checks:
                     self.lets += self.check_extents(func, index, region)
-                own, writes = self.add_sweep(self.footprints.whole_stage(func, index, region))
+                own, writes = self.add_space(self.footprints.whole_stage(func, index, region))
                 touched.append(writes)
                 if own:  # an update needs the stages before it wherever it reads
                     wider = self.footprints.hull([region, own]).box

@@ -16,13 +16,13 @@ from halidepy.ir.expr import TRUE, Expr, fresh_variable
 from halidepy.ir.function import Function, Parameter
 from halidepy.lower.bounds.inference import Inference, check_input, check_output, funcs_to_bound
 from halidepy.lower.bounds.regions import Footprints, Region
-from halidepy.lower.nest.splits import traversals_of
+from halidepy.lower.nest.splits import scheduled_stages_of
 from halidepy.lower.state import Lowering, is_needed, stage_box
 
 
 def allow_for_overcompute(lowering: Lowering) -> Lowering:
     notes = (stmt for stmt in s.walk(lowering.body) if isinstance(stmt, s.Iteration))
-    if not any(sweep.overcomputes for note in notes for sweep in note.sweeps):
+    if not any(space.overcomputes for note in notes for space in note.spaces):
         return lowering
     return lowering.with_body(_rewrite(lowering, lowering.body, is_past_the_end=False))
 
@@ -38,7 +38,7 @@ def _rewrite(lowering: Lowering, block: s.Block, is_past_the_end: bool) -> s.Blo
             stmt = reach.widened(stmt)
         result.append(stmt.map(s.unchanged, lambda inner, past=is_past_the_end: _rewrite(lowering, inner, past)))  # type: ignore[misc]
         if isinstance(stmt, s.Iteration) and stmt.is_whole_stage:
-            is_past_the_end |= any(sweep.overcomputes for sweep in stmt.sweeps)
+            is_past_the_end |= any(space.overcomputes for space in stmt.spaces)
             if is_past_the_end:
                 result += _check_buffers(lowering, stmt)
     return tuple(result)
@@ -46,11 +46,11 @@ def _rewrite(lowering: Lowering, block: s.Block, is_past_the_end: bool) -> s.Blo
 
 def _check_buffers(lowering: Lowering, note: s.Iteration) -> Iterator[s.Stmt]:
     footprints = Footprints(lowering)
-    for sweep in note.sweeps:
-        if not lowering.has_checks and sweep.func not in lowering.program.outputs:
+    for space in note.spaces:
+        if not lowering.has_checks and space.func not in lowering.program.outputs:
             continue
-        reads, writes = footprints.of(sweep, lowering.has_checks)
-        for source, region in [*reads.items(), (sweep.func, writes)]:
+        reads, writes = footprints.of(space, lowering.has_checks)
+        for source, region in [*reads.items(), (space.func, writes)]:
             if isinstance(source, Parameter):
                 yield from check_input(source, region)
             elif source in lowering.program.outputs:
@@ -65,8 +65,8 @@ class Reach(Inference):
         super().__init__(lowering, block, with_inputs=root is not None)
         self.lowering = lowering
         self.demands |= root.demands if root else {}
-        for sweep in (sweep for stmt in block if isinstance(stmt, s.Iteration) for sweep in stmt.sweeps):
-            self.add_sweep(sweep)
+        for space in (space for stmt in block if isinstance(stmt, s.Iteration) for space in stmt.spaces):
+            self.add_space(space)
         for func in reversed(list(self.funcs)) if root else funcs_to_bound(lowering.program, block):
             self.storage[func] = self.footprints.hull([*self.demands[func], *self.touched_by_itself(func)])
 
@@ -78,19 +78,19 @@ class Reach(Inference):
             for bound in record.schedule.bounds:
                 computed = self.apply_bound(func, bound, computed)
             computed = computed._replace(box=tuple(span.map(self.name) for span in computed.box))
-        for traversal in reversed(list(traversals_of(self.lowering, func, record))):
+        for scheduled in reversed(list(scheduled_stages_of(self.lowering, func, record))):
             if func in self.computed_here:
-                region = Region(stage_box(func, record, traversal.stage), is_needed(func))
-                whole = self.footprints.whole_stage(func, traversal.stage, region)
-                sweep = replace(whole, spans=traversal.sweep(()).spans)
+                region = Region(stage_box(func, record, scheduled.index), is_needed(func))
+                whole = self.footprints.whole_stage(func, scheduled.index, region)
+                space = replace(whole, spans=scheduled.space(()).spans)
             else:
-                whole, excess = self.footprints.whole_stage(func, traversal.stage, computed), traversal.overshoots()
-                sweep = replace(
+                whole, excess = self.footprints.whole_stage(func, scheduled.index, computed), scheduled.overshoots()
+                space = replace(
                     whole, spans={v: s.Span(low, high + excess.get(v, 0)) for v, (low, high) in whole.spans.items()}
                 )
                 if own := self.footprints.of(whole, with_inputs=False)[0].get(func):
                     computed = self.footprints.hull([computed, own])
-            yield from filter(None, self.add_sweep(sweep))
+            yield from filter(None, self.add_space(space))
 
     def name(self, end: Expr) -> Expr:
         var = fresh_variable("reach")

@@ -16,7 +16,7 @@ from halidepy.ir.build import all_of, any_of, conjuncts, le, lt, select
 from halidepy.ir.expr import ONE, TRUE, ZERO, Expr, Variable
 from halidepy.ir.function import Definition, Function, Source
 from halidepy.ir.ops import Op
-from halidepy.ir.stmt import Box, Span, Sweep
+from halidepy.ir.stmt import Box, IterationSpace, Span
 from halidepy.ir.traverse import calls_in
 from halidepy.lower.definitions.specializations import cases_of
 from halidepy.lower.state import Lowering
@@ -36,28 +36,28 @@ class Footprints:
         self.funcs, self.value_bounds = lowering.program.funcs, lowering.value_bounds
         self.simplify, self.simplify_index = Simplifier(Facts()), IndexSimplifier(Facts())
 
-    def whole_stage(self, func: Function, index: int, region: Region) -> Sweep:
-        """The sweep that computes a region with one stage."""
+    def whole_stage(self, func: Function, index: int, region: Region) -> IterationSpace:
+        """The iteration space that computes a region with one stage."""
         record = self.funcs[func]
         stage = record.stages[index]
         spans = {var: span for var, arg, span in zip(record.vars, stage.args, region.box) if arg is var}
         spans |= {var: Span(first, first + extent - 1) for var, (first, extent) in stage.domain}
-        return Sweep(
+        return IterationSpace(
             func, index, spans, all_of([region.condition, *(lt(ZERO, extent) for _, (_, extent) in stage.domain)])
         )
 
-    def of(self, sweep: Sweep, with_inputs: bool = True) -> tuple[dict[Source, Region], Region]:
-        """What a sweep reads of each Func and, if that is wanted, of each input, and what it writes."""
-        stage = self.funcs[sweep.func].stages[sweep.stage]
-        spans, conditions = self.within_predicates(stage, sweep.spans)
-        condition = self.simplify(all_of([sweep.condition, *conditions]))
+    def of(self, space: IterationSpace, with_inputs: bool = True) -> tuple[dict[Source, Region], Region]:
+        """What an iteration space reads of each Func and, if that is wanted, of each input, and what it writes."""
+        stage = self.funcs[space.func].stages[space.stage]
+        spans, conditions = self.within_predicates(stage, space.spans)
+        condition = self.simplify(all_of([space.condition, *conditions]))
         interval_of = Intervals(spans, self.value_bounds)
 
         def span_of(source: Source, dimension: int, index: Expr) -> Span:
             low, high = interval_of(self.simplify_index(index))
             if low is None or high is None:
                 raise HalideError(
-                    f"{sweep.func.name} uses {source.name} at an unbounded index in dimension {dimension}.",
+                    f"{space.func.name} uses {source.name} at an unbounded index in dimension {dimension}.",
                     "Limit an index that comes from data with hl.clamp(index, low, high).",
                     stage.site,
                 )
@@ -74,7 +74,7 @@ class Footprints:
                 continue
             regions = [region_of(source, sites, case) for case, sites in cases.items()]
             reads[source] = regions[0] if len(regions) == 1 else self.hull(regions)
-        return reads, region_of(sweep.func, [stage.args], TRUE)
+        return reads, region_of(space.func, [stage.args], TRUE)
 
     def within_predicates(
         self, stage: Definition, spans: Mapping[Variable, Span]

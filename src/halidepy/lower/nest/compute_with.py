@@ -1,31 +1,25 @@
 """Which stages share loops under `compute_with`, and in what order that leaves the Funcs.
 
-    g.compute_with(f, y)      for y in range(the span of both):
-                                if y is one of f's rows:  for x: f(x, y) = ...
-                                if y is one of g's rows:  for x: g(x, y) = ...
+    g.compute_with(f, y)                f and g are one *group*, which is produced as a whole
+    h.update(0).compute_with(g, x)      h joins it. Its nests are (h), and then (f, g, h.update(0)).
 
-Without that directive every group is one Func, and every loop belongs to one stage.
+Without that directive every group is one Func. `shared_loops.py` builds the loops.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 from halidepy.errors import HalideError
-from halidepy.ir.build import all_of, le, lt, maximum, minimum
-from halidepy.ir.expr import ZERO, Expr, Variable
-from halidepy.ir.function import Function
+from halidepy.ir.function import Function, StageId
 from halidepy.ir.program import Program, sources_of
-from halidepy.ir.schedule import OUTERMOST, ROOT, ComputeWith, Level, LoopAlignStrategy
-from halidepy.ir.stmt import Let, StageLoop
-from halidepy.lower.nest.splits import Traversal
+from halidepy.ir.schedule import OUTERMOST, ROOT, ComputeWith, Level
+from halidepy.lower.nest.splits import ScheduledStage
 from halidepy.lower.state import Lowering
 
-StageId: TypeAlias = tuple[Function, int]
 Item = TypeVar("Item")
 
 
@@ -61,17 +55,12 @@ class Groups:
         funcs = {func: self.funcs[func] for func in self.position}
         return replace(lowering, program=replace(lowering.program, funcs=funcs))
 
-    def sorted(self, funcs: Iterable[Function]) -> list[Function]:
-        return sorted(funcs, key=self.position.__getitem__)
-
-    def consumers_first(self, funcs: Collection[Function]) -> list[tuple[Function, ...]]:
-        return list(dict.fromkeys(self.group_of[func] for func in reversed(self.sorted(funcs))))
+    def shares_loops(self, func: Function) -> bool:
+        return len(self.group_of[func]) > 1 or any(child is func for child, _ in self.ties)
 
     def stages_of(self, group: Sequence[Function]) -> list[tuple[StageId, ...]]:
         """The group's loop nests in order, each as the stages that share it."""
         stages = [(func, index) for func in group for index in range(len(self.funcs[func].stages))]
-        if len(group) == 1 and not self.ties.keys() & stages:
-            return [(stage,) for stage in stages]
         parents_first = self._sorted(
             {s: [self.ties[s][0]] if s in self.ties else [] for s in stages}, "they form a ring"
         )
@@ -80,15 +69,15 @@ class Groups:
         needs = {nest: [nest_of[func, index - 1] for func, index in nest if index] for nest in nests}
         return self._sorted(needs, "that would run the stages of one of them out of order")
 
-    def sharing_next_loop(self, stages: Sequence[tuple[Traversal, int]]) -> list[tuple[int, ...]]:
-        """Stages that have shared `depth` loops so far, split into the sets that share one more."""
-        index_of = {(traversal.func, traversal.stage): index for index, (traversal, _) in enumerate(stages)}
+    def sharing_next_loop(self, stages: Sequence[ScheduledStage], depth: int) -> list[tuple[int, ...]]:
+        """The positions of stages that have shared `depth` loops so far, in the sets that share one more."""
+        position_of = {(stage.func, stage.index): position for position, stage in enumerate(stages)}
         pairs = []
-        for child, index in index_of.items():
-            if child in self.ties and self.ties[child][0] in index_of:
-                other = index_of[self.ties[child][0]]
-                if stages[index][1] < _shared_depth(stages[index][0], stages[other][0], self.ties[child][1]):
-                    pairs.append((index, other))
+        for child, position in position_of.items():
+            if child in self.ties and self.ties[child][0] in position_of:
+                other = position_of[self.ties[child][0]]
+                if depth < _shared_depth(stages[position], stages[other], self.ties[child][1]):
+                    pairs.append((position, other))
         return _connected(range(len(stages)), pairs)
 
 
@@ -104,10 +93,13 @@ def _parent(program: Program, func: Function, tie: ComputeWith) -> StageId:
             "Give both the same compute_root or compute_at, and use both in the pipeline.",
             site,
         )
+    if program.funcs[parent].is_extern:
+        cause = f"{func.name} cannot share loops with {parent.name}, which is extern and has none."
+        raise HalideError(cause, "Remove the compute_with.", site)
     return parent, tie.level.stage or 0
 
 
-def _shared_depth(child: Traversal, parent: Traversal, tie: ComputeWith) -> int:
+def _shared_depth(child: ScheduledStage, parent: ScheduledStage, tie: ComputeWith) -> int:
     if tie.level.var is OUTERMOST:
         return 0
     shapes = [[(loop.var.name, loop.kind) for loop, _ in each.loops] for each in (child, parent)]
@@ -119,32 +111,6 @@ def _shared_depth(child: Traversal, parent: Traversal, tie: ComputeWith) -> int:
             tie.level.site,
         )
     return depth
-
-
-def shared_loop(
-    program: Program, stages: Sequence[tuple[Traversal, int]]
-) -> tuple[Variable, Expr, list[tuple[Let, Expr]]]:
-    """One loop that covers the next loop of each stage.
-
-    Returns its counter and extent, and for each stage its own counter and whether it runs in this iteration.
-    """
-    first, depth = stages[0]
-    var = first.loops[depth][0].var
-    ties = [tie for t, _ in stages if (tie := program.funcs[t.func].stages[t.stage].schedule.compute_with)]
-    alignment = dict(ties[0].alignments).get(var, ties[0].default_alignment)
-    counters = [traversal.loops[depth][1] for traversal, _ in stages]
-    extents = [traversal.extents[counter] for (traversal, _), counter in zip(stages, counters)]
-    starts = [traversal.min_of(counter) for (traversal, _), counter in zip(stages, counters)]
-    if alignment in (LoopAlignStrategy.AlignStart, LoopAlignStrategy.AlignEnd):
-        starts = [ZERO if alignment is LoopAlignStrategy.AlignStart else ZERO - extent for extent in extents]
-    begin = reduce(minimum, starts)
-    end = reduce(maximum, [start + extent for start, extent in zip(starts, extents)])
-    shared = Variable(var.name, StageLoop(first.func, first.stage, var))
-    shares = [
-        (Let(counter, shared + begin - start), all_of([le(ZERO, counter), lt(counter, extent)]))
-        for counter, start, extent in zip(counters, starts, extents)
-    ]
-    return shared, end - begin, shares
 
 
 def _connected(items: Iterable[Item], pairs: Iterable[tuple[Item, Item]]) -> list[tuple[Item, ...]]:

@@ -20,8 +20,8 @@ from halidepy.ir.build import all_of, le, likely, lt, maximum, minimum
 from halidepy.ir.expr import ONE, ZERO, Expr, Variable, fresh_variable
 from halidepy.ir.function import Definition, FuncRecord, Function
 from halidepy.ir.program import schedules_of
-from halidepy.ir.schedule import ONCE, Fuse, Loop, LoopKind, Rename, Split, StageSchedule, TailStrategy
-from halidepy.ir.stmt import Box, Let, Provide, Span, StageLoop, Sweep
+from halidepy.ir.schedule import ONCE, Fuse, Loop, Rename, Split, StageSchedule, TailStrategy
+from halidepy.ir.stmt import Box, IterationSpace, Let, Provide, Span, StageLoop
 from halidepy.ir.traverse import substituter
 from halidepy.lower.state import Lowering, stage_box
 
@@ -45,7 +45,7 @@ class _Tail(Enum):
     all that they read. overcompute.py sees to that."""
 
 
-class _Split(NamedTuple):
+class LoopSplit(NamedTuple):
     old: Variable
     outer: Variable
     inner: Variable
@@ -53,18 +53,19 @@ class _Split(NamedTuple):
     tail: _Tail
 
 
-class Traversal:
+class ScheduledStage:
     """One stage of a Func under one of its schedules."""
 
-    def __init__(self, lowering: Lowering, func: Function, stage: int, schedule: StageSchedule) -> None:
-        self.func, self.stage, self.schedule = func, stage, schedule
+    def __init__(self, lowering: Lowering, func: Function, index: int, schedule: StageSchedule) -> None:
+        self.func, self.index, self.schedule = func, index, schedule
         self.record = lowering.program.funcs[func]
-        self.definition = self.record.stages[stage]
+        self.definition = self.record.stages[index]
         # Computing a point twice is harmless, except in an update or when the output overwrites the input.
         self._in_place = bool(lowering.layouts.in_place) and func in lowering.program.outputs
 
         self.extents: dict[Variable, Expr] = {}
-        self._steps: list[_Split | Fuse] = []
+        self.reshapes: list[LoopSplit | Fuse] = []
+        """The schedule's splits and fuses, on counters instead of Vars."""
         self._origins: dict[Variable, tuple[Variable, Expr]] = {}
         """For each Var and RVar: the variable that counts it from 0, and its min."""
         self._exact: set[Variable] = set()
@@ -72,7 +73,7 @@ class Traversal:
         self._padding: dict[Variable, Expr] = {}
 
         self._to_come = list(schedule.reshapes)
-        current = self._start(stage_box(func, self.record, stage))
+        current = self._start(stage_box(func, self.record, index))
         if any(loop.var is ONCE for loop in schedule.loops):
             current[ONCE] = self._variable(ONCE, ONE)
         while self._to_come:
@@ -86,7 +87,7 @@ class Traversal:
                 var = reshape.new
             elif var in ((reshape.inner, reshape.outer) if isinstance(reshape, Fuse) else (reshape.old,)):
                 break
-        counter = Variable(var.name, StageLoop(self.func, self.stage, var))
+        counter = Variable(var.name, StageLoop(self.func, self.index, var))
         self.extents[counter] = extent
         return counter
 
@@ -123,7 +124,7 @@ class Traversal:
         elif isinstance(reshape, Fuse):
             inner, outer = current.pop(reshape.inner), current.pop(reshape.outer)
             fused = current[reshape.fused] = self._variable(reshape.fused, self.extents[inner] * self.extents[outer])
-            self._steps.append(Fuse(inner, outer, fused))
+            self.reshapes.append(Fuse(inner, outer, fused))
             if self._exact & {inner, outer}:
                 self._exact.add(fused)
         else:
@@ -131,7 +132,7 @@ class Traversal:
             outer = current[reshape.outer] = self._variable(reshape.outer, (self.extents[old] + factor - 1) // factor)
             inner = current[reshape.inner] = self._variable(reshape.inner, factor)
             tail = self._tail(reshape.tail, old)
-            self._steps.append(_Split(old, outer, inner, factor, tail))
+            self.reshapes.append(LoopSplit(old, outer, inner, factor, tail))
             if tail is not _Tail.ROUND_UP:
                 self._exact |= {outer, inner}
 
@@ -146,9 +147,9 @@ class Traversal:
         if asked is TailStrategy.RoundUp and old not in self._exact:
             return _Tail.ROUND_UP
         may_shift = asked in (TailStrategy.Auto, TailStrategy.ShiftInwards, TailStrategy.RoundUp)
-        return _Tail.SHIFT if may_shift and self.stage == 0 and not self._in_place else _Tail.GUARD
+        return _Tail.SHIFT if may_shift and self.index == 0 and not self._in_place else _Tail.GUARD
 
-    def _base(self, split: _Split, outer: Expr) -> Expr:
+    def _base(self, split: LoopSplit, outer: Expr) -> Expr:
         """Where a tile starts."""
         start, last_start = outer * split.factor, maximum(self.extents[split.old] - split.factor, 0)
         return minimum(start, last_start) if split.tail is _Tail.SHIFT else start
@@ -160,63 +161,60 @@ class Traversal:
     def body(self, definition: Definition) -> tuple[list[Let], list[Expr], Provide]:
         """The lets that lead from the counters to the Vars, the conditions for computing a point, and its store."""
         lets, guards = [], []
-        for step in reversed(self._steps):
-            if isinstance(step, Fuse):
-                width = self.extents[step.inner]
-                lets += [Let(step.inner, step.fused % width), Let(step.outer, step.fused // width)]
+        for reshape in reversed(self.reshapes):
+            if isinstance(reshape, Fuse):
+                width = self.extents[reshape.inner]
+                lets += [Let(reshape.inner, reshape.fused % width), Let(reshape.outer, reshape.fused // width)]
                 continue
-            base = fresh_variable(f"{self.func.name}.s{self.stage}.{step.old.name}.base")
-            lets += [Let(base, self._base(step, step.outer)), Let(step.old, base + step.inner)]
-            if step.tail is not _Tail.ROUND_UP:
-                guards.append(lt(step.inner if step.tail is _Tail.SHIFT else step.old, self.extents[step.old]))
+            base = fresh_variable(f"{self.func.name}.s{self.index}.{reshape.old.name}.base")
+            lets += [Let(base, self._base(reshape, reshape.outer)), Let(reshape.old, base + reshape.inner)]
+            if reshape.tail is not _Tail.ROUND_UP:
+                guards.append(
+                    lt(reshape.inner if reshape.tail is _Tail.SHIFT else reshape.old, self.extents[reshape.old])
+                )
         place = substituter({var: start + counter for var, (counter, start) in self._origins.items()})
         stage = definition.map(place)
         conditions = [each if each.reads_data else likely(each) for each in (*guards, *stage.predicates)]
         return lets, conditions, Provide(self.func, stage.args, stage.values)
 
-    def fused_in_lanes(self) -> list[Variable]:
-        """The counters, made by fusing, that differ between the lanes of a vector or the threads of a GPU."""
-        varying = {counter for loop, counter in self.loops if loop.kind is LoopKind.VECTORIZED or loop.kind.is_gpu}
-        fused = []
-        for step in reversed(self._steps):
-            if isinstance(step, Fuse) and step.fused in varying:
-                fused.append(step.fused)
-                varying |= {step.inner, step.outer}
-            elif isinstance(step, _Split) and varying & {step.inner, step.outer}:
-                varying.add(step.old)
-        return fused
+    def space(self, fixed: Collection[Variable], conditions: Collection[Expr] = ()) -> IterationSpace:
+        """The Vars' ranges while the `fixed` counters stand still and the others run.
 
-    def sweep(self, fixed: Collection[Variable], conditions: Collection[Expr] = ()) -> Sweep:
-        """The Vars' ranges while the `fixed` counters stand still and the others run."""
+        It undoes the splits, last first. With x split by 4 and guarded, and xo fixed:
+
+            xo is in [xo, xo] and xi in [0, 3], so x is in [xo*4, min(xo*4 + 3, extent - 1)]
+
+        With neither fixed, x is *whole*: it is simply in [0, extent - 1], and its splits need no thought.
+        """
         whole = {counter for _, counter in self.loops if counter not in fixed}
         spans = {var: Span(ZERO, extent - 1) for var, extent in self.extents.items()}
         spans |= {counter: Span(counter, counter) for counter in fixed if counter in spans}
         nonempty = list(conditions)
-        for step in reversed(self._steps):
-            if isinstance(step, Fuse):
-                if step.fused in whole:
-                    whole |= {step.inner, step.outer}
+        for reshape in reversed(self.reshapes):
+            if isinstance(reshape, Fuse):
+                if reshape.fused in whole:
+                    whole |= {reshape.inner, reshape.outer}
                     continue
-                fused, width = spans[step.fused], self.extents[step.inner]
-                spans[step.outer] = Span(fused.min // width, fused.max // width)
+                fused, width = spans[reshape.fused], self.extents[reshape.inner]
+                spans[reshape.outer] = Span(fused.min // width, fused.max // width)
                 if fused.min is fused.max:
-                    spans[step.inner] = Span(step.inner, step.inner)
+                    spans[reshape.inner] = Span(reshape.inner, reshape.inner)
                 else:
-                    whole.add(step.inner)
-            elif step.outer in whole and step.inner in whole and step.tail is not _Tail.ROUND_UP:
-                whole.add(step.old)
+                    whole.add(reshape.inner)
+            elif reshape.outer in whole and reshape.inner in whole and reshape.tail is not _Tail.ROUND_UP:
+                whole.add(reshape.old)
             else:
-                spans[step.old] = span = self._tiles(step, spans[step.outer], spans[step.inner])
-                if step.inner not in whole and span.min is not span.max and step.tail is not _Tail.ROUND_UP:
-                    first = spans[step.inner].min if step.tail is _Tail.SHIFT else span.min
-                    nonempty.append(le(first, self.extents[step.old] - 1))
+                spans[reshape.old] = span = self._tiles(reshape, spans[reshape.outer], spans[reshape.inner])
+                if reshape.inner not in whole and span.min is not span.max and reshape.tail is not _Tail.ROUND_UP:
+                    first = spans[reshape.inner].min if reshape.tail is _Tail.SHIFT else span.min
+                    nonempty.append(le(first, self.extents[reshape.old] - 1))
         placed = {
             var: Span(start + spans[counter].min, start + spans[counter].max)
             for var, (counter, start) in self._origins.items()
         }
-        return Sweep(self.func, self.stage, placed, all_of(nonempty), bool(self.overshoots()))
+        return IterationSpace(self.func, self.index, placed, all_of(nonempty), bool(self.overshoots()))
 
-    def _tiles(self, split: _Split, outer: Span, inner: Span) -> Span:
+    def _tiles(self, split: LoopSplit, outer: Span, inner: Span) -> Span:
         if outer.min is outer.max and inner.min is inner.max:
             return Span(split.old, split.old)
         last = self.extents[split.old] - 1
@@ -226,12 +224,14 @@ class Traversal:
     def overshoots(self) -> dict[Variable, Expr]:
         """For each Var that may run past the end of what is needed, the most by which it can."""
         excess: dict[Variable, Expr] = {}
-        for step in reversed(self._steps):
-            if isinstance(step, Fuse):
-                if step.fused in excess:
-                    excess[step.outer] = excess[step.fused]
-            elif step.tail is _Tail.ROUND_UP:
-                excess[step.old] = (excess.get(step.outer, ZERO) + 1) * step.factor - 1 + excess.get(step.inner, ZERO)
+        for reshape in reversed(self.reshapes):
+            if isinstance(reshape, Fuse):
+                if reshape.fused in excess:
+                    excess[reshape.outer] = excess[reshape.fused]
+            elif reshape.tail is _Tail.ROUND_UP:
+                excess[reshape.old] = (
+                    (excess.get(reshape.outer, ZERO) + 1) * reshape.factor - 1 + excess.get(reshape.inner, ZERO)
+                )
         return {
             var: excess.get(counter, ZERO) + self._padding.get(counter, ZERO)
             for var, (counter, _) in self._origins.items()
@@ -239,8 +239,8 @@ class Traversal:
         }
 
 
-def traversals_of(lowering: Lowering, func: Function, record: FuncRecord) -> Iterator[Traversal]:
+def scheduled_stages_of(lowering: Lowering, func: Function, record: FuncRecord) -> Iterator[ScheduledStage]:
     """Every way in which any of the Func's stages may be run."""
     for index, stage in enumerate(record.stages):
         for schedule in schedules_of(stage.schedule):
-            yield Traversal(lowering, func, index, schedule)
+            yield ScheduledStage(lowering, func, index, schedule)

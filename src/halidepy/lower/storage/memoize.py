@@ -33,7 +33,7 @@ def _rewrite(lowering: Lowering, block: s.Block, counters: tuple[Variable, ...],
     storage = {stmt.func: stmt.box for stmt in block if isinstance(stmt, s.Realize)}
     for stmt in block:
         if isinstance(stmt, s.Iteration) and stmt.is_whole_stage:
-            may_be_past_the_end |= any(sweep.overcomputes for sweep in stmt.sweeps)
+            may_be_past_the_end |= any(space.overcomputes for space in stmt.spaces)
         inside = (*counters, stmt.var) if isinstance(stmt, s.For) else counters
         stmt = stmt.map(
             s.unchanged, partial(_rewrite, lowering, counters=inside, may_be_past_the_end=may_be_past_the_end)

@@ -31,7 +31,7 @@ from halidepy.ir.ops import Op
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import calls_in, substitute, substituter
 from halidepy.ir.types import I32
-from halidepy.lower.nest.splits import traversals_of
+from halidepy.lower.nest.splits import scheduled_stages_of
 from halidepy.lower.state import Lowering, computed_in, is_needed, stage_box
 from halidepy.lower.storage.warm_up import Motion, WarmUp, is_all_that_runs_in
 
@@ -260,7 +260,7 @@ class Slider:
         """How far each stage that rounds up may store past the end of its region."""
         record = self.funcs[func]
         excesses = (
-            each.overshoots().get(record.vars[dimension]) for each in traversals_of(self.lowering, func, record)
+            each.overshoots().get(record.vars[dimension]) for each in scheduled_stages_of(self.lowering, func, record)
         )
         return list(filter(None, excesses))
 

@@ -5,7 +5,7 @@
       atomic: f[x] += i32(a[1]) * i32(b[2*x + 1])
 
 Of two nested vector loops, the one over the RVar has been unrolled, which left the run of sums on the left. The loop
-over x becomes the lanes as usual, and `codegen/llvm/dot_products.py` lays each lane's factors side by side in one register.
+over x becomes the lanes as usual, and `codegen/llvm/dot_products.py` lays each lane's factors side by side.
 
 A term need not be a product. A widened value, such as an absolute difference, is its product with 1.
 """

@@ -17,10 +17,9 @@ from halidepy.errors import HalideError
 from halidepy.ir.function import Argument, Image
 from halidepy.ir.message import Message
 from halidepy.ir.types import I32
-from halidepy.runtime.gpu import device_buffers as mirrors
-from halidepy.runtime.gpu import devices
+from halidepy.runtime.gpu import device_buffers, devices
 from halidepy.runtime.gpu.device import Allocation, Device, Launch, Place
-from halidepy.runtime.gpu.device_buffers import Mirror
+from halidepy.runtime.gpu.device_buffers import DeviceBuffer
 from halidepy.target import DeviceAPI
 
 if TYPE_CHECKING:
@@ -48,11 +47,11 @@ class DeviceCode:
         return self.device.load(self.source)
 
 
-class Visit:
+class DeviceCall:
     def __init__(self, executable: Executable, code: DeviceCode, arguments: Sequence[Argument]) -> None:
         self.executable, self.code, self.device, self.arguments = executable, code, code.device, arguments
-        self.of_arguments: dict[int, Mirror] = {}
-        self.of_scratch: dict[int, Mirror] = {}
+        self.of_arguments: dict[int, DeviceBuffer] = {}
+        self.of_scratch: dict[int, DeviceBuffer] = {}
         """By their addresses on the host."""
 
     def receive(self, message: Message, words: Sequence[int]) -> None:
@@ -60,48 +59,48 @@ class Visit:
             if message.text == "launch":
                 self._launch(message, iter(words))
             elif message.text in ("read", "write"):
-                self._mirror(*words).to_host(will_write=message.text == "write")
+                self._device_buffer(*words).to_host(will_write=message.text == "write")
             else:
                 if earlier := self.of_scratch.pop(words[1], None):
                     earlier.release()
                 if message.text == "allocate":
-                    self.of_scratch[words[1]] = Mirror(words[1], words[1] + words[2])
+                    self.of_scratch[words[1]] = DeviceBuffer(words[1], words[1] + words[2])
 
     def end(self) -> None:
         with devices.lock:
-            for mirror in self.of_scratch.values():
-                mirror.release()
-            for position, mirror in self.of_arguments.items():
+            for buffer in self.of_scratch.values():
+                buffer.release()
+            for position, buffer in self.of_arguments.items():
                 array = self._array(position)
-                if id(array) not in mirrors.of_buffers and not mirror.watcher:
-                    mirror.retire()
-                elif mirror.held and not mirror.watcher:
-                    mirrors.keep(mirror, array)
+                if id(array) not in device_buffers.of_buffers and not buffer.watcher:
+                    buffer.copy_back_and_release()
+                elif buffer.held and not buffer.watcher:
+                    device_buffers.keep(buffer, array)
 
     def _array(self, position: int) -> NDArray[Any]:
         image = self.arguments[position]
         assert isinstance(image, Image)
         return image.array
 
-    def _mirror(self, position: int, address: int) -> Mirror:
+    def _device_buffer(self, position: int, address: int) -> DeviceBuffer:
         if position < 0:
             return self.of_scratch[address]
         if position not in self.of_arguments:
             array, is_output = self._array(position), position >= len(self.executable.program.inputs)
-            if (mirror := self._in_use(array) or mirrors.find(array)) is None:
-                mirror = Mirror.of(array)
+            if (buffer := self._in_use(array) or device_buffers.find(array)) is None:
+                buffer = DeviceBuffer.of(array)
                 inputs = (each.array for each in self.arguments[:position] if isinstance(each, Image))
                 is_overwritten = is_output and not any(np.may_share_memory(each, array) for each in inputs)
-                mirror.is_host_newer = self.code.keeps_outputs or not is_overwritten
-            self.of_arguments[position] = mirror
+                buffer.is_host_newer = self.code.keeps_outputs or not is_overwritten
+            self.of_arguments[position] = buffer
         return self.of_arguments[position]
 
-    def _in_use(self, array: NDArray[Any]) -> Mirror | None:
+    def _in_use(self, array: NDArray[Any]) -> DeviceBuffer | None:
         """An output may be the very array that is an input."""
         view = array.ctypes.data, array.shape, array.strides
-        others = ((self._array(position), mirror) for position, mirror in self.of_arguments.items())
+        others = ((self._array(position), buffer) for position, buffer in self.of_arguments.items())
         return next(
-            (mirror for other, mirror in others if (other.ctypes.data, other.shape, other.strides) == view), None
+            (buffer for other, buffer in others if (other.ctypes.data, other.shape, other.strides) == view), None
         )
 
     def _launch(self, message: Message, words: Iterator[int]) -> None:
@@ -122,15 +121,16 @@ class Visit:
 
     def _places(self, kernel: Description, launch: Launch, memories: Sequence[tuple[int, int]]) -> Iterator[Place]:
         """Send the device what it lacks of each memory, which is given as a position and an address."""
-        found = [self._mirror(*identity) for identity in memories]  # first, since finding one may retire another
-        for mirror, (position, address), is_written, size in zip(
+        # All are found first, since finding one may release another.
+        found = [self._device_buffer(*identity) for identity in memories]
+        for buffer, (position, address), is_written, size in zip(
             found, memories, kernel["writes"], kernel["element_bytes"]
         ):
-            start, end = (mirror.start, mirror.end) if position < 0 else byte_bounds(self._array(position))
+            start, end = (buffer.start, buffer.end) if position < 0 else byte_bounds(self._array(position))
             if (end - start) // size > I32.highest:
                 cause = f"The kernel for {launch.func} uses an array of {(end - start) // size:,} elements."
                 raise HalideError(cause, f"Keep to {I32.highest:,} on a GPU.", launch.site)
-            yield Place(mirror.to_device(self.device, is_written), address - mirror.start, size)
+            yield Place(buffer.to_device(self.device, is_written), address - buffer.start, size)
 
     def _launch_with_log(self, launch: Launch, record_words: int) -> None:
         log = self.device.take(8 + 8 * record_words * MOST_RECORDS)

@@ -1,7 +1,7 @@
-"""Mirrors: copies of host memory on a device, each of which knows which side was written last.
+"""Device buffers: copies of host memory on a device, each of which knows which side was written last.
 
-A plain array's mirror lasts for one call. A Buffer's is *kept* for as long as the Buffer's array lives, and serves
-every array that lies within that one. No two kept mirrors overlap.
+A plain array's device buffer lasts for one call. A Buffer's is *kept* for as long as the Buffer's array lives, and
+serves every array that lies within that one. No two that are kept overlap.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from halidepy.runtime.gpu import devices
 from halidepy.runtime.gpu.device import Allocation, Device
 
 
-class Mirror:
+class DeviceBuffer:
     def __init__(self, start: int, end: int, array: NDArray[Any] | None = None) -> None:
         """Without an array, it is for a pipeline's scratch memory."""
         self.start, self.end, self.array = start, end, array
@@ -33,11 +33,11 @@ class Mirror:
         """While it is kept, this lets go of it when its Buffer's array dies."""
 
     @staticmethod
-    def of(array: NDArray[Any]) -> Mirror:
-        return Mirror(*byte_bounds(array), array.view())
+    def of(array: NDArray[Any]) -> DeviceBuffer:
+        return DeviceBuffer(*byte_bounds(array), array.view())
 
     def serves(self, array: NDArray[Any]) -> bool:
-        """Elements in the gaps of a strided array are not copied back, so its mirror serves no other.
+        """Elements in the gaps of a strided array are not copied back, so its device buffer serves no other.
 
         An allocation's start is aligned, so a view of another type must be a whole number of its elements from there.
         """
@@ -81,19 +81,19 @@ class Mirror:
             self.held[0].give_back(self.held[1])
         self.held, self.watcher, self.is_host_newer, self.is_device_newer = None, None, True, False
 
-    def retire(self) -> None:
+    def copy_back_and_release(self) -> None:
         with devices.lock:
             self.to_host()
             self.release()
 
 
-kept: list[Mirror] = []
+kept: list[DeviceBuffer] = []
 """In order of address."""
 of_buffers: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
-"""The arrays whose mirrors may be kept, by their ids."""
+"""The arrays whose device buffers may be kept, by their ids."""
 
 
-def overlapping(array: NDArray[Any]) -> list[Mirror]:
+def overlapping(array: NDArray[Any]) -> list[DeviceBuffer]:
     if not kept or not array.size:
         return []
     start, end = byte_bounds(array)
@@ -102,44 +102,44 @@ def overlapping(array: NDArray[Any]) -> list[Mirror]:
     ]
 
 
-def find(array: NDArray[Any]) -> Mirror | None:
-    """The kept mirror that serves this array. Any that only overlap it are retired."""
-    for mirror in overlapping(array):
-        if mirror.serves(array):
-            return mirror
-        mirror.retire()
+def find(array: NDArray[Any]) -> DeviceBuffer | None:
+    """The kept device buffer that serves this array. Any that only overlap it are copied back and released."""
+    for buffer in overlapping(array):
+        if buffer.serves(array):
+            return buffer
+        buffer.copy_back_and_release()
     return None
 
 
-def keep(mirror: Mirror, array: NDArray[Any]) -> None:
+def keep(buffer: DeviceBuffer, array: NDArray[Any]) -> None:
     for other in overlapping(array):
-        other.retire()
-    bisect.insort(kept, mirror, key=attrgetter("start"))
-    mirror.watcher = weakref.finalize(array, mirror.retire)
-    mirror.watcher.atexit = False
+        other.copy_back_and_release()
+    bisect.insort(kept, buffer, key=attrgetter("start"))
+    buffer.watcher = weakref.finalize(array, buffer.copy_back_and_release)
+    buffer.watcher.atexit = False
 
 
-def bring_home(array: NDArray[Any], will_write: bool = False) -> None:
+def copy_to_host(array: NDArray[Any], will_write: bool = False) -> None:
     """Make ready for the host to use the array."""
     if kept:
         with devices.lock:
-            for mirror in overlapping(array):
-                mirror.to_host(will_write)
+            for buffer in overlapping(array):
+                buffer.to_host(will_write)
 
 
-def bring_arguments_home(arguments: Sequence[Argument], input_count: int) -> None:
+def copy_arguments_to_host(arguments: Sequence[Argument], input_count: int) -> None:
     """For a call that runs wholly on the host. The outputs come last."""
     for position, argument in enumerate(arguments):
         if isinstance(argument, Image):
-            bring_home(argument.array, will_write=position >= input_count)
+            copy_to_host(argument.array, will_write=position >= input_count)
 
 
 def _before_fork() -> None:
     """The child will see only the host's memory."""
     if kept:
         with devices.lock:
-            for mirror in kept[:]:
-                mirror.to_host()
+            for buffer in kept[:]:
+                buffer.to_host()
 
 
 _held_before_fork: list[object] = []
@@ -147,10 +147,10 @@ _held_before_fork: list[object] = []
 
 
 def _after_fork() -> None:
-    for mirror in kept[:]:
-        _held_before_fork.append(mirror.held)
-        mirror.held = None
-        mirror.release()
+    for buffer in kept[:]:
+        _held_before_fork.append(buffer.held)
+        buffer.held = None
+        buffer.release()
 
 
 if hasattr(os, "register_at_fork"):

@@ -14,7 +14,7 @@ _DRIVERS = {DeviceAPI.OpenCL: "opencl", DeviceAPI.CUDA: "cuda"}
 """The name of each one's module here, and of the extra that installs what it imports."""
 
 lock = threading.RLock()
-"""Held for all use of a device or of a mirror."""
+"""Held for all use of a device or of a device buffer."""
 opened: dict[DeviceAPI, Device] = {}
 _opened_before_fork: dict[DeviceAPI, Device] = {}
 """They are kept but never used, since even freeing one would call its driver."""

@@ -15,7 +15,7 @@ from halidepy.ir.foreign import call_extern, extern_call
 from halidepy.ir.function import Argument, FuncRecord, Function
 from halidepy.ir.ops import Op
 from halidepy.ir.types import Type
-from halidepy.runtime.gpu.call import Visit
+from halidepy.runtime.gpu.call import DeviceCall
 from halidepy.runtime.host import memo
 from halidepy.runtime.jit.executable import Executable
 
@@ -25,25 +25,25 @@ GO_ON = 1
 def receive(
     executable: Executable,
     arguments: Sequence[Argument],
-    visit: Visit | None,
+    device_call: DeviceCall | None,
     digests: memo.Digests,
     number: int,
     address: int,
 ) -> int:
     """Act on a message, and give the code its answer. A fault is raised."""
     message, types = executable.message(number)
-    if visit and message.kind == "gpu":
-        visit.receive(message, (ctypes.c_int64 * len(types)).from_address(address)[:])
+    if device_call and message.kind == "gpu":
+        device_call.receive(message, (ctypes.c_int64 * len(types)).from_address(address)[:])
         return GO_ON
     values = []
     for type_ in types:
         values.append(np.frombuffer(ctypes.string_at(address, type_.bytes * type_.lanes), type_.dtype))
         address += values[-1].nbytes
     if message.kind in ("recall", "remember") and isinstance(message.subject, Function):
-        key, blocks = memo.key_and_blocks(executable, arguments, digests, message.subject, values[1:])
+        key, allocations = memo.key_and_allocations(executable, arguments, digests, message.subject, values[1:])
         if message.kind == "recall":
-            return FOUND if memo.cache.recall(key, blocks) else GO_ON
-        memo.cache.remember(key, blocks)
+            return FOUND if memo.cache.recall(key, allocations) else GO_ON
+        memo.cache.remember(key, allocations)
     elif message.kind == "extern" and isinstance(message.subject, Function):
         _call_extern(executable.program.funcs[message.subject], iter(values[1:]))
     else:

@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from halidepy.codegen.llvm.statements import FAILED, MARK_WORD
 from halidepy.errors import HalideError, PlanError
 from halidepy.ir.function import Argument
-from halidepy.runtime.gpu import device_buffers as mirrors
-from halidepy.runtime.gpu import devices
-from halidepy.runtime.gpu.call import Visit
+from halidepy.runtime.gpu import device_buffers, devices
+from halidepy.runtime.gpu.call import DeviceCall
 from halidepy.runtime.host import memo, messages, native, sleeping, threads
 from halidepy.runtime.host.profiler import Report, Sampler
 from halidepy.runtime.host.scratch import Scratch
@@ -70,29 +69,29 @@ class Job:
         """One that is to watch whichever team runs this."""
 
     def run_one(self, words: bytes | int, arguments: Sequence[Argument]) -> None:
-        visit = self._visit(arguments) if self.uses_gpu or mirrors.kept else None
+        device_call = self._device_call(arguments) if self.uses_gpu or device_buffers.kept else None
         team = _borrow()
         try:
-            team.visit = visit
+            team.device_call = device_call
             team.run(team.run_one, self.entry, words, self, (arguments,))
         finally:
-            team.visit = None
+            team.device_call = None
             _idle.append(team)
-            if visit:
-                visit.end()
+            if device_call:
+                device_call.end()
 
-    def _visit(self, arguments: Sequence[Argument], step: int = 0) -> Visit | None:
+    def _device_call(self, arguments: Sequence[Argument], step: int = 0) -> DeviceCall | None:
         """Code with no kernels knows nothing of devices, so its arguments are brought to the host beforehand."""
         executable = self.executables[step]
         if executable.code.gpu:
-            return Visit(executable, executable.code.gpu, arguments)
-        mirrors.bring_arguments_home(arguments, len(executable.program.inputs))
+            return DeviceCall(executable, executable.code.gpu, arguments)
+        device_buffers.copy_arguments_to_host(arguments, len(executable.program.inputs))
         return None
 
     def run_table(self, table: int, arguments: _Arguments) -> None:
         """Run the steps that are listed at this address. None has kernels."""
-        for step, each in enumerate(arguments if mirrors.kept else ()):
-            self._visit(each, step)
+        for step, each in enumerate(arguments if device_buffers.kept else ()):
+            self._device_call(each, step)
         team = _borrow()
         try:
             team.run(team.run_table, table, len(arguments), self, arguments)
@@ -124,7 +123,7 @@ class Team:
         self.address = ctypes.addressof(self.shared)
         self.run_one, self.run_table = (_RUN(native.library().addresses[f"halidepy_{e}"]) for e in ("run_one", "run"))
         self.running: tuple[Job, _Arguments] | None = None
-        self.visit: Visit | None = None
+        self.device_call: DeviceCall | None = None
         self.error: BaseException | None = None
         self.report: Report | None = None
         """While a pipeline that was compiled for profiling is running."""
@@ -202,7 +201,7 @@ class Team:
             if self.report.receive(job.executables[step].message(number)[0], address):
                 self.report = None
             return messages.GO_ON
-        return messages.receive(job.executables[step], arguments[step], self.visit, self.digests, number, address)
+        return messages.receive(job.executables[step], arguments[step], self.device_call, self.digests, number, address)
 
 
 _idle: list[Team] = []

@@ -1,12 +1,12 @@
 """The innermost loops of a stage, and the cost of its arithmetic.
 
-A *block* is the points that one pass through the loop body computes: the lanes of some vectors, for each of a few
-unrolled rows or channels. An expression is evaluated once for each point of the block on which it depends. So in
+A *register tile* is the points that one pass through the loop body computes: the lanes of some vectors, for each of a
+few unrolled rows or channels. An expression is evaluated once for each of those points on which it depends. So in
 
     product[x, y] += left[k, y] * right[x, k]
 
-a block of 4 vectors by 6 rows makes 24 products from 6 + 4 loads. Register tiles and unrolled channels both follow from
-that one rule.
+a tile of 4 vectors by 6 rows makes 24 products from 6 + 4 loads. The tiles of matrix products and the unrolling of
+colour channels both follow from that one rule.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from halidepy.auto.scheduler.graph import Graph, Stage
+from halidepy.auto.scheduler.graph import Graph, ModelledStage
 from halidepy.auto.scheduler.machine import CHAINS, MOST_CASES, MOST_CHANNELS, Machine
 from halidepy.ir.build import as_int, is_op
 from halidepy.ir.expr import Apply, Call, Const, Expr, Sum, Variable
@@ -33,7 +33,7 @@ _SLOW = {Op.SHL, Op.SHR, Op.CAST, Op.MIN, Op.MAX, Op.ABSD, *COMPARISONS}
 
 
 @dataclass(frozen=True)
-class Block:
+class RegisterTile:
     lane: Variable | None
     """The innermost free loop."""
     lanes: int = 1
@@ -50,16 +50,16 @@ class Block:
         return across * self.unrolled.get(var, 1) * self.rows.get(var, 1)
 
 
-class Blocks:
-    """Chooses each stage's block."""
+class RegisterTiles:
+    """Chooses each stage's register tile."""
 
     def __init__(self, graph: Graph, machine: Machine) -> None:
         self.graph, self.machine = graph, machine
-        self._chosen: dict[Stage, Block] = {}
+        self._chosen: dict[ModelledStage, RegisterTile] = {}
 
-    def __call__(self, stage: Stage) -> Block:
+    def __call__(self, stage: ModelledStage) -> RegisterTile:
         if stage not in self._chosen:
-            self._chosen[stage] = min(self._candidates(stage), key=lambda block: block.cycles)
+            self._chosen[stage] = min(self._candidates(stage), key=lambda register_tile: register_tile.cycles)
         return self._chosen[stage]
 
     def cycles(self, func: Function) -> float:
@@ -97,12 +97,12 @@ class Blocks:
                 short = (var for var in stage.free if var not in places and 1 < stage.extent(var) <= MOST_CASES)
                 yield from (stage.args.index(var) for var in short if var in stage.args)
 
-    def _gathered_together(self, func: Function, readers: Sequence[Stage]) -> Iterator[int]:
+    def _gathered_together(self, func: Function, readers: Sequence[ModelledStage]) -> Iterator[int]:
         """Those all along which each look-up in a table reads. Stored innermost, one load gets several values."""
         first = self.graph.stages[func][0]
         calls = [(stage, call, steps) for stage in readers for call, steps in stage.calls if call.source is func]
 
-        def long_loops(stage: Stage, index: Expr) -> set[Variable]:
+        def long_loops(stage: ModelledStage, index: Expr) -> set[Variable]:
             return {var for var in stage.spans if var in index.variables and stage.extent(var) > MOST_CASES}
 
         is_table = sum(stage.points * steps for stage, _, steps in calls) >= MOST_CHANNELS * first.points and all(
@@ -115,7 +115,7 @@ class Blocks:
             if is_fixed and 1 < first.extent(var) <= MOST_CASES:
                 yield dimension
 
-    def stride(self, stage: Stage, source: Source, args: Sequence[Expr], var: Variable) -> float:
+    def stride(self, stage: ModelledStage, source: Source, args: Sequence[Expr], var: Variable) -> float:
         """How many elements apart two neighbouring iterations access the source. Infinite if that is not fixed."""
         total = 0.0
         for arg, stride in zip(args, self.graph.strides(source)):
@@ -124,10 +124,10 @@ class Blocks:
                 total += math.inf if var in index.irregular else (index.slopes.get(var) or 0.5) * stride
         return abs(total)
 
-    def _candidates(self, stage: Stage) -> Iterator[Block]:
+    def _candidates(self, stage: ModelledStage) -> Iterator[RegisterTile]:
         if not stage.free:
             work, nodes = self._work(stage, stage.ordered[0] if stage.ordered else None, 1)
-            yield Block(None, cycles=sum(work.values()) + self._waiting(stage, 1), nodes=nodes)
+            yield RegisterTile(None, cycles=sum(work.values()) + self._waiting(stage, 1), nodes=nodes)
             return
         long = [var for var in stage.free if stage.extent(var) > MOST_CHANNELS] or [max(stage.free, key=stage.extent)]
         long = [var for var in long if var not in _cases(stage)] or long
@@ -136,11 +136,11 @@ class Blocks:
         # A reduction stores seldom, so it may be best to run its lanes along a dimension that is awkward to store.
         for lane in [] if is_scatter else long if stage.ordered or stage.sums else long[:1]:
             if (lanes := self._lanes(stage, lane)) > 1:
-                yield from self._tiles(stage, Block(lane, lanes), long)
+                yield from self._tiles(stage, RegisterTile(lane, lanes), long)
         if is_scatter or stage.ordered or stage.sums or stage.extent(long[0]) == 1:
-            yield from self._tiles(stage, Block(long[0]), long)
+            yield from self._tiles(stage, RegisterTile(long[0]), long)
 
-    def _lanes(self, stage: Stage, lane: Variable) -> int:
+    def _lanes(self, stage: ModelledStage, lane: Variable) -> int:
         """Enough to fill a register with the narrowest type, but at most two with the widest."""
         stored = [type_.bytes for type_ in self.graph.records[stage.func].types]
         loaded = [call.type.bytes for call, _ in stage.calls if lane in call.variables]
@@ -155,8 +155,8 @@ class Blocks:
         lanes = self.machine.vector_bytes // max(min(stored + loaded), widest // 2)
         return min(lanes, 1 << stage.extent(lane).bit_length() - 1)
 
-    def _tiles(self, stage: Stage, plain: Block, long: list[Variable]) -> Iterator[Block]:
-        """The blocks to try with these lanes."""
+    def _tiles(self, stage: ModelledStage, plain: RegisterTile, long: list[Variable]) -> Iterator[RegisterTile]:
+        """The register tiles to try with these lanes."""
         lane, machine = plain.lane, self.machine
         assert lane is not None
         work, nodes = self._work(stage, lane, plain.lanes)
@@ -190,24 +190,28 @@ class Blocks:
                         stage, work, replace(plain, vectors=vectors, unrolled={**plain.unrolled, **shape})
                     )
 
-    def _priced(self, stage: Stage, work: Work, block: Block) -> Block:
+    def _priced(self, stage: ModelledStage, work: Work, register_tile: RegisterTile) -> RegisterTile:
         busy = 0.0
         for loops, cycles in work.items():
-            shared = math.prod(count for var, count in block.unrolled.items() if var not in loops)
-            busy += cycles / shared / (1 if block.lane in loops else block.lanes * block.vectors)
-        points = math.prod(map(block.size, stage.free))
-        if stage.is_scan and block.lanes > 1:
+            shared = math.prod(count for var, count in register_tile.unrolled.items() if var not in loops)
+            busy += (
+                cycles / shared / (1 if register_tile.lane in loops else register_tile.lanes * register_tile.vectors)
+            )
+        points = math.prod(map(register_tile.size, stage.free))
+        if stage.is_scan and register_tile.lanes > 1:
             points = stage.points  # a whole row goes by between one step and the next
-        waste = math.prod(padded(stage.extent(var), block.size(var)) / stage.extent(var) for var in stage.free)
-        waste *= 1 + self.machine.price_of_a_copy * (block.vectors * math.prod(block.unrolled.values()) - 1)
-        return replace(block, cycles=max(busy, self._waiting(stage, points)) * waste)
+        waste = math.prod(padded(stage.extent(var), register_tile.size(var)) / stage.extent(var) for var in stage.free)
+        waste *= 1 + self.machine.price_of_a_copy * (
+            register_tile.vectors * math.prod(register_tile.unrolled.values()) - 1
+        )
+        return replace(register_tile, cycles=max(busy, self._waiting(stage, points)) * waste)
 
-    def _waiting(self, stage: Stage, together: int) -> float:
+    def _waiting(self, stage: ModelledStage, together: int) -> float:
         """Each step of a reduction waits for the one before, and a scan's comes back by way of memory."""
         steps = sum(stage.steps(part.rvars) for part in stage.parts if part.rvars)
         return self.machine.latency * (1 + stage.is_scan) * steps / together
 
-    def _channels(self, stage: Stage, lane: Variable, work: Work, nodes: int) -> dict[Variable, int]:
+    def _channels(self, stage: ModelledStage, lane: Variable, work: Work, nodes: int) -> dict[Variable, int]:
         """One short dimension to unroll: to share work, to decide selects, or to access whole interleaved pixels."""
         accesses = [(stage.func, stage.args), *((call.source, call.args) for call, _ in stage.calls)]
         for var in _cases(stage):
@@ -225,7 +229,7 @@ class Blocks:
                 return {var: stage.extent(var)}
         return {}
 
-    def _transposed(self, stage: Stage, lane: Variable, others: list[Variable]) -> dict[Variable, int]:
+    def _transposed(self, stage: ModelledStage, lane: Variable, others: list[Variable]) -> dict[Variable, int]:
         for call, _ in stage.calls:
             if MOST_CHANNELS < self.stride(stage, call.source, call.args, lane) < math.inf:
                 for var in others:
@@ -233,7 +237,7 @@ class Blocks:
                         return {var: min(CACHE_LINE // call.type.bytes, stage.extent(var))}
         return {}
 
-    def _work(self, stage: Stage, lane: Variable | None, lanes: int) -> tuple[Work, int]:
+    def _work(self, stage: ModelledStage, lane: Variable | None, lanes: int) -> tuple[Work, int]:
         """Also returns the number of nodes."""
         work: defaultdict[frozenset[Variable], float] = defaultdict(float)
         free, kept, count = frozenset(stage.free), {call.source for call in stage.sums}, 0
@@ -260,7 +264,7 @@ class Blocks:
             work[free] += cycles * (stage.steps(stage.ordered) if stage.is_scan else 1)
         return work, count
 
-    def _evaluated(self, stage: Stage, values: Sequence[Expr], lane: Variable | None) -> Iterator[Expr]:
+    def _evaluated(self, stage: ModelledStage, values: Sequence[Expr], lane: Variable | None) -> Iterator[Expr]:
         """The nodes that take instructions. Regular indices take none, and boundaries are partitioned away."""
         pending, seen = list(values), set()
         while pending:
@@ -277,7 +281,7 @@ class Blocks:
             else:
                 pending += node.args
 
-    def _cycles(self, stage: Stage, node: Expr, lane: Variable | None, lanes: int) -> float:
+    def _cycles(self, stage: ModelledStage, node: Expr, lane: Variable | None, lanes: int) -> float:
         """For one point."""
         machine = self.machine
         if isinstance(node, Call):
@@ -324,26 +328,26 @@ def padded(extent: float, multiple: int) -> int:
     return math.ceil(extent / multiple) * multiple
 
 
-def _tests(stage: Stage) -> list[Expr]:
+def _tests(stage: ModelledStage) -> list[Expr]:
     """The comparisons of coordinates, which unrolling may decide."""
     nodes = postorder(value for part in stage.parts for value in part.values)
     tests = (node for node in nodes if isinstance(node, Apply) and node.op in COMPARISONS and not node.reads_data)
     return [test for test in tests if all(var in stage.spans for var in test.variables)]
 
 
-def _cases(stage: Stage) -> list[Variable]:
+def _cases(stage: ModelledStage) -> list[Variable]:
     """The short loops that a `mux` is over. Left as a loop, each iteration would compute every case."""
     return [var for var in stage.free if stage.extent(var) > MOST_CHANNELS and is_muxed(stage, var)]
 
 
-def is_muxed(stage: Stage, var: Variable) -> bool:
+def is_muxed(stage: ModelledStage, var: Variable) -> bool:
     if not 1 < stage.extent(var) <= MOST_CASES:
         return False
     cases = sum(is_op(test, Op.EQ) and test.args[0] is var for test in _tests(stage))
     return stage.extent(var) <= cases + 1
 
 
-def periods(stage: Stage) -> dict[Variable, int]:
+def periods(stage: ModelledStage) -> dict[Variable, int]:
     """The loops whose remainder decides a select, as in `select(x % 2 == 0, ...)`, each with its divisor."""
     found: dict[Variable, int] = {}
     for node in postorder(_tests(stage)):

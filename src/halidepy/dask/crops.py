@@ -1,4 +1,4 @@
-"""Let a program take windows on its images, while its definitions go on seeing the whole of each.
+"""Let a program take crops of its images, while its definitions go on seeing the whole of each.
 
     f(x) = input(clamp(x, input.min.0, input.min.0 + input.extent.0 - 1))
     ->
@@ -22,17 +22,17 @@ from halidepy.ir.traverse import substituter
 from halidepy.ir.types import I32
 
 
-class Block(NamedTuple):
+class ImageBox(NamedTuple):
     """A box of an image, in Halide's order."""
 
     mins: tuple[int, ...]
     sizes: tuple[int, ...]
 
 
-class Windowed:
+class CroppedProgram:
     """`images` has the bounds of the whole of each input and output."""
 
-    def __init__(self, program: Program, images: Mapping[Parameter, Block]) -> None:
+    def __init__(self, program: Program, images: Mapping[Parameter, ImageBox]) -> None:
         self.scalars: dict[Parameter, int] = {}
         """The new parameters, with their values."""
         self.wholes: dict[Variable, Expr] = {}
@@ -73,7 +73,7 @@ def fixed_dimensions(program: Program, buffer: Parameter, shape: tuple[int, ...]
     return {d for d, extent in enumerate(shape) if promised.get(buffer.shape(d).extent) == extent}
 
 
-def _kept_promises(program: Program, buffer: Parameter, whole: Block) -> ParameterRecord:
+def _kept_promises(program: Program, buffer: Parameter, whole: ImageBox) -> ParameterRecord:
     """They were made about a whole image and its layout. Only an output's fixed dimensions are sure to keep them."""
     record = program.parameters[buffer]
     fixed = fixed_dimensions(program, buffer, whole.sizes) if buffer in program.output_buffers else ()
