@@ -11,13 +11,13 @@ import math
 import os
 import re
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 import halidepy as hl
+from halidepy.lru import LruCache
 from halidepy.runtime.gpu import device_buffers, devices
 from halidepy.runtime.host import native
 from halidepy.runtime.jit import executable, llvm
@@ -210,7 +210,7 @@ def gpu(request):
         patch.setattr("halidepy.runtime.gpu.cuda.Driver._unload", lambda *_: None)
         patch.setattr(executable, "device_source", lambda module: module.gpu.code.text())
         patch.setattr(devices, "opened", {api: each for api, each in devices.opened.items() if api.name != "CUDA"})
-        patch.setattr(executable, "_recent", OrderedDict())
+        patch.setattr(executable, "_recent", LruCache(128))
         patch.setattr(executable, "_in_use", {})
         # The extra feature keeps its code apart from real PTX in the cache.
         patch.setenv("HL_JIT_TARGET", "host-cuda_capability_30")

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from halidepy import moved as _moved  # noqa: F401 (released pickles need it)
 from halidepy.errors import HalideError, PlanError, ScheduleWarning
 from halidepy.ir.schedule import LoopAlignStrategy, MemoryType, Partition, TailStrategy
 from halidepy.lang.auto.autoschedule import AutoschedulerParams, AutoSchedulerResults, autoschedule, load_plugin
@@ -43,6 +44,7 @@ from halidepy.lang.expr.operators import (
     undef,
     unsafe_promise_clamped,
 )
+from halidepy.lang.expr.random import random_float, random_int, random_uint
 from halidepy.lang.expr.rdom import RDom, RVar, VarOrRVar
 from halidepy.lang.expr.types import BFloat, Bool, Float, Handle, Int, Type, TypeCode, UInt
 from halidepy.lang.func.foreign import NameMangling, call
@@ -138,7 +140,6 @@ from halidepy.lang.library.queries import (
     target_natural_vector_size,
     target_os_is,
 )
-from halidepy.lang.library.random import random_float, random_int, random_uint
 from halidepy.lang.library.reductions import argmax, argmin, maximum, minimum, product, sum
 from halidepy.lang.library.scatter import gather, scatter
 from halidepy.lang.run.argument import Argument, ArgumentKind

@@ -52,7 +52,7 @@ def eq(a: Expr, b: Expr | Number) -> Expr:
 
 
 def negate(condition: Expr) -> Expr:
-    return Apply(Op.NOT, (condition,))
+    return FALSE if condition is TRUE else TRUE if condition is FALSE else Apply(Op.NOT, (condition,))
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

@@ -28,7 +28,7 @@ import re
 import weakref
 from enum import Enum
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeGuard
 
 from halidepy.ir.numbered import Numbered, next_serial
 from halidepy.ir.ops import COMPARISONS, Op
@@ -94,19 +94,28 @@ class Expr:
 
         return format_expr(self)
 
-    # Shorthand for the passes. Unlike the operators that users see, these never convert a type.
+    # Shorthand for the passes. Unlike the operators that users see, these never convert a type. They fold the constants
+    # of an index as they go, so that `(extent + factor - 1) // factor` is listed as `(extent + 7) / 8`.
 
     def __add__(self, other: Expr | int) -> Expr:
-        return Apply(Op.ADD, (self, self.like(other)))
+        other = self.like(other)
+        return _offset(self, other.value) if _is_integer(other) else Apply(Op.ADD, (self, other))
 
     def __sub__(self, other: Expr | int) -> Expr:
-        return Apply(Op.SUB, (self, self.like(other)))
+        other = self.like(other)
+        return _offset(self, -other.value) if _is_integer(other) else Apply(Op.SUB, (self, other))
 
     def __mul__(self, other: Expr | int) -> Expr:
-        return Apply(Op.MUL, (self, self.like(other)))
+        other = self.like(other)
+        if _is_integer(self) and _is_integer(other):
+            return Const(I32, self.value * other.value)
+        return self if other is ONE else Apply(Op.MUL, (self, other))
 
     def __floordiv__(self, other: Expr | int) -> Expr:
-        return Apply(Op.DIV, (self, self.like(other)))
+        other = self.like(other)
+        if _is_integer(self) and _is_integer(other) and other.value > 0:
+            return Const(I32, self.value // other.value)
+        return self if other is ONE else Apply(Op.DIV, (self, other))
 
     def __mod__(self, other: Expr | int) -> Expr:
         return Apply(Op.MOD, (self, self.like(other)))
@@ -114,6 +123,20 @@ class Expr:
     def like(self, value: Expr | Number) -> Expr:
         """A number as a constant of this expression's type."""
         return value if isinstance(value, Expr) else Const(self.type, value)
+
+
+def _is_integer(expr: Expr) -> TypeGuard[Const]:
+    """An i32 constant, so small that no sum or product of two can overflow."""
+    return type(expr) is Const and expr.type is I32 and abs(expr.value) < 1 << 15
+
+
+def _offset(expr: Expr, amount: Number) -> Expr:
+    if _is_integer(expr):
+        return Const(I32, expr.value + amount)
+    if type(expr) is Apply and expr.op in (Op.ADD, Op.SUB) and _is_integer(earlier := expr.args[1]):
+        amount += earlier.value if expr.op is Op.ADD else -earlier.value
+        expr = expr.args[0]
+    return Apply(Op.ADD if amount > 0 else Op.SUB, (expr, Const(I32, abs(amount)))) if amount else expr
 
 
 class Const(Expr):

@@ -14,8 +14,8 @@ from halidepy.ir.packs import pack_sizes
 from halidepy.ir.schedule import Loop, StageSchedule, StorageDimension
 from halidepy.ir.traverse import calls_in, postorder, rewriter
 from halidepy.ir.types import Type
+from halidepy.lang.expr.random import bind_randomness
 from halidepy.lang.expr.rdom import domain_of, is_rvar, mark_used
-from halidepy.lang.library.random import bind_randomness
 
 
 def stage_name(function: Function, index: int) -> str:

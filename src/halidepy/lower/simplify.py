@@ -143,7 +143,7 @@ class Scope(Simplifier):
             self.inside(self.facts.assuming(holds), branch, block) if block else ()
             for holds, block in ((condition, branch.then), (self.negate(condition), branch.otherwise))
         )
-        return (s.If(condition, then, otherwise),) if _has_work(then + otherwise) else ()
+        return (s.If(condition, then, otherwise, branch.is_steady),) if _has_work(then + otherwise) else ()
 
     def spliced(self, block: s.Block, owner: s.Stmt) -> s.Block:
         """A body that takes the place of its loop or branch."""

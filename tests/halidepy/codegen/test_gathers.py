@@ -53,7 +53,8 @@ def test_an_index_made_from_a_clamped_float_needs_no_other_clamp(lanes):
     floats = np.array([np.nan, -np.inf, np.inf, -1e30, 0.0, 0.49, 0.999, 1.0], np.float32)
     f = hl.Func()
     f[x] = hl.Buffer(np.arange(9) * 10)[hl.i32(hl.clamp(hl.Buffer(floats)[x], 0.0, 1.0) * 8 + 0.5)]
-    assert f.compile_to_lowered_stmt(after="simplify").split("produce")[-1].count("min(") == 1
+    loops = f.compile_to_lowered_stmt(after="simplify").split("produce")[-1]
+    assert loops.count("clamp(") == 1 and "min(" not in loops and "max(" not in loops
     np.testing.assert_array_equal(f.vectorize(x, lanes).realize([8]), [80, 0, 80, 0, 0, 40, 80, 80])
 
 

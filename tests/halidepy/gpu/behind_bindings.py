@@ -60,7 +60,7 @@ def run_a_kernel_with_much_shared_memory():
 
 
 def free_everything():
-    executable._recent.clear()
+    executable._recent.entries.clear()
     executable._in_use.clear()
     gc.collect()
     hl.release_scratch()

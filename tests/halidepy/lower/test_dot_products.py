@@ -115,7 +115,8 @@ def test_bfloats_are_multiplied_exactly_and_summed_in_f32():
 def test_the_pass_as_a_reader_sees_it():
     f = sums(TERMS["product"], hl.i32, [np.zeros(1000, dtype) for dtype in ("uint8", "int8")], terms=2)
     before, after = (f.compile_to_lowered_stmt(after=name) for name in ("align_lanes", "dot_products"))
-    assert "dot(" not in before and re.search(r"f\[.*\] = dot\(f\[.*\], \[.*, .*\], \[.*, .*\]\)", after)
+    assert "dot(" not in before
+    assert re.search(r"f\[.*\] = dot\( ?f\[.*\], \[.*, .*\], \[.*, .*\] ?\)", " ".join(after.split()))
 
 
 def imitation(dots, name, returns, *operands):

@@ -1,5 +1,7 @@
 """Each optimisation does what its docstring shows, on a program small enough to read."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -63,9 +65,9 @@ def test_a_boundary_condition_costs_nothing_in_the_interior(boundary):
     padded = getattr(hl.BoundaryConditions, boundary)(src, *([0.0] if boundary == "constant_exterior" else []))
     f[x] = padded[x - 2] + padded[x + 2]
     f.vectorize(x, 8)
-    steady = lowered(f, [50]).splitlines()[-1]
+    steady = lowered(f, [50]).split("# steady state")[-1]
     assert steady.count("src[ramp(") == 2
-    assert not any(word in steady for word in ("min(", "max(", "select", "%", " if "))
+    assert not any(word in steady for word in ("min(", "max(", "clamp(", "select", "%", " if "))
 
 
 def test_channels_are_interleaved_into_one_dense_store():
@@ -118,7 +120,7 @@ def test_a_specialization_knows_its_condition():
     stride, src, f = hl.Param(hl.Int(32), "stride", 1), image(hl.Int(32), 20), hl.Func("f")
     f[x] = src[x * stride]
     f.specialize(stride == 1).vectorize(x, 4)
-    dense = next(line for line in lowered(f, [20]).splitlines() if "src[ramp(" in line)
+    dense = re.search(r"src\[ramp\(.*?\]", lowered(f, [20]))[0]
     assert dense.endswith(", 1, 4)]") and "stride" not in dense
 
 

@@ -19,7 +19,7 @@ BUGS = {
     "a fold is too small": ("storage.sliding", "1 << (least - 1).bit_length()", "max(least - 1, 1)"),
     "a steady state runs too far": ("loops.partition", "clamp(span.max + 1,", "clamp(span.max + 2,"),
     "a vector store loses its mask": (
-        "vector.vectorize",
+        "vector.widen",
         "self.vector(stmt.value), self.mask)",
         "self.vector(stmt.value))",
     ),
@@ -32,7 +32,7 @@ RARER_BUGS = {  # each is looked for only in the programs that have some feature
     "min never meets NaN": ("awkward index", f"{_INTERVALS}.floats", "select(a.nan, b.high,", "select(FALSE, b.high,"),
     "bound_extent forgets the updates": (
         "risky bound",
-        "bounds.inference",
+        "bounds.directives",
         "(is_last or (has_loop",
         "(is_last or (False",
     ),

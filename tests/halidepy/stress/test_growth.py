@@ -11,6 +11,7 @@ import pytest
 
 import halidepy as hl
 from halidepy.ir import expr
+from halidepy.lru import LruCache
 from halidepy.runtime.jit import executable
 from tests.processes import run
 
@@ -129,14 +130,13 @@ def test_a_larger_image_takes_no_more_memory_between_tiled_stages():
 
 
 def test_a_pipeline_that_is_dropped_leaves_nothing(monkeypatch):
-    monkeypatch.setattr(executable, "_recent", type(executable._recent)())
-    monkeypatch.setattr(executable, "_MOST_KEPT_IN_MEMORY", 2)
+    monkeypatch.setattr(executable, "_recent", LruCache(2))
     libraries, nodes = weakref.WeakSet(), []
     for number in range(12):
         func, gain = hl.Func(), 7919.25 + number  # a constant that no other test has left in the table of nodes
         func[x, y] = edged()[x, y] * gain
         assert func.vectorize(x, 4).realize([5, 5]).all_equal(gain)
-        libraries.update(code.library for code in executable._recent.values())
+        libraries.update(code.library for code in executable._recent.entries.values())
         if number in (3, 11):
             gc.collect()
             nodes.append(len(expr._nodes))

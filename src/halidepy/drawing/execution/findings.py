@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from halidepy.drawing.execution.demand import Demand
+from halidepy.drawing.execution.demand import Demand, size_of
 from halidepy.drawing.execution.observed import Observed
 from halidepy.drawing.execution.profile import time_shares
 from halidepy.drawing.execution.tally import SharedLoop, tally
 from halidepy.drawing.execution.vectors import Vectors
 from halidepy.drawing.execution.windows import Windows
-from halidepy.ir.function import Function, Image, StageId, size_of
+from halidepy.ir.function import Function, Image, StageId
 from halidepy.ir.schedule import LoopKind
 
 

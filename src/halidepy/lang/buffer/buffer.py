@@ -10,7 +10,7 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +18,19 @@ from numpy.typing import NDArray
 from halidepy.errors import HalideError, HalideIndexError, HalideTypeError, counted
 from halidepy.ir.expr import Call
 from halidepy.ir.function import Image, Parameter
-from halidepy.ir.types import I32, TYPE_OF_DTYPE, Number
+from halidepy.ir.types import TYPE_OF_DTYPE, Number
 from halidepy.lang.buffer import arrays
-from halidepy.lang.buffer.protocols import Exportable
+from halidepy.lang.buffer.protocols import ArrayProtocols
 from halidepy.lang.buffer.views import Viewable
 from halidepy.lang.expr.expr import Expr, IntoExpr, as_coordinates, as_number
 from halidepy.lang.expr.promotion import is_exact
 from halidepy.lang.expr.types import Type, as_type
 from halidepy.lang.mistakes import ReadByIndex
-from halidepy.lang.names import as_name, unique_name
+from halidepy.lang.names import as_name
 from halidepy.runtime.gpu import device_buffers
 
 
-class Buffer(Viewable, Exportable, ReadByIndex):
+class Buffer(Viewable, ArrayProtocols, ReadByIndex):
     """An array of one type, whose coordinates in each dimension start at a min of its own.
 
     `Buffer(array, name="", reverse_axes=True)` shares the memory of an array from NumPy, or from any library that has
@@ -53,10 +53,7 @@ class Buffer(Viewable, Exportable, ReadByIndex):
     def __init__(self, type: Type, sizes: Sequence[int], storage_order: Sequence[int], name: str = "") -> None: ...
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        self._held: Image | None = None
-        self._name = ""
-        self._called_as: Parameter | None = None
-        self._bound: weakref.WeakSet[Parameter] | None = None
+        super().__init__()
         if "type" in options or (args and isinstance(args[0], Type | type | np.dtype)):
             self._allocate(*args, **options)
         elif args or options:
@@ -76,17 +73,6 @@ class Buffer(Viewable, Exportable, ReadByIndex):
         # Even unreversed it is a new view, so that reshaping the user's array in place cannot reshape this.
         self._hold(array.T if reverse_axes else array.view(), (0,) * array.ndim)
         self._name = as_name(name)
-
-    def _hold(self, array: NDArray[Any], mins: Sequence[int]) -> None:
-        self._held = Image(array, tuple(mins))
-        device_buffers.of_buffers[id(array)] = array
-
-    @classmethod
-    def _of(cls, image: Image, name: str = "") -> Self:
-        buffer = cls()
-        buffer._name = name
-        buffer._place(*image)
-        return buffer
 
     @staticmethod
     def make_scalar(type: Type, name: str = "") -> Buffer:
@@ -120,42 +106,6 @@ class Buffer(Viewable, Exportable, ReadByIndex):
         """Swap this Buffer's memory for new, zeroed memory."""
         self._place(*Buffer.make_with_shape_of(self)._image)
 
-    # What the compiler sees.
-
-    @property
-    def _image(self) -> Image:
-        if self._held is None:
-            raise HalideError("This Buffer is undefined.", "Make it from an array, or from a type and sizes.")
-        return self._held
-
-    @property
-    def _has_memory(self) -> bool:
-        array = self._image.array
-        return array.flags.writeable or any(array.strides)
-
-    @property
-    def _parameter(self) -> Parameter:
-        """What Funcs that read this Buffer call. Most Buffers are never called, so it is made on demand."""
-        if self._called_as is None or self._called_as.dimensions != self.dimensions():
-            self._called_as = Parameter(self.name(), self.type()._ir, self.dimensions())
-            self._bind(self._called_as)
-        return self._called_as
-
-    def _bind(self, parameter: Parameter) -> None:
-        """Make this the parameter's argument. It sees later crops and moves too."""
-        parameter.argument = self._image
-        self._bound = self._bound or weakref.WeakSet()
-        self._bound.add(parameter)
-
-    def _place(self, array: NDArray[Any], mins: Sequence[int]) -> None:
-        if not all(I32.holds(low, low + extent - 1) for low, extent in zip(mins, array.shape)):
-            raise HalideError(f"A Buffer that starts at {list(mins)} has coordinates beyond i32.", "Use smaller mins.")
-        old = self._held
-        self._hold(array, mins)
-        for parameter in self._bound or ():
-            if parameter.argument is old and parameter.dimensions == array.ndim:
-                parameter.argument = self._held
-
     def __getstate__(self) -> tuple[dict[str, Any], list[Parameter]]:
         if self.defined():
             self.copy_to_host()
@@ -166,28 +116,9 @@ class Buffer(Viewable, Exportable, ReadByIndex):
 
     # Description.
 
-    def name(self) -> str:
-        """The name that messages show. If it was given none, one is made up."""
-        self._name = self._name or unique_name("b")
-        return self._name
-
-    def set_name(self, name: str) -> None:
-        """Change the name that messages show."""
-        self._name = as_name(name)
-        if self._called_as is not None:
-            self._called_as.name = self.name()
-
-    def defined(self) -> bool:
-        """Whether it has a type and a shape. `Buffer()` does not."""
-        return self._held is not None
-
     def same_as(self, other: Buffer) -> bool:
         """Whether the two are the very same Buffer. Sharing memory is not enough."""
         return self is other
-
-    def type(self) -> Type:
-        """The type of its elements."""
-        return Type._of(TYPE_OF_DTYPE[self._image.array.dtype])
 
     def number_of_elements(self) -> int:
         """The product of its extents."""

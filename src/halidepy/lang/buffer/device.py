@@ -12,25 +12,21 @@ from typing import Any
 from numpy.typing import NDArray
 
 from halidepy.errors import HalideError
-from halidepy.ir.function import Image
+from halidepy.lang.buffer.memory import PlacedArray
 from halidepy.runtime.gpu import device_buffers, devices
 from halidepy.runtime.gpu.device import Device
 from halidepy.runtime.gpu.device_buffers import DeviceBuffer
 from halidepy.target import DeviceAPI, Target, get_jit_target_from_environment
 
-read_by_python: ContextVar[list[Resident] | None] = ContextVar("read_by_python", default=None)
+read_by_python: ContextVar[list[OnDevice] | None] = ContextVar("read_by_python", default=None)
 """While `@hl.jit` traces, the Buffers whose elements Python has looked at, and so may have compiled in."""
 
 
-class Resident:
+class OnDevice(PlacedArray):
     """The methods that return an int return Halide's code for success."""
 
     _host_dirty = True
     """What it was told while it had no copy on a device."""
-
-    @property
-    def _image(self) -> Image:
-        raise NotImplementedError
 
     def _current(self, will_write: bool = False) -> NDArray[Any]:
         """The array, once the host has its latest elements."""

@@ -8,16 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from halidepy.lang.buffer import pictures
-from halidepy.lang.buffer.device import Resident
+from halidepy.lang.buffer.device import OnDevice
 
 if TYPE_CHECKING:
     import PIL.Image
 
 
-class Exportable(Resident):
-    def defined(self) -> bool:
-        raise NotImplementedError
-
+class ArrayProtocols(OnDevice):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._current().T, dtype, copy=copy)
 

@@ -6,14 +6,13 @@ Each method that changes the Buffer has a twin that returns a new one: `crop` an
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from halidepy.errors import HalideError, HalideIndexError, HalideValueError, counted
-from halidepy.ir.function import Image
 from halidepy.lang.buffer import arrays
+from halidepy.lang.buffer.memory import PlacedArray
 from halidepy.lang.buffer.shaped import Shaped, require_dimension
 from halidepy.lang.keywords import also_takes
 
@@ -41,22 +40,7 @@ class BufferDimension:
         return self._stride
 
 
-class Viewable(Shaped[int]):
-    @classmethod
-    def _of(cls, image: Image, name: str = "") -> Self:
-        raise NotImplementedError
-
-    @property
-    def _image(self) -> Image:
-        raise NotImplementedError
-
-    def _place(self, array: NDArray[Any], mins: Sequence[int]) -> None:
-        raise NotImplementedError
-
-    def dimensions(self) -> int:
-        """How many coordinates it is indexed with."""
-        return self._image.array.ndim
-
+class Viewable(PlacedArray, Shaped[int]):
     def dim(self, dimension: int) -> BufferDimension:
         """The min, extent and stride of one dimension. They are numbered from 0, which is x."""
         array, mins = self._image

@@ -20,7 +20,7 @@ from halidepy.target import Target, TargetFeature, get_target_from_environment
 _Kind = OutputFileType
 
 
-class Exportable(ExplainsWhatIsLeftOut):
+class ArrayProtocols(ExplainsWhatIsLeftOut):
     """In each method, `arguments` lists the ImageParams and Params in the order in which C is to pass them, before the
     outputs. A Buffer that is not listed goes into the code. The function is called `fn_name`, or else after the first
     output. The target is by default the one that HL_TARGET names, or the host."""

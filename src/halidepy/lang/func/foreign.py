@@ -18,7 +18,7 @@ from halidepy.ir.types import BF16, BOOL, F16, TYPE_OF_DTYPE, Type
 from halidepy.lang.definition import define_pure, defined_record
 from halidepy.lang.expr.expr import Expr, IntoExpr, as_node, as_nodes
 from halidepy.lang.mistakes import ReadByIndex
-from halidepy.lower.bounds.inference import box_of
+from halidepy.lower.bounds.buffers import box_of
 
 _stage_numbers = itertools.count(1)
 

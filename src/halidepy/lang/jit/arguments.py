@@ -21,13 +21,13 @@ from halidepy.lang.buffer.buffer import Buffer, as_element
 from halidepy.lang.expr.types import Type
 from halidepy.lang.func.parameters import ImageParam, Param
 from halidepy.lang.run import binding
+from halidepy.lru import LruCache
 
 Slot: TypeAlias = str | int
 """An argument's name, or its position within `*args`."""
 Each = TypeVar("Each")
 
 _PYTHON_SCALARS = {bool: BOOL, int: I32, float: F32}
-_MOST_FORMS_REMEMBERED = 64
 
 
 class Call(NamedTuple):
@@ -58,7 +58,7 @@ class Parameters:
     def _read_signature(self) -> None:
         self.signature = inspect.signature(self._layers[0])
         self.starts_with_receiver = next(iter(self.signature.parameters), None) in ("self", "cls")
-        self._forms: dict[Hashable, list[tuple[Slot, Any]]] = {}
+        self._forms: LruCache[Hashable, list[tuple[Slot, Any]]] = LruCache(64)
         self._declared = self._declaration()
 
     def _declaration(self) -> list[object]:
@@ -122,9 +122,7 @@ class Parameters:
                     form += ((f"**{keyword}", each) for keyword, each in value.items())
                 case _:
                     form.append((name, value))
-        if len(self._forms) >= _MOST_FORMS_REMEMBERED:
-            self._forms.clear()
-        self._forms[count, keywords] = form
+        self._forms.put((count, keywords), form)
         return form
 
     def arranged(self, values: Mapping[Slot, Each]) -> tuple[list[Each], dict[str, Each]]:

@@ -16,7 +16,7 @@ from halidepy.ir.foreign import Routine
 from halidepy.ir.function import Image, Parameter
 from halidepy.ir.program import Program
 from halidepy.lang.buffer.buffer import Buffer
-from halidepy.lang.buffer.device import Resident, read_by_python
+from halidepy.lang.buffer.device import OnDevice, read_by_python
 from halidepy.lang.func.func import Func
 from halidepy.lang.func.pipeline import Pipeline
 from halidepy.lang.jit import objects
@@ -94,7 +94,7 @@ class Traces:
             pass
 
     def _guarded(self, call: Call, build: Callable[[Call], Trace]) -> Trace:
-        before, buffers_read = self._reach(call, None), list[Resident]()
+        before, buffers_read = self._reach(call, None), list[OnDevice]()
         token = read_by_python.set(buffers_read)
         try:
             trace = build(call)
@@ -160,7 +160,7 @@ def _guard_shared_memory(reach: Reach, read_at_run_time: Sequence[NDArray[Any]])
             reach.record.check(next(each for each in place.ancestry() if not each.is_temporary), id)
 
 
-def _guard_elements_read(reach: Reach, buffers: Sequence[Resident]) -> None:
+def _guard_elements_read(reach: Reach, buffers: Sequence[OnDevice]) -> None:
     """`buffer[0]` is a Python number, and is compiled in. Buffers that the trace filled itself do not matter."""
     read = [buffer._image.array for buffer in dict.fromkeys(buffers)]
     for place, array in _memory_of(reach):

@@ -18,7 +18,7 @@ from halidepy.ir.loop_nest import format_loop_nest
 from halidepy.ir.printer import format_block
 from halidepy.ir.program import Program
 from halidepy.lang.buffer.buffer import Buffer
-from halidepy.lang.export.methods import Exportable, name_and_target
+from halidepy.lang.export.methods import ArrayProtocols, name_and_target
 from halidepy.lang.export.module import Module, as_page
 from halidepy.lang.export.refusals import needs_for_python
 from halidepy.lang.run import binding
@@ -49,7 +49,7 @@ class StmtOutputFormat(Enum):
     """The same text on a web page."""
 
 
-class Runnable(Exportable):
+class Runnable(ArrayProtocols):
     _latest: tuple[int, str | None, Compiled] | None = None
     """What was last compiled, after the edit count at which it was known to be current and the target asked for."""
     _jit_target: Target | None = None

@@ -16,13 +16,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from halidepy.ir import stmt as s
-from halidepy.ir.build import all_of, any_of, le, lt, negate, select
+from halidepy.ir.build import all_of, any_of, lt, select
 from halidepy.ir.expr import TRUE, ZERO, Expr, Variable, fresh_variable
 from halidepy.ir.function import Function, Parameter, Source
-from halidepy.ir.message import ErrorCode, Message
 from halidepy.ir.program import Program, sources_of
-from halidepy.ir.schedule import Bound
+from halidepy.lower.bounds.buffers import box_of, check_input, check_output
 from halidepy.lower.bounds.check_overflow import check_overflow, check_region
+from halidepy.lower.bounds.directives import apply_bound, check_extents
 from halidepy.lower.bounds.regions import Footprints, Region
 from halidepy.lower.state import Lowering, computed_in, is_needed, stage_box
 
@@ -84,7 +84,14 @@ def funcs_to_bound(program: Program, block: s.Block) -> list[Function]:
 
 
 class Inference:
-    """The regions at one level. Each is given names, so that a producer's is a short step from its consumers'."""
+    """The regions at one level. Each is given names, so that a producer's is a short step from its consumers'.
+
+    For `h(x) = g(x) + g(x + 2)` and `g(x) = f(2*x)`, with h's loops covering x in [a, b]:
+
+        h's space   reads g in [a, b + 2]      That is a *demand* on g. All of g's are in before its turn comes.
+        g's region  is the hull of those       g.x.min = a; g.x.max = b + 2
+        g's space   reads f in [2*g.x.min, 2*g.x.max], and so on back to the inputs.
+    """
 
     def __init__(self, lowering: Lowering, block: s.Block, with_inputs: bool) -> None:
         self.funcs, self.computed_here, self.with_inputs = lowering.program.funcs, computed_in(block), with_inputs
@@ -112,14 +119,15 @@ class Inference:
             region = self.footprints.hull(self.demands[func])
             self.regions.append((func, region))
             for bound in record.schedule.bounds:
-                region = self.apply_bound(func, bound, region)
+                region, checks = apply_bound(func, bound, region, self.simplify)
+                self.checks += checks
             if func in self.computed_here:
                 self.lets.append(s.Let(is_needed(func), region.condition))
             touched = []
             for index in reversed(range(len(record.stages))):
                 region = region._replace(box=self.named(func, index, region.box))
                 if func in self.computed_here and self.has_checks:
-                    self.lets += self.check_extents(func, index, region)
+                    self.lets += check_extents(func, record, index, region)
                 own, writes = self.add_space(self.footprints.whole_stage(func, index, region))
                 touched.append(writes)
                 if own:  # an update needs the stages before it wherever it reads
@@ -143,83 +151,15 @@ class Inference:
             named.append(span)
         return tuple(named)
 
-    def apply_bound(self, func: Function, bound: Bound, region: Region) -> Region:
-        needed = span = region.box[bound.dimension]
-        if bound.modulus and bound.remainder:
-            low, high = ((end - bound.remainder) // bound.modulus * bound.modulus + bound.remainder for end in needed)
-            span = s.Span(low, high + bound.modulus - 1)
-        elif bound.min:
-            span = s.Span(bound.min, bound.min + bound.extent - 1 if bound.extent else needed.max)
-            cause = (
-                f"{{name}} is bounded to [{{0}}, {{1}}] in dimension {bound.dimension}, but [{{2}}, {{3}}] is needed."
-            )
-            fault = Message(
-                "fault",
-                cause,
-                "Widen the bound, or ask for less.",
-                func,
-                bound.site,
-                code=ErrorCode.EXPLICIT_BOUNDS_TOO_SMALL,
-            )
-            self.checks.append(_require_inside(needed, span, region.condition, fault))
-        box = (span.map(self.simplify) if d == bound.dimension else old for d, old in enumerate(region.box))
-        return region._replace(box=tuple(box))
-
-    def check_extents(self, func: Function, stage: int, region: Region) -> Iterator[s.Stmt]:
-        """`bound_extent` fixes the loops of every stage, and later updates may need more of an earlier one."""
-        record = self.funcs[func]
-        for bound in record.schedule.bounds:
-            dimension, is_last = bound.dimension, stage == len(record.stages) - 1
-            has_loop = record.stages[stage].args[dimension] is record.vars[dimension]
-            if bound.extent and not bound.min and (is_last or (has_loop and not record.is_pure_in(dimension))):
-                extent = region.box[dimension].extent
-                cause = f"{{name}}'s extent in dimension {dimension} is bounded to {{0}}, but {{1}} is needed."
-                fault = Message(
-                    "fault",
-                    cause,
-                    "Raise the bound, or compute it further in.",
-                    func,
-                    bound.site,
-                    code=ErrorCode.EXPLICIT_BOUNDS_TOO_SMALL,
-                )
-                yield s.require(
-                    any_of([negate(region.condition), le(extent, bound.extent)]), fault, bound.extent, extent
-                )
-
     def with_storage(self, block: s.Block) -> Iterator[s.Stmt]:
         for stmt in block:
             if isinstance(stmt, s.Realize):
                 box, condition = self.storage[stmt.func]
-                stmt = s.Realize(stmt.func, tuple(s.Span(low, select(condition, high, low)) for low, high in box))
+                if condition is not TRUE:  # where nothing is needed the ends mean nothing, so one element will do
+                    box = tuple(s.Span(low, select(condition, high, low)) for low, high in box)
+                stmt = s.Realize(stmt.func, box)
             yield stmt
-
-
-def box_of(buffer: Parameter) -> s.Box:
-    shapes = map(buffer.shape, range(buffer.dimensions or 0))
-    return tuple(s.Span(shape.min, shape.min + shape.extent - 1) for shape in shapes)
 
 
 def _is_not_empty(buffer: Parameter) -> Expr:
     return all_of(lt(ZERO, buffer.shape(dimension).extent) for dimension in range(buffer.dimensions or 0))
-
-
-def check_input(buffer: Parameter, read: Region) -> Iterator[s.Stmt]:
-    for dimension, (needed, held) in enumerate(zip(read.box, box_of(buffer))):
-        cause = f"{{name}} is read from {{2}} to {{3}} in dimension {dimension}, but it only runs from {{0}} to {{1}}."
-        remedy = "Pass a larger input, ask for a smaller output, or add a boundary condition."
-        fault = Message("fault", cause, remedy, buffer, code=ErrorCode.ACCESS_OUT_OF_BOUNDS)
-        yield _require_inside(needed, held, read.condition, fault)
-
-
-def check_output(program: Program, func: Function, touched: Region) -> Iterator[s.Stmt]:
-    buffer = program.funcs[func].outputs[0]
-    for dimension, (needed, held) in enumerate(zip(touched.box, box_of(buffer))):
-        cause = f"{{name}} is computed from {{2}} to {{3}} in dimension {dimension}, but its buffer has {{0}} to {{1}}."
-        remedy = "Pass a buffer that covers that, or pass sizes and let realize allocate one."
-        fault = Message("mismatch", cause, remedy, buffer, code=ErrorCode.ACCESS_OUT_OF_BOUNDS)
-        yield _require_inside(needed, held, touched.condition, fault)
-
-
-def _require_inside(inner: s.Span, outer: s.Span, condition: Expr, fault: Message) -> s.Stmt:
-    inside = all_of([le(outer.min, inner.min), le(inner.max, outer.max)])
-    return s.require(any_of([negate(condition), inside]), fault, *outer, *inner)

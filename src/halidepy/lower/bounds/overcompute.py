@@ -14,7 +14,9 @@ from dataclasses import replace
 from halidepy.ir import stmt as s
 from halidepy.ir.expr import TRUE, Expr, fresh_variable
 from halidepy.ir.function import Function, Parameter
-from halidepy.lower.bounds.inference import Inference, check_input, check_output, funcs_to_bound
+from halidepy.lower.bounds.buffers import check_input, check_output
+from halidepy.lower.bounds.directives import apply_bound
+from halidepy.lower.bounds.inference import Inference, funcs_to_bound
 from halidepy.lower.bounds.regions import Footprints, Region
 from halidepy.lower.nest.splits import scheduled_stages_of
 from halidepy.lower.state import Lowering, is_needed, stage_box
@@ -76,7 +78,7 @@ class Reach(Inference):
             # Its loops may start anywhere within what is wanted of it, so each may overshoot by the most that it can.
             computed = self.footprints.hull(self.demands[func])
             for bound in record.schedule.bounds:
-                computed = self.apply_bound(func, bound, computed)
+                computed, _ = apply_bound(func, bound, computed, self.simplify)
             computed = computed._replace(box=tuple(span.map(self.name) for span in computed.box))
         for scheduled in reversed(list(scheduled_stages_of(self.lowering, func, record))):
             if func in self.computed_here:

@@ -69,7 +69,7 @@ def _for_all_threads(nest: s.For, facts: Facts) -> s.Stmt:
         return general
     steady = _SteadyState(s.For(fresh_variable("block"), ZERO, ONE, (general,), LoopKind.GPU_BLOCK), facts)
     holds = all_of(le(form.expr(), 0) for form in _strongest(steady.forms))
-    return s.If(holds, steady.body, (general,)) if steady.forms else general
+    return s.If(holds, steady.body, (general,), is_steady=True) if steady.forms else general
 
 
 def _has_threads(block: s.Block) -> bool:
@@ -192,9 +192,9 @@ def _cut(loop: s.For, uncut_body: s.Block, steady: _SteadyState, simplify: Simpl
     always = all_of(test for test in tests if loop.var not in test.variables)
     # With no limit on the counter, the general loop is only for images smaller than a tile: not worth more code.
     general = replace(loop, body=loop.body if limits else uncut_body, partition=Partition.Never)
-    fast = replace(general, body=steady.body)
+    fast = replace(general, body=steady.body, is_steady=True)
     if loop.kind is LoopKind.PARALLEL or None in limits or (limits and loop.partition is Partition.Never):
-        yield replace(general, body=(s.If(all_of(tests), fast.body, general.body),))
+        yield replace(general, body=(s.If(all_of(tests), fast.body, general.body, is_steady=True),))
         return
     if not limits:
         yield s.If(always, (fast,), (general,))

@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from halidepy.ir.build import all_of, le, likely, lt, maximum, minimum
+from halidepy.ir.build import all_of, as_int, integer, le, likely, lt, maximum, minimum
 from halidepy.ir.expr import ONE, ZERO, Expr, Variable, fresh_variable
 from halidepy.ir.function import Definition, FuncRecord, Function
 from halidepy.ir.program import schedules_of
@@ -151,7 +151,8 @@ class ScheduledStage:
 
     def _base(self, split: LoopSplit, outer: Expr) -> Expr:
         """Where a tile starts."""
-        start, last_start = outer * split.factor, maximum(self.extents[split.old] - split.factor, 0)
+        start, last_start = outer * split.factor, self.extents[split.old] - split.factor
+        last_start = maximum(last_start, 0) if (known := as_int(last_start)) is None else integer(max(known, 0))
         return minimum(start, last_start) if split.tail is _Tail.SHIFT else start
 
     def min_of(self, counter: Variable) -> Expr:

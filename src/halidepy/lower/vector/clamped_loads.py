@@ -65,7 +65,7 @@ def _unclamped(vector: Expr) -> Expr:
 
 def _in_lane(vector: Expr, lane: int) -> Expr:
     if isinstance(vector, Ramp):
-        return vector.args[0] + vector.args[1] * lane
+        return simplify(vector.args[0] + vector.args[1] * lane)
     if isinstance(vector, Broadcast):
         return vector.args[0]
     return rebuild(vector, (_in_lane(arg, lane) for arg in vector.args))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from halidepy.ir.function import Argument, Function, Image
 from halidepy.ir.program import parameters_of
 from halidepy.locks import fork_safe_lock
+from halidepy.lru import LruCache
 from halidepy.runtime.gpu import device_buffers
 from halidepy.runtime.jit.executable import Executable
 
@@ -48,18 +48,14 @@ def _digest_of_inputs(executable: Executable, arguments: Sequence[Argument], fun
 
 
 class Cache:
-    """The least recently used entries go first."""
-
     def __init__(self) -> None:
-        self.entries: OrderedDict[object, list[bytes]] = OrderedDict()
+        self.recent: LruCache[object, list[bytes]] = LruCache(MOST_ENTRIES)
         self.bytes = 0
         self.lock = fork_safe_lock()
 
     def recall(self, key: object, allocations: Allocations) -> bool:
-        with self.lock:
-            if (found := self.entries.get(key)) is None:
-                return False
-            self.entries.move_to_end(key)
+        if (found := self.recent.get(key)) is None:
+            return False
         for (address, size), contents in zip(allocations, found):
             ctypes.memmove(address, contents, size)
         return True
@@ -69,10 +65,12 @@ class Cache:
             return
         contents = [ctypes.string_at(address, size) for address, size in allocations]
         with self.lock:
-            if self.entries.setdefault(key, contents) is contents:
-                self.bytes += total
-            while self.entries and (len(self.entries) > MOST_ENTRIES or self.bytes > MOST_BYTES):
-                self.bytes -= sum(map(len, self.entries.popitem(last=False)[1]))
+            if key in self.recent.entries:
+                return
+            while len(self.recent.entries) == MOST_ENTRIES or self.bytes + total > MOST_BYTES:
+                self.bytes -= sum(map(len, self.recent.evict() or ()))
+            self.recent.put(key, contents)
+            self.bytes += total
 
 
 cache = Cache()

@@ -20,13 +20,13 @@ from halidepy.ir.program import Program
 from halidepy.ir.types import BF16, F16, F32, F64
 from halidepy.lower.bounds.constraints import check_constant_constraints
 from halidepy.lower.state import Layouts
+from halidepy.lru import LruCache
 from halidepy.runtime.host import team
 from halidepy.runtime.jit.arguments import check_image, layouts_for
 from halidepy.runtime.jit.executable import Executable, executable_for
 from halidepy.runtime.jit.fingerprint import Fingerprint
 from halidepy.target import Target
 
-_MOST_SHAPES_REMEMBERED = 64
 _FLOAT_FORMATS = {F16: "e6x", BF16: "f4x", F32: "f4x", F64: "d"}
 
 # In NumPy's C interface, an array's first field is its address. `array.ctypes.data` takes five times as long.
@@ -59,7 +59,7 @@ class Compiled:
         self.program, self.target = program, target
         self.fingerprint = Fingerprint(program)
         self._executables: dict[Layouts, Executable] = {}
-        self._shapes: dict[object, _Shapes] = {}
+        self._shapes: LruCache[object, _Shapes] = LruCache(64)
         self._latest: list[tuple[list[object], team.Job, bytes, object]] = []
         self._pack = struct.Struct("=" + "".join(map(_format_of, program.parameters))).pack
         for func in program.funcs:
@@ -136,10 +136,8 @@ class Compiled:
             shapes.slots.append(_Slot(len(shapes.values), alignment, low, high, is_output))
             words = parameter.describe(argument).values()
             shapes.values.extend([0, struct.pack(f"={len(words)}q", *words)])
-        if len(self._shapes) >= _MOST_SHAPES_REMEMBERED:
-            self._shapes.clear()
         if not layouts.in_place:
-            self._shapes[key] = shapes
+            self._shapes.put(key, shapes)
         return shapes
 
 

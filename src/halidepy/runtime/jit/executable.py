@@ -7,7 +7,6 @@ import json
 import os
 import sys
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
@@ -25,13 +24,12 @@ from halidepy.locks import fork_safe_lock
 from halidepy.lower.instrument.profile import is_profiled
 from halidepy.lower.passes import lower
 from halidepy.lower.state import Layouts
+from halidepy.lru import LruCache
 from halidepy.runtime.gpu.call import DeviceCode
 from halidepy.runtime.host import native
 from halidepy.runtime.jit import cache, llvm
 from halidepy.runtime.jit.fingerprint import Fingerprint
 from halidepy.target import DeviceAPI, Target
-
-_MOST_KEPT_IN_MEMORY = 128
 
 
 @dataclass(frozen=True)
@@ -67,10 +65,10 @@ class Executable:
         return message, [Type(*type_) for type_ in types]
 
 
-_recent: OrderedDict[str, MachineCode] = OrderedDict()
+_recent: LruCache[str, MachineCode] = LruCache(128)
 _in_use: WeakValueDictionary[str, MachineCode] = WeakValueDictionary()
 """However long ago it was made, code that something still holds is not made again."""
-_recent_lock = fork_safe_lock()
+_tables_lock = fork_safe_lock()
 _compiling: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 """Threads that want the same code make it once. Others go side by side, as LLVM runs without the GIL."""
 _lowering = fork_safe_lock()
@@ -88,7 +86,7 @@ def executable_for(program: Program, fingerprint: Fingerprint, target: Target, l
     strides = [(positions[var.owner], var.name, stride) for var, stride in layouts.strides]  # type: ignore[index]
     in_place = sorted(positions[buffer] for buffer in layouts.in_place)
     key = cache.key_of(fingerprint.tokens, str(target), target._llvm_cpu(), target._llvm_features(), strides, in_place)
-    with _recent_lock:
+    with _tables_lock:
         turn = _compiling.setdefault(key, threading.Lock())
     with turn:
         if (code := _in_use.get(key)) is None:
@@ -96,11 +94,9 @@ def executable_for(program: Program, fingerprint: Fingerprint, target: Target, l
                 stored = _compile(program, fingerprint, target, layouts)
                 cache.write(key, stored)
             code = _load(key, stored)
-        with _recent_lock:
-            _recent[key] = _in_use[key] = code
-            _recent.move_to_end(key)
-            oldest = _recent.popitem(last=False) if len(_recent) > _MOST_KEPT_IN_MEMORY else None
-    del oldest  # only now, because unloading it takes LLVM's lock
+        with _tables_lock:
+            _in_use[key] = code
+    _recent.put(key, code)
     return Executable(code, program, fingerprint)
 
 

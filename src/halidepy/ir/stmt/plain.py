@@ -1,4 +1,4 @@
-"""Statements: what lowering makes of a pipeline.
+"""Statements: what lowering makes of a plain pipeline.
 
     Block = (Stmt, ...)
     Stmt  = Let(var, value)                     holds to the end of its block
@@ -8,21 +8,11 @@
           | Realize(func, box)                  storage for a Func, to the end of its block
           | Provide(func, args, values)         f(x, y) = values
           | Evaluate(effect)                    a check or a print
-          | Atomic(body)                        as if no other iteration ran at the same time
-          | Cached(key, body)                   skipped if an earlier run's result can be recalled
-          | Prefetch(target)
-          | Extern(func, arguments, outputs)    a stage that other code computes
           | Iteration(spaces)                   a note for bounds inference
        -- flattening replaces Realize and Provide with
           | Allocate(memory, size)              to the end of its block, or until
           | Free(memory)
           | Store(memory, index, value, mask)
-       -- for a GPU, loops over blocks and threads become
-          | Kernel(blocks, threads, body)       every thread of every block runs the body
-          | Barrier()                           a block's threads wait for each other
-          | Fetch(memory)                       the host is about to use what a kernel may have written
-       -- profiling adds
-          | Mark(number)                        says what this thread is working on now
 
 Lets and allocations do not nest what follows them, so a pipeline of a thousand stages is wide but not deep.
 """
@@ -110,7 +100,7 @@ class Let(Stmt):
         return (self.value,)
 
 
-class _HasBody(Stmt):
+class HasBody(Stmt):
     body: Block
 
     def blocks(self) -> tuple[Block, ...]:
@@ -118,7 +108,7 @@ class _HasBody(Stmt):
 
 
 @dataclass(frozen=True, eq=False)
-class For(_HasBody):
+class For(HasBody):
     var: Variable
     min: Expr
     extent: Expr
@@ -127,6 +117,8 @@ class For(_HasBody):
     is_reduction: bool = False
     partition: Partition = Partition.Auto
     site: Site | None = None
+    is_steady: bool = False
+    """Whether it is the steady state that partitioning cut from a loop. Only a listing asks."""
 
     @property
     def max(self) -> Expr:
@@ -144,9 +136,11 @@ class If(Stmt):
     condition: Expr
     then: Block
     otherwise: Block = ()
+    is_steady: bool = False
+    """Whether `then` is a steady state."""
 
     def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
-        return If(on_expr(self.condition), on_block(self.then), on_block(self.otherwise))
+        return If(on_expr(self.condition), on_block(self.then), on_block(self.otherwise), self.is_steady)
 
     def expressions(self) -> tuple[Expr, ...]:
         return (self.condition,)
@@ -156,7 +150,7 @@ class If(Stmt):
 
 
 @dataclass(frozen=True, eq=False)
-class Produce(_HasBody):
+class Produce(HasBody):
     funcs: tuple[Function, ...]
     """One, unless `compute_with` ties several together."""
     body: Block
@@ -204,76 +198,6 @@ class Evaluate(Stmt):
 
     def expressions(self) -> tuple[Expr, ...]:
         return (self.effect,)
-
-
-@dataclass(frozen=True, eq=False)
-class Atomic(_HasBody):
-    body: Block
-    across_threads: bool
-    """False when only the lanes of a vector can collide."""
-
-    def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
-        return Atomic(on_block(self.body), self.across_threads)
-
-
-@dataclass(frozen=True, eq=False)
-class Cached(_HasBody):
-    """The body fills the Func's storage, whose contents depend on nothing but the key."""
-
-    func: Function
-    key: tuple[Expr, ...]
-    body: Block
-    memories: tuple[Memory, ...] = ()
-    """That storage, once it has been flattened."""
-
-    def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
-        return replace(self, key=tuple(map(on_expr, self.key)), body=on_block(self.body))
-
-    def expressions(self) -> tuple[Expr, ...]:
-        return self.key
-
-
-@dataclass(frozen=True, eq=False)
-class Prefetch(Stmt):
-    """The target is a Call or a Load. It is not performed, and may lie outside its buffer."""
-
-    target: Expr
-
-    def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
-        return Prefetch(on_expr(self.target))
-
-    def expressions(self) -> tuple[Expr, ...]:
-        return (self.target,)
-
-
-class ArrayView(NamedTuple):
-    """An array within some storage, or a scalar if it has no extents.
-
-    `corners` are Calls or Loads: its first element, and then the last along each dimension, which give the strides.
-    """
-
-    extents: tuple[Expr, ...]
-    corners: tuple[Expr, ...]
-    mins: tuple[Expr, ...] = ()
-    """Its first coordinates, which only a stage in C is told."""
-
-
-@dataclass(frozen=True, eq=False)
-class Extern(Stmt):
-    func: Function
-    arguments: tuple[ArrayView, ...]
-    outputs: tuple[ArrayView, ...]
-    is_in_c: bool = False
-    """If so, the first argument is the function's address."""
-
-    def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
-        def mapped(views: tuple[ArrayView, ...]) -> tuple[ArrayView, ...]:
-            return tuple(ArrayView(*(tuple(map(on_expr, part)) for part in view)) for view in views)
-
-        return Extern(self.func, mapped(self.arguments), mapped(self.outputs), self.is_in_c)
-
-    def expressions(self) -> tuple[Expr, ...]:
-        return tuple(expr for view in (*self.arguments, *self.outputs) for part in view for expr in part)
 
 
 @dataclass(frozen=True, eq=False)
@@ -333,53 +257,6 @@ class Store(Stmt):
         return (self.index, self.value) if self.mask is None else (self.index, self.value, self.mask)
 
 
-BLOCK_INDEX, THREAD_INDEX = (
-    tuple(Variable(f"{unit}.{axis}", "a GPU") for axis in "xyz") for unit in ("block", "thread")
-)
-"""Within a Kernel, which block and which of its threads this is."""
-
-
-@dataclass(frozen=True, eq=False)
-class Kernel(_HasBody):
-    """The host works out the counts, three of each, and the sizes of the memory that a block's threads share."""
-
-    func: Function
-    grid: tuple[Expr, ...]
-    threads: tuple[Expr, ...]
-    shared: tuple[tuple[Memory, Expr], ...]
-    body: Block
-    site: Site | None
-
-    def map(self, on_expr: OnExpr, on_block: OnBlock) -> Stmt:
-        blocks, threads = (tuple(map(on_expr, counts)) for counts in (self.grid, self.threads))
-        shared = tuple((memory, on_expr(size)) for memory, size in self.shared)
-        return Kernel(self.func, blocks, threads, shared, on_block(self.body), self.site)
-
-    def expressions(self) -> tuple[Expr, ...]:
-        return *self.grid, *self.threads, *(size for _, size in self.shared)
-
-
-@dataclass(frozen=True, eq=False)
-class Barrier(Stmt):
-    """After it, each thread sees what the others of its block wrote before it."""
-
-    orders_device_memory: bool
-    """False if only shared memory needs that."""
-
-
-@dataclass(frozen=True, eq=False)
-class Fetch(Stmt):
-    memory: Memory
-    will_write: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Mark(Stmt):
-    """The number goes where another thread can read it at any moment."""
-
-    number: int
-
-
 def require(condition: Expr, fault: Message, *values: Expr) -> Stmt:
     """Stop the pipeline with this fault unless the condition holds."""
     return Evaluate(Effect(fault, (ZERO, negate(condition), *values)))
@@ -393,10 +270,6 @@ def walk(block: Block) -> Iterator[Stmt]:
         yield stmt
         for inner in reversed(stmt.blocks()):
             pending += reversed(inner)
-
-
-def has_barrier(stmt: Stmt) -> bool:
-    return any(isinstance(each, Barrier) for each in walk((stmt,)))
 
 
 def expressions_in(block: Block) -> Iterator[Expr]:
@@ -419,16 +292,3 @@ def map_blocks(block: Block, rule: OnBlock) -> Block:
 def map_statements(block: Block, rule: Callable[[Stmt], Iterable[Stmt]]) -> Block:
     """Replace every statement with any number of others, inner ones first."""
     return map_blocks(block, lambda inner: tuple(new for stmt in inner for new in rule(stmt)))
-
-
-@dataclass(frozen=True, eq=False)
-class _Sealed(Stmt):
-    kernel: Kernel
-
-
-def outside_kernels(block: Block, rewrite: OnBlock) -> Block:
-    """Rewrite a block, but leave its kernels as they are."""
-    if not any(isinstance(stmt, Kernel) for stmt in walk(block)):
-        return rewrite(block)
-    sealed = map_statements(block, lambda stmt: [_Sealed(stmt) if isinstance(stmt, Kernel) else stmt])
-    return map_statements(rewrite(sealed), lambda stmt: [stmt.kernel if isinstance(stmt, _Sealed) else stmt])
