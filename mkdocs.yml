@@ -20,6 +20,7 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, toc.follow, toc.integrate]
 
 extra_css: [site.css]
+extra_javascript: [animations.js]
 
 markdown_extensions:
   - md_in_html

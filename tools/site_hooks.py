@@ -5,6 +5,7 @@ from pathlib import Path
 
 import griffe
 
+from tools.animations import with_frames
 from tools.lessons import ROOT, all_lessons, by_part
 from tools.reference import DIRECTIVE_PAGES, index_names, link_directives
 
@@ -36,6 +37,10 @@ def on_page_markdown(markdown, page, **_):
     if page.file.src_uri in DIRECTIVE_PAGES:
         return link_directives(markdown)
     return with_public_names(markdown) if page.file.src_uri == "api/halidepy.md" else markdown
+
+
+def on_page_content(html, page, **_):
+    return with_frames(html, Path(page.file.abs_src_path).parent)
 
 
 def on_post_build(config):
