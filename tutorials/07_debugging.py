@@ -5,9 +5,10 @@
 # algorithm and schedule halves every search. **A wrong picture is the algorithm's fault, and a slow one is nearly
 # always the schedule's.**
 #
-# This sharpening filter adds back twice the detail that a blur removes. It has a bug.
+# This sharpening filter adds back twice the detail that a blur removes. (`sum` is Python's own, and adds up five
+# Exprs.) It has a bug.
 
-# %%
+# %% alt="A man at a camera, almost lost under white blotches and speckles."
 import numpy as np
 from skimage import data
 
@@ -38,11 +39,12 @@ wrong
 assert np.array_equal(hl.interpret(sharp, size), wrong)
 
 # %% [markdown]
-# ## Look at each stage
+# ## Look at each Func
 #
-# Any Func can be evaluated, not just the last. Find the first that looks wrong.
+# Any Func can be evaluated, not just the last. Find the first that looks wrong. Here are the photo, `blurred` and
+# `detail`.
 
-# %%
+# %% alt="Three pictures: the photo, a clean blur of it, and the detail, which is black with harsh white specks."
 hl.Buffer(np.hstack([pixels, hl.interpret(blurred, size), hl.interpret(detail, size)]))
 
 # %% [markdown]
@@ -51,7 +53,8 @@ hl.Buffer(np.hstack([pixels, hl.interpret(blurred, size), hl.interpret(detail, s
 # ## Print from inside
 #
 # `hl.print(value, ...)` is an Expr that gives `value`, and prints its arguments whenever it is computed. On a photo
-# that is a flood, so `hl.print_when` takes a condition first. Either can wrap any part of any expression.
+# that is a flood, so `hl.print_when` takes a condition first. Either can wrap any part of any expression. As in NumPy,
+# conditions are joined with `&` and `|`, and not with `and` and `or`.
 
 # %%
 probe = hl.Func("probe")
@@ -67,7 +70,8 @@ print("detail is", detail.type())
 #
 # ## State what you believe
 #
-# `hl.require(condition, value, ...)` is an assertion inside a pipeline. It would have caught the fault at its source.
+# `hl.require(condition, value, ...)` is an assertion inside a pipeline. It gives `value` where the condition holds, and
+# otherwise stops the run with the rest of its arguments as a message. It would have caught the fault at its source.
 
 # %%
 checked = hl.Func("checked")
@@ -80,7 +84,7 @@ print(caught.exception.cause)
 # %% [markdown]
 # Here is the cure, checked against NumPy.
 
-# %%
+# %% alt="The photo, and beside it the sharpened one, with crisp hair and edges and no speckles."
 detail, sharp = hl.funcs("detail sharp")
 detail[x, y] = hl.i16(edge[x, y]) - blurred[x, y]
 sharp[x, y] = hl.u8_sat(edge[x, y] + 2 * detail[x, y])
@@ -96,7 +100,8 @@ hl.Buffer(np.hstack([pixels, right]))
 # ## Right, but slow
 #
 # Here is a schedule that looks thrifty. Do not guess at what it does: `viz.explain` gives each Func's region, its
-# memory, and the points that it computes against those that are needed.
+# memory, and the points that it computes against those that are needed. The last columns are its vector's lanes, its
+# parallel tasks, and its share of the time. `repeat_edge$0` is the Func that the boundary condition made.
 
 # %%
 across.compute_at(sharp, y)
@@ -137,3 +142,37 @@ print(report)
 #
 # Define `volume[x] = x * x * x`, and realize 2,000 points. Where do the values go wrong? Ask `hl.interpret` for the
 # same points, read what it says, and mend the definition.
+
+# %% [markdown]
+# ### Answer
+#
+# Vars are 32-bit signed integers, and the largest of those is 2,147,483,647. The cube of 1,290 is just below that, so
+# the values go wrong from 1,291 on.
+
+# %%
+volume = hl.Func("volume")
+volume[x] = x * x * x
+cubes = np.arange(2000, dtype=np.int64) ** 3
+
+values = np.asarray(volume.realize([2000]))
+print(values[1289:1293])
+assert np.flatnonzero(values != cubes)[0] == 1291
+
+# %% [markdown]
+# A byte wraps round by definition, but overflow in a 32-bit or 64-bit signed integer is an error in the program.
+# Compiled code does not spend time looking for it, and may give any value. The interpreter does look.
+
+# %%
+with np.testing.assert_raises(hl.HalideError) as caught:
+    hl.interpret(volume, [2000])
+print(caught.exception.cause, caught.exception.remedy, sep="\n")
+assert "1291" in caught.exception.cause
+
+# %% [markdown]
+# Widen before the multiplications. `hl.i64(x * x * x)` would be too late, as the cast in the sharpening filter was.
+
+# %%
+volume = hl.Func("volume")
+volume[x] = hl.i64(x) * x * x
+assert np.array_equal(volume.realize([2000]), cubes)
+assert np.array_equal(hl.interpret(volume, [2000]), cubes)

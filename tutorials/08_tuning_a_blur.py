@@ -4,8 +4,9 @@
 # Now we use it all. Tuning is a loop of its own: measure, ask what the machine is waiting for, change one thing, and
 # check that the answer is the same. The times on this page were measured when it ran, and yours will differ.
 #
-# The algorithm is a 5 by 5 blur with weights 1, 4, 6, 4, 1, first across and then down. They sum to 256 in all, so 16
-# bits just hold the total. From here on, only the schedule changes.
+# The algorithm is a 5 by 5 blur with weights 1, 4, 6, 4, 1, first across and then down. Each pass multiplies the
+# brightness by 16, so the total is at most 255 times 256, which 16 bits just hold. Adding 128 and shifting right by 8
+# bits divides it by 256, to the nearest whole number. From here on, only the schedule changes.
 
 # %%
 import time
@@ -40,7 +41,7 @@ def blur():
 # Compile first, allocate the output first, and take the best of several runs, since noise only ever adds time. The same
 # blur in NumPy gives us the right answer, and a time to beat.
 
-# %%
+# %% alt="A close-up of a man at a camera, and beside it the same, slightly blurred."
 times = {}
 
 
@@ -120,8 +121,8 @@ attempt("tiles", out)
 # ## 5. Or slide
 #
 # Tiles read the photo in short pieces, and processors are better at fetching long runs. A window that slides down a
-# strip reads whole rows, and still keeps only eight rows of `across`. Which is faster depends on the machine, so try
-# both.
+# strip reads whole rows, and still keeps only eight rows of `across`: the five that it needs, rounded up to a power of
+# two. Which is faster depends on the machine, so try both.
 
 # %%
 across, out = blur()
@@ -132,10 +133,10 @@ attempt("sliding", out)
 # %% [markdown]
 # ## 6. Threads
 #
-# Add them last, since they make times noisier and hide waste. The strips are independent, and there are 48 to share
-# out.
+# Add them last, since they make times noisier and hide waste. This adds to the schedule of step 5. Its strips are
+# independent, and there are 48 to share out.
 
-# %%
+# %% alt="48 parallel strips, each with a ring of 8 rows. For each row, across and then out run in vectors."
 out.parallel(yo)
 attempt("threads", out)
 viz.loop_nest(out, [width, height])
@@ -143,8 +144,9 @@ viz.loop_nest(out, [width, height])
 # %% [markdown]
 # ## When to stop
 #
-# Any blur must read each pixel and write each pixel. So time a plain copy. Once you are near that, on as many threads,
-# there is nothing left for a schedule to win.
+# Any blur must read each pixel and write each pixel, so time a plain copy. It uses one thread, so compare it with step
+# 5. No schedule on one thread will do much better than the copy. The gap that is left is mostly the blur's arithmetic.
+# In the chart, a longer bar is faster.
 
 # %%
 copy = np.empty_like(pixels)
@@ -161,3 +163,49 @@ for name, seconds in times.items():
 # Swap the passes, so that the blur goes down first and then across. The answer is the same. Now a row of the output
 # needs only one row of the first pass, so schedule it with neither tiles nor sliding. Is it faster? Then try strips of
 # 4 rows and of 2,048 in step 6, and explain both times.
+
+# %% [markdown]
+# ### Answer
+#
+# A row of the output reads only the same row of `down`, so compute `down` for each row. No row is computed twice, and
+# only one is kept. `attempt` checks that the picture is the same.
+
+# %%
+down, out = hl.funcs("down out")
+edge = hl.BoundaryConditions.repeat_edge(photo)
+down[x, y] = weighted(lambda dy: hl.u16(edge[x, y + dy]))
+out[x, y] = hl.u8((weighted(lambda dx: down[x + dx, y]) + 128) >> 8)
+
+out.vectorize(x, lanes)
+down.compute_at(out, y).vectorize(x, lanes)
+attempt("down first", out)
+
+row = viz.explain(out, [width, 16])["down"]
+assert row.computed < 1.05 * row.needed and row.bytes < 1.05 * 2 * width  # the row ends with a whole vector
+
+# %% [markdown]
+# Compare that with step 5, which also has one thread. It does the same arithmetic, so expect much the same time. It may
+# win a little, since one row of `down` fits in a nearer cache than eight rows of `across` do. It is also simpler, and
+# any row can be a task.
+#
+# Now the strips. We count the rows of `across` on a narrow piece of the photo.
+
+# %%
+rows_computed, tasks = {}, {}
+for rows in 4, 2048:
+    across, out = blur()
+    out.split(y, yo, yi, rows).parallel(yo).vectorize(x, lanes)
+    across.store_at(out, yo).compute_at(out, yi).vectorize(x, lanes)
+    attempt(f"strips of {rows}", out)
+
+    row = viz.explain(out, [lanes, height])["across"]
+    rows_computed[rows], tasks[rows] = row.computed // lanes, row.tasks
+
+assert rows_computed == {4: 2 * height, 2048: 2 * (2048 + 4)}
+assert tasks == {4: height // 4, 2048: 2}
+
+# %% [markdown]
+# Every strip computes 4 extra rows of `across` to fill its window. With strips of 4 rows, that doubles the first pass.
+#
+# Strips of 2,048 rows make only two tasks, so any further cores are idle. And 2,048 does not divide the photo's 3,072
+# rows. The second strip is shifted inwards, as in lesson 3, so 1,024 rows of both passes are computed twice.

@@ -3,10 +3,11 @@
 #
 # A blur does little with each byte, and ends up waiting for memory. A product of n by n matrices uses each number n
 # times, so it *can* run at the full speed of the arithmetic units, if the schedule keeps them fed. The steps here are
-# the ones inside every BLAS library, and inside `dnn`'s convolutions.
+# the ones inside every library of linear algebra, or *BLAS*, and inside `dnn`'s convolutions.
 #
-# `x` is the column and `y` the row. `product` only copies `total`, which gives us outer loops to compute the sums in.
-# Likewise `panel` only copies `right`, and until step 5 it is inlined away.
+# `x` is the column and `y` the row, and the sum runs over `k`, the one RVar of an RDom. `product` only copies `total`,
+# which gives us outer loops to compute the sums in. Likewise `panel` only copies `right`, and until step 5 it is
+# inlined away.
 
 # %%
 import time
@@ -81,7 +82,8 @@ attempt("rows", product)
 # %% [markdown]
 # ## 3. Vectors
 #
-# Independent neighbours are just what a vector needs.
+# Independent neighbours are just what a vector needs. This adds to the schedule of step 2. The pure definition of
+# `total` and its update each need a `vectorize`.
 
 # %%
 lanes = hl.get_host_target().natural_vector_size(hl.Float(32))
@@ -93,11 +95,13 @@ attempt("vectors", product)
 # %% [markdown]
 # ## 4. Keep a tile of sums in registers
 #
-# Each multiply-add still loads a vector of `right`, loads its sums and stores them again. To cut that traffic, work on
-# a small tile of the result for the whole of `k`. In plain loops, for one tile:
+# One instruction, a *multiply-add*, multiplies two vectors and adds the result to a third. But for each of those, step
+# 3 loads a vector of `right`, loads its sums and stores them again. To cut that traffic, work on a small tile of the
+# result for the whole of `k`. In plain loops, for one tile:
 
 # %%
-vectors, rows = (4 if lanes == 16 else 2), 6
+registers = hl.get_host_target().vector_registers()
+vectors, rows = registers // 8, 6
 columns = vectors * lanes
 
 sums = np.zeros((rows, columns), np.float32)  # these stay in registers
@@ -110,15 +114,22 @@ assert np.allclose(sums, expected[:rows, :columns], atol=1e-3)
 print(f"Each step makes {vectors + rows} loads and no stores, for {vectors * rows} multiply-adds.")
 
 # %% [markdown]
-# The tile is as large as leaves a few registers free: AVX-512 has 32 of them, and AVX2 has 16. A register cannot be
-# chosen by a variable index, so the loops within the tile must all be vectorized or unrolled.
+# A processor has 16 or 32 vector registers. The sums take three quarters of them, which leaves a few for the values
+# that are loaded. A register cannot be chosen by a variable index, so the loops within the tile must all be vectorized
+# or unrolled. After `vectorize(x, lanes)`, `x` is the loop over vectors, so that is what `unroll(x)` unrolls.
+
 
 # %%
-panel, total, product = multiply()
-product.tile(x, y, xo, yo, xi, yi, columns, rows).reorder(xi, yi, yo, xo)
-product.vectorize(xi, lanes).unroll(xi).unroll(yi)
-total.compute_at(product, yo).vectorize(x, lanes).unroll(x).unroll(y)
-total.update().reorder(x, y, k).vectorize(x, lanes).unroll(x).unroll(y)
+def in_registers(rows):
+    panel, total, product = multiply()
+    product.tile(x, y, xo, yo, xi, yi, columns, rows).reorder(xi, yi, yo, xo)
+    product.vectorize(xi, lanes).unroll(xi).unroll(yi)
+    total.compute_at(product, yo).vectorize(x, lanes).unroll(x).unroll(y)
+    total.update().reorder(x, y, k).vectorize(x, lanes).unroll(x).unroll(y)
+    return panel, product
+
+
+panel, product = in_registers(rows)
 attempt("registers", product)
 
 # %% [markdown]
@@ -126,7 +137,8 @@ attempt("registers", product)
 #
 # The `reorder` made the tiles go down the result, so one after another reads the same narrow band of `right`. But the
 # band's rows lie far apart in memory, where they compete for the same few slots of the cache. Copy it once into a dense
-# panel. That is all that computing `panel` means.
+# panel. That is called *packing*, and it is all that computing `panel` means. The copy takes time too, so at this size
+# it may gain nothing. It pays more as the matrices grow.
 
 # %%
 panel.compute_at(product, xo).vectorize(x, lanes).unroll(x)
@@ -137,7 +149,7 @@ attempt("packed", product)
 #
 # Each band is a task, with its own panel.
 
-# %%
+# %% alt="Each parallel band packs a panel. Then each of its tiles is zeroed, summed over k and copied out."
 product.parallel(xo)
 attempt("threads", product)
 viz.loop_nest(product, [N, N])
@@ -163,4 +175,51 @@ for name, speed in speeds.items():
 # ## Exercise
 #
 # Time step 4 with `rows` from 1 to 12. Explain the rise by counting loads for each multiply-add, and the fall by
-# counting registers. Then look for the inner loop in `product.compile_to_assembly()`, and count its multiply-adds.
+# counting registers. Then look for the inner loop in the text that `product.compile_to_assembly()` returns, and count
+# its multiply-adds. Their names begin with `vfmadd` on x86, and with `fmla` on Arm.
+
+# %% [markdown]
+# ### Answer
+#
+# Each step of `k` loads `vectors` vectors of `right` and `rows` numbers of `left`, for `vectors * rows` multiply-adds.
+# So more rows mean fewer loads for each multiply-add, and more independent sums to work on while an addition finishes.
+#
+# A step needs a register for each sum, one for each vector of `right`, and one for the number from `left`. Six rows is
+# the most that fit.
+
+# %%
+loads = {rows: (vectors + rows) / (vectors * rows) for rows in range(1, 13)}
+needed = {rows: vectors * rows + vectors + 1 for rows in range(1, 13)}
+for rows in loads:
+    print(f"{rows:2} rows: {loads[rows]:.2f} loads for each multiply-add, and {needed[rows]} registers of {registers}")
+
+assert all(loads[rows + 1] < loads[rows] for rows in range(1, 12))
+assert needed[6] <= registers < needed[7]
+
+# %% [markdown]
+# With more rows, the compiler *spills*: it keeps some values in memory, on the stack, and loads and stores them at
+# every step. We time the two ends, to set beside step 4's six rows.
+
+# %%
+products = {rows: in_registers(rows)[1] for rows in (1, 6, 12)}
+for rows in 1, 12:
+    attempt(f"rows = {rows}", products[rows])
+
+# %% [markdown]
+# In assembly, a loop starts at a label, which is a name and a colon at the start of a line. The inner loop is the piece
+# with the most multiplications. It has one for each vector of the tile. With twelve rows it also uses the stack, whose
+# address is in the register `rsp` or `rbp` on x86, and `sp` on Arm.
+
+# %%
+import re
+
+multiplication = re.compile(r"vfmadd|mulps|fmla")  # an old x86 has no multiply-add, and uses mulps
+stack_uses = {}
+for rows in 6, 12:
+    pieces = re.split(r"(?m)^\S+:", products[rows].compile_to_assembly())
+    loop = max(pieces, key=lambda piece: len(multiplication.findall(piece)))
+    count, stack_uses[rows] = len(multiplication.findall(loop)), len(re.findall(r"\(%r[sb]p\)|\[sp", loop))
+    print(f"{rows:2} rows: {count} multiply-adds, and {stack_uses[rows]} uses of the stack")
+    assert count == vectors * rows
+
+assert stack_uses[12] > stack_uses[6]
