@@ -37,8 +37,8 @@ _INDEX_HEAD = """\
 
 # Tutorials
 
-Each lesson teaches one idea, asserts what it claims, and ends with an exercise. Start with the first part; the other
-parts can be taken in any order. The photos are scikit-image's samples, and `skimage.data` credits each.
+Each lesson teaches one idea, asserts what it claims, and ends with an exercise and its answer. Start with the first
+part; the other parts can be taken in any order. The photos are scikit-image's samples, and `skimage.data` credits each.
 
 Read a lesson here with its output, or run it from a checkout, in a [virtual environment](../installing.md). A script
 shows only what it prints. A notebook also shows the pictures, and needs [Graphviz](../installing.md#graphviz) for the

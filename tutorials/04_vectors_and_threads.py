@@ -65,7 +65,7 @@ for type_ in hl.UInt(8), hl.UInt(16), hl.Float(32):
 
 # %% [markdown]
 # `vectorize(x, 4)` is short for the split and the `vectorize`. After it, `x` names the outer loop, and the inner one is
-# shown as `x.i`.
+# shown as `x.i`. A second split of `x` makes `x.i1`.
 #
 # `unroll` takes the same arguments. It writes the body out once for each iteration, which saves the counting and
 # testing that a loop does. Use it on short loops, such as one over three colours, or here over two vectors.
@@ -185,6 +185,6 @@ print(f"That makes {height * width // lanes:,} tasks, where parallel(y, 16) make
 # some machines nothing.
 
 # %%
-lanes = target.natural_vector_size(hl.UInt(8))
+lanes = target.natural_vector_size(hl.UInt(8))  # the schedules read this when they are applied
 halved = race(photo[x, y] / 2, {name: schedules[name] for name in ("vectors", "both")})
 assert np.array_equal(halved, pixels // 2)

@@ -144,9 +144,8 @@ viz.loop_nest(out, [width, height])
 # %% [markdown]
 # ## When to stop
 #
-# Any blur must read each pixel and write each pixel, so time a plain copy. It uses one thread, so compare it with step
-# 5. No schedule on one thread will do much better than the copy. The gap that is left is mostly the blur's arithmetic.
-# In the chart, a longer bar is faster.
+# Any blur must read each pixel and write each pixel, so time a plain copy. It uses one thread, so compare it with
+# step 5. Once you are near the copy, there is nothing left for a schedule to win. In the chart, a longer bar is faster.
 
 # %%
 copy = np.empty_like(pixels)

@@ -206,19 +206,19 @@ for rows in 1, 12:
     attempt(f"rows = {rows}", products[rows])
 
 # %% [markdown]
-# In assembly, a loop starts at a label, which is a name and a colon at the start of a line. The inner loop is the piece
-# with the most multiplications. It has one for each vector of the tile. With twelve rows it also uses the stack, whose
-# address is in the register `rsp` or `rbp` on x86, and `sp` on Arm.
+# In assembly, a loop runs from a label, such as `.LBB0_7:`, to a jump back to that label. So cut the text at labels and
+# jumps. The inner loop is the piece with the most multiply-adds, and it has one for each vector of the tile. With
+# twelve rows it keeps using the stack, whose address is in `rsp` or `rbp` on x86, and `sp` on Arm.
 
 # %%
 import re
 
-multiplication = re.compile(r"vfmadd|mulps|fmla")  # an old x86 has no multiply-add, and uses mulps
+multiply_add = re.compile(r"vfmadd|mulps|fmla")  # an old x86 has no multiply-add, and uses mulps
 stack_uses = {}
 for rows in 6, 12:
-    pieces = re.split(r"(?m)^\S+:", products[rows].compile_to_assembly())
-    loop = max(pieces, key=lambda piece: len(multiplication.findall(piece)))
-    count, stack_uses[rows] = len(multiplication.findall(loop)), len(re.findall(r"\(%r[sb]p\)|\[sp", loop))
+    pieces = re.split(r"(?m)^\S+:|^\s+(?:j\w+|b\.\w+|cbn?z)\s", products[rows].compile_to_assembly())
+    loop = max(pieces, key=lambda piece: len(multiply_add.findall(piece)))
+    count, stack_uses[rows] = len(multiply_add.findall(loop)), len(re.findall(r"\(%r[sb]p\)|\[sp", loop))
     print(f"{rows:2} rows: {count} multiply-adds, and {stack_uses[rows]} uses of the stack")
     assert count == vectors * rows
 

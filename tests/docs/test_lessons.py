@@ -1,6 +1,7 @@
 """Every lesson runs, opens as a notebook, and says what its page says."""
 
 import ast
+import html
 import re
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import jupytext
 import nbformat
 import pytest
 
-from tools.lessons import PAGES, all_lessons, index_page, without_outputs
+from tools.lessons import PAGES, all_lessons, alternative_texts, index_page, without_outputs
 
 LESSONS = all_lessons()
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
@@ -49,6 +50,9 @@ def test_its_page_has_the_same_prose_and_code(lesson):
     assert without_outputs(page) == lesson.page(), f"Run `make lessons ONLY={lesson.number}`."
     pictures = {PAGES / name for name in re.findall(rf"{lesson.name}/\d+\.\w+", page)}
     assert pictures == set((PAGES / lesson.name).glob("*"))
+    plain = html.unescape(page).replace("\\", "")
+    for text in (text for cell in lesson.cells for text in alternative_texts(cell)):
+        assert text.replace("\\", "") in plain, f"Run `make lessons ONLY={lesson.number}`."
 
 
 def test_the_index_lists_every_lesson_and_no_page_is_left_over():
