@@ -22,6 +22,7 @@ theme:
 extra_css: [site.css]
 
 markdown_extensions:
+  - md_in_html
   - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
   - tables

@@ -1,9 +1,11 @@
 """What Jupyter would show for a value, as Markdown that reads on a Git host too: pictures become small files."""
 
 import base64
+import html
 import io
 import pprint
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -17,6 +19,8 @@ _METHODS = {
     "text/markdown": "_repr_markdown_",
     "text/html": "_repr_html_",
 }
+_IMAGE_TAG = re.compile(r"<img\b([^>]*)>")
+_ALT = re.compile(r'\salt="([^"]*)"')
 _EMBEDDED = re.compile(r'src="data:(image/[\w+]+);base64,([^"]+)"')
 _KEPT_AS_THEY_ARE = {"image/gif": "gif", "image/svg+xml": "svg"}
 _LARGEST_PNG = 24_000  # bytes; a diagram is smaller than this, and a photo is not
@@ -42,7 +46,21 @@ class Pictures:
             (pages / name).write_bytes(data)
 
 
-def as_markdown(value: object, pictures: Pictures) -> str:
+def as_markdown(value: object, pictures: Pictures, alternative_texts: Sequence[str] = ()) -> str:
+    """Each picture takes the next alternative text. One in HTML keeps its own when there is none left."""
+    texts = iter(alternative_texts)
+    markdown = _from_value(value, pictures, texts)
+    if (spare := next(texts, None)) is not None:
+        raise ValueError(f"There is no picture for the alternative text {spare!r}.")
+    return markdown
+
+
+def markdown_picture(text: str, address: str) -> str:
+    escaped = re.sub(r"[][\\`*_]", r"\\\g<0>", html.escape(text, quote=False))
+    return f"![{escaped}]({address})"
+
+
+def _from_value(value: object, pictures: Pictures, texts: Iterator[str]) -> str:
     if value is None:
         return ""
     forms = _forms(value)
@@ -50,12 +68,18 @@ def as_markdown(value: object, pictures: Pictures) -> str:
         if data := forms.get(kind):
             if isinstance(data, str):
                 data = data.encode() if kind == "image/svg+xml" else base64.b64decode(data)
-            return f"![The value of the code above]({pictures.add(data, kind)})"
+            return markdown_picture(_next_text(texts), pictures.add(data, kind))
     if "text/markdown" in forms:
         return forms["text/markdown"]
     if "text/html" in forms:
-        return _from_html(forms["text/html"], pictures)
+        return _from_html(forms["text/html"], pictures, texts)
     return fenced(forms.get("text/plain") or pprint.pformat(value, width=100, sort_dicts=False), "text")
+
+
+def _next_text(texts: Iterator[str], default: str = "") -> str:
+    if text := next(texts, default).strip():
+        return text
+    raise ValueError('A picture has no alternative text. Begin its cell with: # %% alt="What the picture shows"')
 
 
 def _forms(value: object) -> dict:
@@ -81,7 +105,14 @@ def _made_small(data: bytes) -> tuple[bytes, str]:
     return file.getvalue(), "jpg"
 
 
-def _from_html(html: str, pictures: Pictures) -> str:
+def _from_html(source: str, pictures: Pictures, texts: Iterator[str]) -> str:
     """Git hosts drop embedded pictures, so those become files. A blank line would end the block of HTML."""
-    html = _EMBEDDED.sub(lambda found: f'src="{pictures.add(base64.b64decode(found[2]), found[1])}"', html)
-    return "<div>\n" + re.sub(r"\n(?=[ \t]*\n)", "&#10;", html.strip()) + "\n</div>"
+
+    def described(tag: re.Match[str]) -> str:
+        own = _ALT.search(tag[1])
+        text = _next_text(texts, html.unescape(own[1]) if own else "")
+        return f'<img alt="{html.escape(text)}"{_ALT.sub("", tag[1])}>'
+
+    source = _IMAGE_TAG.sub(described, source)
+    source = _EMBEDDED.sub(lambda found: f'src="{pictures.add(base64.b64decode(found[2]), found[1])}"', source)
+    return "<div>\n" + re.sub(r"\n(?=[ \t]*\n)", "&#10;", source.strip()) + "\n</div>"

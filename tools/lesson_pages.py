@@ -22,7 +22,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from tools.displays import Pictures, as_markdown
-from tools.lessons import PAGES, ROOT, Lesson, all_lessons, fenced, index_page
+from tools.lessons import PAGES, ROOT, Lesson, all_lessons, alternative_texts, fenced, index_page
 
 
 def run_cells(lesson: Lesson, namespace: dict[str, object]) -> Iterator[tuple[str, object]]:
@@ -48,8 +48,13 @@ def write_page(source: Path, pages: Path) -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = str(source)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for printed, value in run_cells(lesson, vars(main)):
-            parts = [printed.strip() and fenced(printed, "text"), as_markdown(value, pictures)]
+        for cell, (printed, value) in zip(lesson.cells, run_cells(lesson, vars(main)), strict=True):
+            try:
+                shown = as_markdown(value, pictures, alternative_texts(cell))
+            except ValueError as error:
+                error.add_note(f"The cell is this one, of {source.name}:\n{cell.source}")
+                raise
+            parts = [printed.strip() and fenced(printed, "text"), shown]
             outputs.append("\n\n".join(filter(None, parts)).replace(f"{ROOT}{os.sep}", ""))
 
     pages.mkdir(parents=True, exist_ok=True)

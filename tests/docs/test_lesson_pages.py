@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 
 import numpy as np
 import pytest
@@ -27,7 +28,17 @@ print("line", sys._getframe().f_lineno)
 # %%
 "hidden";
 
-# %%
+# %% [markdown]
+# ## Exercise
+#
+# Draw a square.
+
+# %% [markdown]
+# ### Answer
+#
+# It is *black*.
+
+# %% alt="A black square"
 from PIL import Image
 
 Image.new("L", (4, 4))
@@ -56,6 +67,7 @@ def test_a_page_is_its_source_with_output_and_outlives_a_failed_run(tmp_path):
     assert "```text\nline 9\n```\n\n```text\n42\n```" in page
     assert "[the next](02_next.md) and [the manual](../scheduling.md)" in page
     assert Image.open(pages / "01_example" / "1.png").size == (4, 4)
+    assert "![A black square](01_example/1.png)\n\n<!-- end of output -->\n\n</details>" in page
     assert without_outputs(page) == lesson.page()
 
     broken = lesson_of(tmp_path, SOURCE.replace("6 * 7", "6 / 0"))
@@ -64,8 +76,31 @@ def test_a_page_is_its_source_with_output_and_outlives_a_failed_run(tmp_path):
     assert (pages / "01_example.md").read_text() == page
 
 
+def test_the_answer_is_folded(tmp_path):
+    lesson = lesson_of(tmp_path, SOURCE)
+    before, folded, after = re.split("</?details.*>", lesson.page())
+    assert before.endswith("Draw a square.\n\n")
+    assert folded.startswith("\n<summary>Answer</summary>\n\nIt is *black*.\n\n```python\nfrom PIL")
+    assert "This page is" in after
+
+
+@pytest.mark.parametrize("value", [Image.new("L", (4, 4)), showing(_repr_html_='<img alt="" src="a.png">')])
+def test_a_picture_needs_alternative_text(value):
+    with pytest.raises(ValueError, match="has no alternative text"):
+        as_markdown(value, Pictures("p"))
+    with pytest.raises(ValueError, match="no picture for the alternative text 'Two'"):
+        as_markdown(value, Pictures("p"), ["One", "Two"])
+
+
+def test_alternative_text_stays_text_and_goes_to_the_pictures_in_order():
+    assert as_markdown(Image.new("L", (4, 4)), Pictures("p"), ["f[x] < 2"]) == r"![f\[x\] &lt; 2](p/1.png)"
+    two = showing(_repr_html_='<img src="a.png" alt="Old"><img alt="b &amp; c" src="b.png">')
+    html = as_markdown(two, Pictures("p"), ['"a"'])
+    assert '<img alt="&quot;a&quot;" src="a.png"><img alt="b &amp; c" src="b.png">' in html
+
+
 def test_a_photo_becomes_a_small_jpeg():
-    as_markdown(Image.fromarray(data.chelsea()), pictures := Pictures("p"))
+    as_markdown(Image.fromarray(data.chelsea()), pictures := Pictures("p"), ["A cat"])
     jpeg = pictures.files["p/1.jpg"]
     assert len(jpeg) < 40_000
     assert np.abs(np.asarray(Image.open(io.BytesIO(jpeg)), int) - data.chelsea()).mean() < 4
@@ -73,8 +108,8 @@ def test_a_photo_becomes_a_small_jpeg():
 
 def test_drawings_and_animations_are_kept_as_they_are():
     pictures, gif = Pictures("p"), base64.b64encode(b"GIF89a").decode()
-    as_markdown(showing(_repr_svg_="<svg/>", _repr_png_=None), pictures)
-    as_markdown(showing(_repr_mimebundle_=({"image/gif": gif, "text/plain": "film"}, {})), pictures)
+    as_markdown(showing(_repr_svg_="<svg/>", _repr_png_=None), pictures, ["A drawing"])
+    as_markdown(showing(_repr_mimebundle_=({"image/gif": gif, "text/plain": "film"}, {})), pictures, ["A film"])
     html = as_markdown(showing(_repr_html_=f'<p><img alt="film" src="data:image/gif;base64,{gif}"></p>'), pictures)
     assert '<p><img alt="film" src="p/3.gif"></p>' in html
     assert pictures.files == {"p/1.svg": b"<svg/>", "p/2.gif": b"GIF89a", "p/3.gif": b"GIF89a"}

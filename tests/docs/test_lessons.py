@@ -1,5 +1,6 @@
 """Every lesson runs, opens as a notebook, and says what its page says."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -28,11 +29,18 @@ def test_it_runs_and_leaves_no_files(lesson, tmp_path):
 @each_lesson
 def test_it_is_a_notebook_with_a_title_claims_and_an_exercise(lesson):
     nbformat.validate(nbformat.reads(jupytext.writes(lesson.notebook, "ipynb"), as_version=4))
-    first, *middle, last = lesson.cells
+    first, *middle, last = lesson.cells[: len(lesson.cells) - len(lesson.answer)]
     assert first.cell_type == last.cell_type == "markdown"
     assert first.source.startswith("# ")
     assert re.findall("^#+ .*", last.source, re.MULTILINE)[-1:] == ["## Exercise"]
     assert any("assert" in cell.source for cell in middle if cell.cell_type == "code")
+
+
+@each_lesson
+def test_its_exercise_has_an_answer_that_asserts_something(lesson):
+    assert lesson.answer, 'After the exercise, add a Markdown cell that begins with "### Answer".'
+    code = ast.parse("\n".join(cell.source for cell in lesson.answer if cell.cell_type == "code"))
+    assert any(isinstance(node, ast.Assert) for node in ast.walk(code))
 
 
 @each_lesson
