@@ -4,6 +4,10 @@
 # Every reader, from `readNetFromCaffe` to `readNetFromONNX`, returns a `Net`. This lesson asks one what it holds, what
 # it costs and what it computes, and then changes it. The model is small enough to read: it says whether a picture's
 # edges are mostly vertical or mostly horizontal.
+#
+# It is written in ONNX's text form, where each line is `[node] output = Operator <attributes> (inputs)`. Two Sobel
+# filters take the slope across and the slope down. The network keeps the steepest of each 2 x 2 pixels, averages those
+# over the picture, and turns the two means into probabilities.
 
 # %%
 import pickle
@@ -48,7 +52,7 @@ assert net.getInputs()[0].shape == ("batch", 1, "height", "width")
 # In a notebook a Net draws itself, and `dump()` gives that drawing in Graphviz's language. Once the input is set, it
 # includes each tensor's shape.
 
-# %%
+# %% alt="A chain from photo through slopes, edges, pooling, means and softmax to verdict, with each shape"
 pixels = data.camera()[270:512, 220:462]  # the tripod
 blob = dnn.blobFromImage(pixels, 1 / 255)
 net.setInput(blob)
@@ -57,8 +61,10 @@ net
 # %% [markdown]
 # ## What it costs
 #
-# These methods take an input shape, and run nothing. Each output of the convolution counts as nine multiplications,
-# nine additions, and one more for a bias.
+# These methods take an input shape, and run nothing. `getLayersShapes` gives three lists: the layers' ids, their
+# inputs' shapes and their outputs' shapes. A *FLOP* is one operation on floats. As in OpenCV, each output of the
+# convolution counts as nine multiplications, nine additions, and one more for a bias, even when there is none. The
+# bytes are those of the layer's weights and of its output.
 
 # %%
 for number, _, outputs in list(zip(*net.getLayersShapes(blob.shape)))[1:]:
@@ -73,9 +79,9 @@ assert net.getFLOPS(1, blob.shape) == 2 * 240 * 240 * 19
 # ## What it computes
 #
 # `forward()` gives the last layer's output. Given names, of layers or of tensors, it gives those instead, and computes
-# only what they need. Here are the two channels of `pooled`, beside the same network in NumPy.
+# only what they need. We check `pooled` against the same layers in NumPy, and show its two channels beside the photo.
 
-# %%
+# %% alt="A tripod, then its vertical edges in white on black, then its horizontal edges, which are fainter"
 pooled, verdict = net.forward(["pooled", "verdict"])
 
 sobel = net.getParam("onnx_node!slopes", 0)
@@ -91,8 +97,8 @@ assert verdict[0, 0] > verdict[0, 1]
 hl.Buffer(np.hstack([pixels[:240:2, :240:2], *np.clip(pooled[0] * 128, 0, 255).astype(np.uint8)]))
 
 # %% [markdown]
-# The code is compiled for one list of outputs, and a Net keeps that of the last eight. It serves [inputs of any
-# size](28_any_size.md). A callback shows when it compiles: for a new list, but not for a batch of two.
+# The code is compiled for one list of outputs, and a Net keeps the code for the last eight lists. It serves [inputs of
+# any size](28_any_size.py). A callback shows when the Net compiles: for a new list, but not for a batch of two.
 
 # %%
 progress = []
@@ -110,8 +116,9 @@ net.setInput(blob)
 # %% [markdown]
 # ## Where the time goes
 #
-# `getPerfProfile` gives the last `forward`'s nanoseconds, in all and for each layer. `edges` took none, because it was
-# *fused*: the convolution takes the absolute value as it stores each sum, which saves a trip through memory.
+# `getPerfProfile` gives the last `forward`'s nanoseconds, in all and for each layer. Here are the layers that took any
+# time. `edges` is missing from the first list, because it was *fused*: the convolution takes the absolute value as it
+# stores each sum, which saves a trip through memory. The second list is with fusion turned off.
 
 
 # %%
@@ -157,5 +164,27 @@ assert np.allclose(net.forward(), verdict)
 # %% [markdown]
 # ## Exercise
 #
-# Use `setParam` to make the network tell the two diagonals apart. Then wrap it in a `dnn.ClassificationModel`, so that
-# `classify(pixels)` does the work of `blobFromImage`, `setInput`, `forward` and `argmax`.
+# Use `setParam` to make the network tell the two diagonals apart. Then wrap it in `dnn.ClassificationModel(net)`, and
+# give that a `scale` and a `size` with `setInputParams`. Its `classify(pixels)` does the work of `blobFromImage`,
+# `setInput`, `forward` and `argmax`. Try it on diagonal stripes.
+
+# %% [markdown]
+# ### Answer
+#
+# Turn the Sobel filter by 45 degrees. It then takes the slope from the top left to the bottom right, which is steepest
+# across stripes that rise to the right. The same filter upside down finds stripes that fall. `classify` returns the
+# best class and its score.
+
+# %%
+diagonal = np.array([[-2, -1, 0], [-1, 0, 1], [0, 1, 2]], np.float32)
+net.setParam("onnx_node!slopes", 0, np.stack([diagonal, diagonal[::-1]])[:, None])
+
+classifier = dnn.ClassificationModel(net)
+classifier.setInputParams(scale=1 / 255, size=(64, 64))
+
+rows, columns = np.indices((64, 64))
+rising = np.uint8((rows + columns) // 8 % 2 * 255)
+for expected_class, (name, stripes) in enumerate({"rising": rising, "falling": rising[::-1]}.items()):
+    best, score = classifier.classify(stripes)
+    print(f"{name} stripes: class {best}, with a score of {score:.2f}")
+    assert best == expected_class and score > 0.9

@@ -4,6 +4,8 @@
 # When a model uses a type of layer that `dnn` lacks, you supply a class for it. There are two ways to write one:
 # OpenCV's, on arrays, and as Funcs, which are compiled with the rest. Our model removes specks from a photo with a
 # median filter and then lightens it, and `Median` is not a built-in type.
+#
+# The model is in Caffe's text format, where a layer's `bottom` is its input and its `top` is its output.
 
 # %%
 import numpy as np
@@ -23,8 +25,8 @@ dice = np.random.default_rng(0).random(clean.shape)
 speckled = np.where(dice < 0.04, 0, np.where(dice > 0.96, 255, clean)).astype(np.uint8)
 
 
-def run():
-    net = dnn.readNetFromCaffe(PROTOTXT)
+def run(prototxt=PROTOTXT):
+    net = dnn.readNetFromCaffe(prototxt)
     net.setInput(dnn.blobFromImage(speckled, 1 / 255))
     return net, net.forward()
 
@@ -39,11 +41,12 @@ else:
 # %% [markdown]
 # ## OpenCV's way
 #
-# The class is made from the layer's parameters and its weights. `getMemoryShapes` says what shapes come out for those
-# that go in, and `forward` maps arrays to arrays. A class written for `cv2.dnn_registerLayer` works as it is.
+# The Net makes an instance of the class from the layer's parameters and its weights. `getMemoryShapes` says what shapes
+# come out for those that go in, and `forward` maps a list of arrays to another. `registerLayer` ties the class to the
+# type's name. A class written for `cv2.dnn_registerLayer` works as it is.
 
 
-# %%
+# %% alt="A man at a camera, covered in black and white specks, and then lighter and with the specks gone"
 class Median:
     def __init__(self, params, blobs):
         self.size = int(params["size"])
@@ -85,8 +88,8 @@ else:
 # the shapes': `[x, y, channel, batch]`.
 #
 # An expression cannot sort, but it can put two values in order with a `min` and a `max`, and a fixed pattern of such
-# swaps sorts any list. The Python loops below run once, to build the expression. Only the middle value is used, so the
-# swaps that do not lead to it are never compiled.
+# swaps, a *sorting network*, sorts any list. The Python loops below build the expression. Only the middle value is
+# used, so the swaps that do not lead to it are never compiled.
 
 
 # %%
@@ -94,8 +97,8 @@ class MedianAsFuncs(Median):
     def define(self, funcs, shapes):
         x, y, c, n = hl.Var("x"), hl.Var("y"), hl.Var("c"), hl.Var("n")
         taps = [funcs[0][x + dx, y + dy, c, n] for dy in range(self.size) for dx in range(self.size)]
-        for sweep in range(len(taps)):
-            for i in range(sweep % 2, len(taps) - 1, 2):
+        for turn in range(len(taps)):
+            for i in range(turn % 2, len(taps) - 1, 2):
                 taps[i], taps[i + 1] = hl.min(taps[i], taps[i + 1]), hl.max(taps[i], taps[i + 1])
         median = hl.Func("median")
         median[x, y, c, n] = taps[len(taps) // 2]
@@ -108,9 +111,9 @@ assert np.allclose(by_funcs, by_numpy)
 
 # %% [markdown]
 # We wrote no schedule: the Net supplies one. The layer is vectorized, and fused with the one after it, so the medians
-# are never stored.
+# are never stored. In the picture, `median` is inlined into the only Func that has loops.
 
-# %%
+# %% alt="One loop nest, with a vector of pixels innermost, that produces output and inlines median"
 assert "vectorized" in compiled_net.getLoopNest("median")
 _, (median_time, lighter_time) = compiled_net.getPerfProfile()
 assert median_time > 0 and lighter_time == 0
@@ -131,6 +134,45 @@ assert np.allclose(compiled_net.forward(), by_numpy)
 # %% [markdown]
 # ## Exercise
 #
-# Make the output as large as the input. In `define`, `shapes[0]` gives the bounds that
-# `hl.BoundaryConditions.repeat_edge` needs; in `forward`, use `np.pad`. Check that the two still agree, with `size: 5`
-# too.
+# Make the output as large as the input. In `define`, `shapes[0]` is the input's shape.
+# `hl.BoundaryConditions.repeat_edge` needs that to extend a Func, as a list with a `(min, extent)` for `x` and for `y`.
+# In `forward`, use `np.pad`. Check that the two still agree, with `size: 5` too.
+
+# %% [markdown]
+# ### Answer
+#
+# Each class extends its input by half the filter's size on every side, and hands that to the median that we have
+# already. In NumPy that takes a copy. As Funcs it only changes the coordinates that are read.
+
+
+# %%
+class PaddedInNumPy(MedianInNumPy):
+    def getMemoryShapes(self, shapes):
+        return shapes
+
+    def forward(self, arrays):
+        half = self.size // 2
+        return super().forward([np.pad(arrays[0], [(0, 0), (0, 0), (half, half), (half, half)], "edge")])
+
+
+class PaddedAsFuncs(MedianAsFuncs):
+    def getMemoryShapes(self, shapes):
+        return shapes
+
+    def define(self, funcs, shapes):
+        _, _, height, width = shapes[0]
+        edge = hl.BoundaryConditions.repeat_edge(funcs[0], [(0, width), (0, height)])
+        x, y, c, n = hl.vars("x y c n")
+        padded = hl.Func("padded")
+        padded[x, y, c, n] = edge[x - self.size // 2, y - self.size // 2, c, n]
+        return super().define([padded], shapes)
+
+
+for prototxt in PROTOTXT, PROTOTXT.replace(b"size: 3", b"size: 5"):
+    results = []
+    for layer_class in PaddedInNumPy, PaddedAsFuncs:
+        dnn.registerLayer("Median", layer_class)
+        results.append(run(prototxt)[1])
+        dnn.unregisterLayer("Median")
+    assert results[0].shape == results[1].shape == (1, 1, *speckled.shape)
+    assert np.allclose(*results)
