@@ -5,9 +5,10 @@
 # price on each, and choosing a schedule becomes a search. `hl.autoschedule` does that search, and shows you its answer
 # in the directives that you already know.
 #
-# Here is a corner detector, with no schedule.
+# Here is a corner detector, with no schedule. `dx` and `dy` are the slopes across and down. `response` sums their
+# products over 3 x 3 pixels, and is large only where the slope points in more than one direction there.
 
-# %%
+# %% alt="White dots on black, at the corners in a photo of a man with a camera on a tripod"
 import numpy as np
 from PIL import Image
 from skimage import data
@@ -26,10 +27,10 @@ def corners(image):
     dx[x, y] = sum(edge[x + 1, y + d] - edge[x - 1, y + d] for d in (-1, 0, 1))
     dy[x, y] = sum(edge[x + d, y + 1] - edge[x + d, y - 1] for d in (-1, 0, 1))
 
-    def window(a, b):
+    def summed(a, b):
         return sum(a[x + i, y + j] * b[x + i, y + j] for j in (-1, 0, 1) for i in (-1, 0, 1))
 
-    xx, yy, xy = window(dx, dx), window(dy, dy), window(dx, dy)
+    xx, yy, xy = summed(dx, dx), summed(dy, dy), summed(dx, dy)
     response[x, y] = xx * yy - xy * xy
     return response
 
@@ -40,7 +41,9 @@ Image.fromarray(np.uint8(255 * np.clip(expected / 10, 0, 1) ** 0.5))
 # %% [markdown]
 # ## Ask for a schedule
 #
-# The best schedule depends on the size of the image, so give a typical one.
+# The best schedule depends on the size of the image, so give a typical one. `hl.autoschedule` applies the schedule that
+# it finds, and returns it as Python source. That source finds the Funcs with `get_func`, which numbers a pipeline's
+# Funcs from 0, each after those that it calls.
 
 # %%
 response = corners(hl.Buffer(photo))
@@ -51,7 +54,7 @@ print(source)
 # It has decided that:
 #
 # - the boundary condition stays inline, since the compiler cuts it out of all but the edges;
-# - `dx` and `dy` are worth storing, since each value is used nine times;
+# - `dx` and `dy` are worth storing, since each value is used by nine pixels of `response`;
 # - they slide down strips of `response`, so that they never leave the cache;
 # - each strip is a task for a thread.
 #
@@ -64,7 +67,7 @@ print(source)
 #         compute those rows of response, a vector at a time
 # ```
 
-# %%
+# %% alt="Parallel strips of response, in which dx and dy are stored for a few rows and computed as they slide"
 assert "repeat_edge" not in source
 assert "dx.store_at(response" in source
 assert np.allclose(response.realize(sizes), expected, atol=1e-3)
@@ -114,7 +117,8 @@ pasted["schedule"](fresh)
 assert fresh.loop_nest() == response.loop_nest()
 
 # %% [markdown]
-# Or schedule the part that you know about, and let it do the rest. It leaves your Funcs alone.
+# Or schedule the part that you know about, and let it do the rest. It leaves alone any Func that has a schedule, so
+# `dx` is missing from this answer.
 
 # %%
 response = corners(hl.Buffer(photo))
@@ -138,6 +142,44 @@ find_corners.trace(photo).print_loop_nest()
 # %% [markdown]
 # ## Exercise
 #
-# A model is only a model. `hl.autoschedule(response, sizes, seconds=10)` also compiles and times the schedules that it
-# would choose if its prices were different. Does it find a quicker one on your machine? Then paste its answer, and see
-# whether you can beat it by changing the height of the strips.
+# The prices are only estimates. `hl.autoschedule(response, sizes, seconds=1)` spends a second compiling and timing the
+# schedules that it would choose if its prices were different. Does it find a quicker one on your machine? Then write
+# the schedule of strips yourself, and see whether you can beat it by changing their height.
+
+# %% [markdown]
+# ### Answer
+#
+# A Func keeps its schedule, so each try starts from a new copy of the algorithm. The times were measured when this page
+# was made, and yours will differ. Only the results can be asserted.
+
+# %%
+import timeit
+
+
+def report(name, func):
+    run, output = func.compile_to_callable([]), np.empty_like(photo)
+    run(output)
+    assert np.allclose(output, expected, atol=1e-3)
+    print(f"{name:16}{1000 * min(timeit.repeat(lambda: run(output), number=1, repeat=20)):6.2f} ms")
+
+
+measured = corners(hl.Buffer(photo))
+hl.autoschedule(measured, sizes, seconds=1, progress=False)
+report("estimated", fresh)
+report("measured", measured)
+
+yo = hl.Var("yo")
+for height in 2, 64, 512:
+    response = corners(hl.Buffer(photo))
+    response.split(y, yo, y, height).vectorize(x, 16).parallel(yo)
+    for number in 1, 2:
+        hl.Pipeline(response).get_func(number).store_at(response, yo).compute_at(response, y).vectorize(x, 16)
+    report(f"strips of {height}", response)
+
+# %% [markdown]
+# The estimated schedule is the first that is timed, so measuring can lose to it only by noise. In one second it tries
+# few others, and may well keep it. Give a pipeline that matters a minute.
+#
+# A strip needs one more row of `dx` and `dy` above it and one below. So strips of 2 rows compute each of those twice,
+# while strips of 64 add only 3%. One strip of 512 rows repeats nothing, but leaves every other thread idle. Between
+# those extremes the height matters little, which is why estimates are enough.

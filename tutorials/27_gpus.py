@@ -8,6 +8,8 @@
 # Only the last part uses a device. Without [a driver and its extra](../docs/gpu.md), it runs on the CPU.
 
 # %%
+import re
+
 import numpy as np
 from skimage import data
 
@@ -40,9 +42,10 @@ out.print_loop_nest()
 # %% [markdown]
 # ## Shared memory
 #
-# Compute `across` once for each block instead, with the block's own threads. That puts it in shared memory.
+# Compute `across` once for each block instead. `x` is now the inner loop over blocks, and `gpu_threads` shares out the
+# loops of `across` among the block's own threads. That puts it in *shared memory*.
 
-# %%
+# %% alt="In each of 32 by 32 blocks, 16 by 20 threads fill across in shared memory, then 16 by 16 compute out"
 across.compute_at(out, x).gpu_threads(x, y)
 viz.loop_nest(out, [512, 512])
 
@@ -60,15 +63,15 @@ viz.loop_nest(out, [512, 512])
 
 # %%
 lowered = out.compile_to_lowered_stmt()
-(heading,) = [line.strip() for line in lowered.splitlines() if "kernel of" in line]
+heading = re.search(r"blocks of .*?\]", " ".join(lowered.split()))[0]
 print(heading)
 assert "blocks of (16, 20, 1) threads, sharing across[u16 * 320]" in heading
 assert lowered.count("barrier") == 1
 
 # %% [markdown]
 # Without the barrier, a thread could read a row that another has not yet written, on some GPUs and on some days. The
-# loop interpreter runs every thread up to each barrier, and reports any two that touch one place in between. So a
-# schedule can be checked without a GPU.
+# loop interpreter, `hl.interpret_loops`, runs every thread up to each barrier, and reports any two that race for one
+# place in between. So a schedule can be checked without a GPU.
 
 # %%
 assert np.array_equal(hl.interpret_loops(out, [20, 18]), hl.interpret(out, [20, 18]))
@@ -76,7 +79,8 @@ assert np.array_equal(hl.interpret_loops(out, [20, 18]), hl.interpret(out, [20, 
 # %% [markdown]
 # ## Running it
 #
-# The target says which language the kernels are written in.
+# A *target* says what to compile for. It decides whether the kernels are written in OpenCL C or in PTX, the assembly
+# language of NVIDIA's CUDA. Here is the barrier in each.
 
 # %%
 opencl, cuda = hl.Target("host-opencl"), hl.Target("host-cuda")
@@ -84,10 +88,11 @@ assert "barrier(CLK_LOCAL_MEM_FENCE)" in out.compile_to_device_source(target=ope
 assert "bar.sync" in out.compile_to_device_source(target=cuda)
 
 # %% [markdown]
-# Copying an image to a GPU often takes longer than filtering it. So a Buffer stays on the device from one call to the
-# next, and comes back only when the host looks at it. Ten blurs in a row cost one copy each way.
+# Copying an image to a GPU often takes longer than filtering it. So a Buffer stays on the GPU, the *device*, from one
+# call to the next, and comes back only when the CPU, the *host*, looks at it. Until then `device_dirty` is true. Ten
+# blurs in a row cost one copy each way.
 
-# %%
+# %% alt="A man at a camera, blurred ten times over"
 image = hl.ImageParam(hl.UInt(8), 2)
 across, out = blur(image)
 target = next((each for each in (cuda, opencl) if hl.host_supports_target_device(each)), hl.get_host_target())
@@ -114,3 +119,24 @@ now
 # Give each thread four rows. Before `gpu_tile`, split `y` by 4, reorder the new inner loop inside `x`, and unroll it.
 # Then compute `across` at `xi`, with its `y` unrolled. Where is `across` stored now, how many barriers are there, and
 # how many pixels does a thread load for each that it writes?
+
+# %% [markdown]
+# ### Answer
+#
+# Each thread now has an `across` of its own, of 8 values: its four rows, and two more above and below. Every index into
+# it is a constant, so it is stored in registers. No thread reads what another wrote, so there is no barrier.
+#
+# Each of the 8 values takes 5 loads. That is 40 loads for 4 pixels, or 10 for each. Inlining took 25, and shared memory
+# took 20 x 5 / 16 = 6.25, and a barrier.
+
+# %%
+row = hl.Var("row")
+across, out = blur(photo)
+out.split(y, y, row, 4).reorder(row, x, y).unroll(row).gpu_tile(x, y, xi, yi, 16, 4)
+across.compute_at(out, xi).unroll(y)
+out.print_loop_nest()
+
+lowered = out.compile_to_lowered_stmt()
+assert "allocate across[u16 * 8] in register" in lowered
+assert "barrier" not in lowered and "sharing" not in lowered
+assert np.array_equal(hl.interpret_loops(out, [6, 9]), hl.interpret(out, [6, 9]))

@@ -1,10 +1,11 @@
 # %% [markdown]
 # # One compilation for every size
 #
-# A page has text lines of any width, and a decoder's cache grows at every token. Compiling takes seconds and running
-# takes milliseconds, so `dnn` must never compile for a new size. Three ideas see to that: kernels that are given their
-# sizes when they run, a *trace* that records how each size follows from the input's, and *guards* that say for which
-# inputs the trace holds. We will build a small version of each, and then look at the real ones.
+# A network that reads text meets lines of any width, and one that writes text has a longer input after every word.
+# Compiling takes seconds and running takes milliseconds, so `dnn` must not compile again for each size. Three ideas see
+# to that: *kernels*, the layers' compiled pipelines, that are given their sizes when they run; a *trace* that records
+# how each size follows from the input's; and *guards* that say for which inputs the trace holds. We will try each on a
+# small example, and then watch a Net use them.
 
 # %%
 import numpy as np
@@ -39,6 +40,9 @@ for length in 5, 41:
 # So they are run once, on a `Size`. It passes for an int, but each sum or quotient of one is another Size that
 # remembers its formula. When a rule *compares* a Size, it gets the answer for the input in hand, and the comparison is
 # kept as a guard.
+#
+# A `Scope` holds the Sizes of one trace. `symbol` makes the first, from a name and its value for the input in hand. A
+# `Replay` writes a Python function that computes the Sizes that we list, for any other input.
 
 
 # %%
@@ -57,8 +61,8 @@ with Scope() as scope:
 print(replay.source)
 
 # %% [markdown]
-# That function is all that is left of the rules. The two divisions by 2 have become one by 4, and each `if` is a guard.
-# A new size costs one call of it.
+# That function is all that is left of the rules. The last length no longer takes two divisions by 2, but one by 4. Each
+# `if` is a guard, and returns `None` when it fails. A new size costs one call.
 
 # %%
 assert replay([100]) == [100, 49, 24, 196]
@@ -86,9 +90,11 @@ assert serves_a_batch_of_two(lambda batch: 10 if same(batch, 1) else 10 * batch)
 # %% [markdown]
 # ## A plan with blanks
 #
-# Last, the kernels are chained in an `hl.PlanTemplate`, in which each number that changes is a `Blank`. A `View` is an
-# array in one of the memories that a run is given. Here those are the input, an arena for what lies between the layers,
-# and the result. The replay's numbers fill the blanks, and one native call runs both layers.
+# Last, the kernels are chained in a *plan*, a list of calls that runs with no Python between them. In an
+# `hl.PlanTemplate`, each number that changes is a `Blank`, and `Blank(i)` will be filled with the replay's number `i`.
+#
+# A run is given a list of memories. Here those are the input, an *arena* for what lies between the layers, and the
+# result. A `View` is an array in one of them, made from the memory's number, the extents and the strides.
 
 # %%
 views = [hl.View(memory, [hl.Blank(memory)], [1]) for memory in range(3)]
@@ -106,7 +112,8 @@ for length in 7, 20, 500:
 # %% [markdown]
 # ## The real thing
 #
-# A Net does just this, with a symbol for each axis of each input. A callback tells us when it compiles.
+# A Net does just this, with a symbol for each axis of each input. A callback tells us when it compiles. `run` is
+# `setInput` and `forward` in one, with dictionaries of arrays. The last input is too small, so it fails a guard.
 
 # %%
 net = dnn.Net()
@@ -129,9 +136,9 @@ except dnn.error as problem:
     print(problem)
 
 # %% [markdown]
-# In the kernel's loop nest, only the loops that are unrolled or vectorized are compiled in. They make the tile of sums
-# that stays in registers. Every other loop, over rows, taps and channels, learns its extent when it runs. So layers of
-# other shapes can share this machine code, and so can other networks.
+# Below is the second layer's loop nest. Only the loops that are unrolled or vectorized have their extents compiled in.
+# They make the tile of sums that stays in registers. Every other loop, over rows, taps and channels, learns its extent
+# when it runs. So layers of other shapes can share this machine code, and so can other networks.
 #
 # A row may end in the middle of a tile. The kernel computes the whole tile anyway, and stores only the pixels that
 # exist. The arena is made a little longer, so that the rest can be read.
@@ -145,3 +152,42 @@ print(net.getLoopNest("second"))
 #
 # Write the shape rule of a layer that adds two vectors, where one of length 1 is repeated. Trace it with lengths 5 and
 # 5, and print the replay. Which pairs of lengths does it serve? Why can no single kernel serve the others as fast?
+
+# %% [markdown]
+# ### Answer
+#
+# The first comparison is true for 5 and 5, so the others are never made. The one guard is that the difference is 0, and
+# the trace serves every pair of equal lengths.
+
+
+# %%
+def added_length(a, b):
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    raise ValueError(f"lengths {a} and {b} cannot be added")
+
+
+with Scope() as scope:
+    replay = Replay(scope, [added_length(scope.symbol("a", 5), scope.symbol("b", 5))])
+print(replay.source)
+
+assert replay([9, 9]) == [9] and replay([1, 1]) == [1]
+assert replay([5, 1]) is None and replay([1, 5]) is None
+
+# %% [markdown]
+# The guard is worth its cost. With equal lengths, a kernel loads a whole vector of `b` at once. With a length of 1, it
+# loads one value into all the lanes. A loop for both must read `b[x * step]`, where `step` is an `hl.Param`, a number
+# that is set at run time to 1 or 0. The compiler cannot know where those elements lie, so it fetches them lane by lane.
+# On x86 that takes a gather or a row of inserts. So `dnn` compiles another kernel when it first meets a length of 1.
+
+# %%
+import re
+
+a, b, step = hl.ImageParam(hl.Float(32), 1), hl.ImageParam(hl.Float(32), 1), hl.Param(hl.Int(32))
+for index, is_lane_by_lane in (x, False), (0, False), (x * step, True):
+    total = hl.Func("total")
+    total[x] = a[x] + b[index]
+    assembly = total.bound(x, 0, 64).vectorize(x, 8).compile_to_assembly(target=hl.Target("x86-64-linux-avx2"))
+    assert bool(re.search("vgather|vinsertps", assembly)) == is_lane_by_lane

@@ -3,9 +3,9 @@
 #
 # This lesson needs the `torch` extra: in a checkout, `pip install ".[torch]"`.
 #
-# A network can use only the operators that its library has. To add one, you usually write it twice, forwards and
-# backwards, and make each fast by hand. With [gradients](25_gradients.py) and the
-# [autoscheduler](22_autoscheduler.py), writing the algorithm is enough.
+# A network can use only the operators that its library has. To add one, you usually write it twice: the *forward pass*
+# computes the result, and the *backward pass* computes the gradients that training needs. Then you make each fast by
+# hand. With [gradients](25_gradients.py) and the [autoscheduler](22_autoscheduler.py), writing the algorithm is enough.
 #
 # Our operator is a *bilateral slice*. A small grid holds a value for each place and each brightness. Every pixel looks
 # up its own place and brightness there, and interpolates among the eight cells around that point.
@@ -32,17 +32,21 @@ def between(position, size, at):
 def sliced(grid, photo):
     across, down = hl.f32(x) / (photo.width() - 1), hl.f32(y) / (photo.height() - 1)
 
-    def layer(k):
+    def plane(k):
         return between(down, grid.height(), lambda j: between(across, grid.width(), lambda i: grid[i, j, k]))
 
-    return hl.lambda_func(x, y, between(photo[x, y], grid.dim(2).extent(), layer))
+    return hl.lambda_func(x, y, between(photo[x, y], grid.dim(2).extent(), plane))
 
 
 # %% [markdown]
-# A Func has no size of its own, so `shape` says how large the result is. As with NumPy, the axes are reversed: a grid
-# of shape `(8, 4, 4)` is indexed `[i, j, k]`, with the brightness `k` last.
+# `hl.lerp(a, b, t)` goes from `a` to `b` as `t` goes from 0 to 1, and `hl.lambda_func(x, y, value)` makes a Func and
+# defines it in one step.
 #
-# A grid whose every layer holds its own brightness changes nothing.
+# `@op` turns the function into an operator on PyTorch's tensors. A Func has no size of its own, so `shape` says how
+# large the result is. As with NumPy, the axes are reversed: a grid of shape `(8, 4, 4)` is indexed `[i, j, k]`, with
+# the brightness `k` last.
+#
+# A grid whose every plane holds its own brightness changes nothing.
 
 # %%
 photo = torch.from_numpy(data.camera()) / 255
@@ -72,7 +76,8 @@ assert torch.autograd.gradcheck(sliced, small)
 # ## Training
 #
 # Someone has retouched the photo, adding contrast and darkening it towards the right. We learn their edit from the
-# result alone.
+# photo and the result. This is PyTorch's usual loop: `backward` finds the gradient of the loss, and the optimizer moves
+# the grid a step downhill.
 
 # %%
 retouched = torch.sigmoid(9 * (photo - 0.45)) * torch.linspace(1, 0.4, 512)
@@ -92,7 +97,7 @@ assert losses[-1] < losses[0] / 100
 # Only the grid asked for a gradient, so the photo's was never computed. The grid's 128 numbers now hold the edit, and
 # it can be applied to another photo, of any size, with nothing compiled again.
 
-# %%
+# %% alt="Rows of coins, and the same with the learnt edit: more contrast, and darker towards the right"
 other = torch.from_numpy(data.coins()) / 255
 with torch.no_grad():
     edited = sliced(grid, other).clamp(0, 1)
@@ -104,3 +109,22 @@ hl.Buffer(np.hstack([other, edited]))
 #
 # Let the photo ask for a gradient too, and show `photo.grad` after one backward pass of `sliced(grid, photo).sum()`.
 # It is the slope of the learnt tone curve at each pixel. Where is it largest, and why?
+
+# %% [markdown]
+# ### Answer
+#
+# Each pixel of the result depends on one pixel of the photo, so the gradient of the sum holds each pixel's own slope.
+# It is largest in the middle greys, where the retoucher's S-shaped curve is steepest, and on the left, where the result
+# was darkened least. The black coat and the bright sky lie on the flat ends of the curve.
+
+# %% alt="The slope at each pixel: bright on the face and on the grass at the left, dark on the coat and sky"
+photo.requires_grad_()
+sliced(grid.detach(), photo).sum().backward()
+slope, brightness = photo.grad, photo.detach()
+
+middle = (brightness - 0.45).abs() < 0.1
+assert slope[middle].mean() > 2 * slope[brightness < 0.15].mean()
+assert slope[middle].mean() > 2 * slope[brightness > 0.75].mean()
+on_the_left = torch.arange(512) < 256
+assert slope[middle & on_the_left].mean() > slope[middle & ~on_the_left].mean()
+hl.Buffer((slope / slope.max()).clamp(0, 1))

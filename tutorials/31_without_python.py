@@ -5,6 +5,9 @@
 # those we compile *ahead of time*: Python runs once, on your machine, and leaves a library behind.
 #
 # Making the library needs nothing more than halidepy. To link it into a program, this lesson needs a C compiler, `cc`.
+#
+# Our pipeline finds edges: it takes the absolute difference, `hl.absd`, of each pixel's two neighbours, and multiplies
+# that by `gain`. An `hl.Param` is a number that is given when the pipeline runs, as an ImageParam is an image.
 
 # %%
 import subprocess
@@ -102,12 +105,14 @@ print(printed)
 # ## For another machine
 #
 # The code need not be for this processor. The same schedule on a phone uses Arm's instruction for an absolute
-# difference, sixteen bytes at a time.
+# difference, sixteen bytes at a time. Given the function's name, `compile_to_assembly` shows the library's code.
+# Without one it shows the JIT's.
 
 # %%
 phone = hl.Target("arm-64-android")
 edges.compile_to_static_library(folder / "for_a_phone", [image, gain], "find_edges", phone)
-instruction = next(line for line in edges.compile_to_assembly(target=phone).splitlines() if "uabd" in line)
+assembly = edges.compile_to_assembly(fn_name="find_edges", target=phone)
+instruction = next(line for line in assembly.splitlines() if "uabd" in line)
 print(instruction.strip())
 
 # %% [markdown]
@@ -118,12 +123,51 @@ print(instruction.strip())
 targets = [hl.Target(f"x86-64-linux{features}") for features in ("-avx512_skylake", "-avx2", "")]
 edges.compile_to_multitarget_static_library(folder / "find_edges", [image, gain], targets)
 assert (folder / "find_edges.a").stat().st_size > (folder / "edges.a").stat().st_size
-scratch.cleanup()
 
 # %% [markdown]
-# A trained network is exported in the same way, by `halidepy-dnn export`.
-#
+# A trained network is exported in the same way, by [`halidepy-dnn export`](../docs/export.md#networks).
+
+# %% [markdown]
 # ## Exercise
 #
 # Pass the pixels in reverse, by pointing `host` at the last and giving the stride -1. Why is that refused? Allow it
-# with `image.dim(0).set_stride(None)`, and compare the assembly before and after. What has the freedom cost?
+# with `image.dim(0).set_stride(None)`, and compare the phone's assembly before and after. What has the freedom cost?
+
+# %% [markdown]
+# ### Answer
+#
+# Unless it is told otherwise, the compiler assumes that the first dimension has a stride of 1, so that it can load
+# sixteen pixels with one instruction. The function checks that assumption. Our six pixels give the same edges either
+# way round, so we change the first, to see that it now comes last.
+
+# %%
+REVERSED = """
+    pixels[0] = 0;
+    in.host = &pixels[5], in_shape[0].stride = -1;
+    int code = find_edges(&in, 2.0f, &out);
+    if (code) printf("the code is %d", code);
+    else printf("%d %d %d %d", found[0], found[1], found[2], found[3]);
+"""
+printed = run_in_c(REVERSED)
+assert printed.endswith("the code is -8")
+print(printed)
+
+image.dim(0).set_stride(None)
+edges.compile_to_static_library(folder / "edges", [image, gain], "find_edges")
+printed = run_in_c(REVERSED)
+assert printed == "0 80 80 20"
+print(printed)
+scratch.cleanup()
+
+# %% [markdown]
+# The JIT can compile again for each layout that it meets, but a library must serve them all with the code that it has.
+# With any stride allowed, the sixteen pixels may lie anywhere. So each is loaded by itself into one lane of the vector,
+# with `ld1`. Every caller pays for that, even one whose stride is 1.
+
+# %%
+import re
+
+any_stride = edges.compile_to_assembly(fn_name="find_edges", target=phone)
+before, after = (re.findall(r"ld1\s+\{ v\d+\.b \}\[.*", each) for each in (assembly, any_stride))
+print(f"{len(before)} loads of one lane before, and {len(after)} after, such as:", *after[0].split())
+assert len(after) >= len(before) + 16
