@@ -5,10 +5,12 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test test-all test-long test-gpu lint bench docs lessons gallery
 
+# A pipeline, and then a network.
 # `make demo IMAGE=photo.jpg` blurs a picture of your own. A variable of that name in the environment is not used.
 IMAGE =
 demo: $(VENV)/installed
 	$(BIN)/halidepy demo $(if $(IMAGE),"$(IMAGE)")
+	$(BIN)/halidepy-dnn demo
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest -n auto --dist worksteal -m "not slow"

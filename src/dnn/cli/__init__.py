@@ -24,6 +24,7 @@ from dnn.cli.arguments import (
     set_inputs_from_files,
     set_random_inputs,
 )
+from dnn.cli.demo import demo
 from dnn.cli.drawing import Drawing
 from dnn.cli.export import export
 from dnn.cli.output import bar, errors_as_one_line, print_table, progress_of, say, spelled
@@ -232,6 +233,7 @@ def loops(
 
 app.command()(quantize)
 app.command()(export)
+app.command()(demo)
 
 
 def _timed_forward(net: Net) -> tuple[float, Array]:
