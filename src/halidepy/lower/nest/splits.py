@@ -187,7 +187,7 @@ class ScheduledStage:
 
         With neither fixed, x is *whole*: it is simply in [0, extent - 1], and its splits need no thought.
         """
-        whole = {counter for _, counter in self.loops if counter not in fixed}
+        still, whole = set(fixed), {counter for _, counter in self.loops if counter not in fixed}
         spans = {var: Span(ZERO, extent - 1) for var, extent in self.extents.items()}
         spans |= {counter: Span(counter, counter) for counter in fixed if counter in spans}
         nonempty = list(conditions)
@@ -198,15 +198,19 @@ class ScheduledStage:
                     continue
                 fused, width = spans[reshape.fused], self.extents[reshape.inner]
                 spans[reshape.outer] = Span(fused.min // width, fused.max // width)
-                if fused.min is fused.max:
+                if reshape.fused in still:
                     spans[reshape.inner] = Span(reshape.inner, reshape.inner)
+                    still |= {reshape.inner, reshape.outer}
                 else:
                     whole.add(reshape.inner)
+            elif reshape.outer in still and reshape.inner in still:  # so its let has been written
+                spans[reshape.old] = Span(reshape.old, reshape.old)
+                still.add(reshape.old)
             elif reshape.outer in whole and reshape.inner in whole and reshape.tail is not _Tail.ROUND_UP:
                 whole.add(reshape.old)
             else:
                 spans[reshape.old] = span = self._tiles(reshape, spans[reshape.outer], spans[reshape.inner])
-                if reshape.inner not in whole and span.min is not span.max and reshape.tail is not _Tail.ROUND_UP:
+                if reshape.inner not in whole and reshape.tail is not _Tail.ROUND_UP:
                     first = spans[reshape.inner].min if reshape.tail is _Tail.SHIFT else span.min
                     nonempty.append(le(first, self.extents[reshape.old] - 1))
         placed = {
@@ -216,8 +220,6 @@ class ScheduledStage:
         return IterationSpace(self.func, self.index, placed, all_of(nonempty), bool(self.overshoots()))
 
     def _tiles(self, split: LoopSplit, outer: Span, inner: Span) -> Span:
-        if outer.min is outer.max and inner.min is inner.max:
-            return Span(split.old, split.old)
         last = self.extents[split.old] - 1
         end = self._base(split, outer.max) + (minimum(inner.max, last) if split.tail is _Tail.SHIFT else inner.max)
         return Span(self._base(split, outer.min) + inner.min, minimum(end, last) if split.tail is _Tail.GUARD else end)
