@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from halidepy.errors import HalideError
-from halidepy.ir import stmt as s
 from halidepy.ir.program import Program
-from halidepy.ir.traverse import rewriter
 from halidepy.lower.bounds.constraints import check_constraints, use_constraints
 from halidepy.lower.bounds.inference import infer_bounds
 from halidepy.lower.bounds.overcompute import allow_for_overcompute
@@ -46,7 +44,7 @@ from halidepy.lower.vector.clamped_loads import densify_clamped_loads
 from halidepy.lower.vector.dot_products import find_dot_products
 from halidepy.lower.vector.interleave import interleave_stores
 from halidepy.lower.vector.narrow import narrow_arithmetic
-from halidepy.lower.vector.transcendentals import expand_transcendental
+from halidepy.lower.vector.transcendentals import expand_transcendentals
 from halidepy.lower.vector.transposes import transpose_in_registers
 from halidepy.lower.vector.vectorize import vectorize
 from halidepy.target import Target
@@ -57,10 +55,6 @@ class Pass(NamedTuple):
     run: Callable[[Lowering], Lowering]
     is_optional: bool = False
     """An optimisation: without it, the results are the same."""
-
-
-def expand_transcendentals(lowering: Lowering) -> Lowering:
-    return lowering.with_body(s.map_expressions(lowering.body, rewriter(expand_transcendental)))
 
 
 PASSES = (

@@ -1,1 +1,1 @@
-"""Step 3: work out those ranges, and check that the arguments cover them."""
+"""Work out those ranges, and check that the arguments cover them."""

@@ -1,1 +1,1 @@
-"""Step 1: rewrite the Funcs' definitions. There are no loops yet."""
+"""Rewrite the Funcs' definitions. There are no loops yet."""

@@ -1,1 +1,1 @@
-"""Step 5: cut loops into parts, and write them out."""
+"""Cut loops into parts, and write them out."""

@@ -1,1 +1,1 @@
-"""Step 2: build the loop nest that the schedule describes. Its loops' ranges are only names so far."""
+"""Build the loop nest that the schedule describes. Its loops' ranges are only names so far."""

@@ -1,1 +1,1 @@
-"""Step 4: decide how much of each Func is kept, where, and for how long."""
+"""Decide how much of each Func is kept, where, and for how long."""

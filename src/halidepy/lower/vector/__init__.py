@@ -1,1 +1,1 @@
-"""Step 6: turn loops into vectors, and choose the operations that processors do well."""
+"""Turn loops into vectors, and choose the operations that processors do well."""

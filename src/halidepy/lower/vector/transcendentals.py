@@ -16,10 +16,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from halidepy.ir import stmt as s
 from halidepy.ir.build import cast, eq, lt, negate, select
 from halidepy.ir.expr import Apply, Const, Expr
 from halidepy.ir.ops import Op
+from halidepy.ir.traverse import rewriter
 from halidepy.ir.types import BF16, F16, F32, F64, I32, U32, Number
+from halidepy.lower.state import Lowering
 
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, to 3.1e-9
 _EXP = (0.49999994, 0.16666521, 0.041668274, 0.00836868, 0.0013820099)
@@ -46,6 +49,10 @@ _ROUNDER = 1.5 * 2**23
 _MANTISSA_BITS, _EXPONENT_BIAS, _SIGN_BIT = 23, 127, 31
 _SQRT_HALF_BITS = 0x3F3504F3
 _EXP_RANGE = (-110.0, 89.0)  # beyond it, exp is zero or infinite
+
+
+def expand_transcendentals(lowering: Lowering) -> Lowering:
+    return lowering.with_body(s.map_expressions(lowering.body, rewriter(expand_transcendental)))
 
 
 def expand_transcendental(node: Expr) -> Expr:
