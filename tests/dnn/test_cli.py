@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from dnn.cli import app
 from dnn.cli.picture import read_picture
-from tests.dnn.importers.tensorflow_writer import GraphDef
-from tests.dnn.importers.test_tensorflow import detector
+from tests.dnn.importers.tensorflow.test_tensorflow import detector
+from tests.dnn.importers.tensorflow.writer import GraphDef
 from tests.dnn.onnx_models import make_model, one_node
 from tests.dnn.test_models import sized_detector, yolo
 from tests.tiff_writer import grey_tiff

@@ -15,8 +15,8 @@ import dnn
 from dnn.models.yolo import yolo_rows
 from tests.dnn import opencv4
 from tests.dnn.importers.generated import caffemodel, noise, shared
-from tests.dnn.importers.tensorflow_writer import GraphDef
-from tests.dnn.importers.test_tensorflow import detector
+from tests.dnn.importers.tensorflow.test_tensorflow import detector
+from tests.dnn.importers.tensorflow.writer import GraphDef
 from tests.dnn.onnx_models import make_model
 
 FRAME = np.random.default_rng(0).integers(0, 256, (45, 70, 3), np.uint8)

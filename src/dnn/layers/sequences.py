@@ -1,6 +1,6 @@
 """Sequences and optionals. Both are ordinary tensors here, so they pass through If and Loop like any other.
 
-The importer dissolves most sequences (see importers/onnx_sequences.py). One whose length depends on data is host code
+The importer dissolves most sequences (see importers/onnx/sequences.py). One whose length depends on data is host code
 over a tensor of bytes: the number of items, a table of their types, shapes and places, and their elements.
 """
 

@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 
-from tests.dnn.importers.torch7_writer import Object
+from tests.dnn.importers.torch7.writer import Object
 
 INTEGERS = [0, 0, 1, -1, -1, 2, 3, 4, 5, 7, -2, -5, 255, 65536, 10**6, 2**30, 2**31 - 1, -(2**31)]
 WIDE_INTEGERS = [*INTEGERS, 2**32, 2**63 - 1, -(2**63)]

@@ -15,23 +15,20 @@ import onnx
 from flatbuffers import flexbuffers
 
 import dnn
-from dnn.importers import caffemodel as caffe_schema
+from dnn.importers.caffe import caffemodel as caffe_schema
 from dnn.importers.tensorflow import schema as tensorflow_schema
 from tests.dnn.fuzz import mutations
-from tests.dnn.importers import (
-    test_caffe,
-    test_darknet,
-    test_opencv_layers,
-    test_openvino_ir,
-    test_tensorflow,
-    test_tensorflow_operators,
-    test_tflite,
-    test_torch7,
-    torch7_writer,
-)
+from tests.dnn.importers import test_opencv_layers
+from tests.dnn.importers.caffe import test_caffe
+from tests.dnn.importers.darknet import test_darknet
 from tests.dnn.importers.generated import caffe_weights, caffemodel, darknet_weights, noise
-from tests.dnn.importers.tensorflow_writer import GraphDef
-from tests.dnn.importers.tflite_writer import Model, ints, write
+from tests.dnn.importers.openvino_ir import test_openvino_ir
+from tests.dnn.importers.tensorflow import test_tensorflow, test_tensorflow_operators
+from tests.dnn.importers.tensorflow.writer import GraphDef
+from tests.dnn.importers.tflite import test_tflite
+from tests.dnn.importers.tflite.writer import Model, ints, write
+from tests.dnn.importers.torch7 import test_torch7
+from tests.dnn.importers.torch7 import writer as torch7_writer
 from tests.dnn.sketch import Sketch
 
 

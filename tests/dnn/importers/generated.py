@@ -9,7 +9,7 @@ import pytest
 
 import dnn
 from dnn.importers import caffe, darknet
-from dnn.importers.caffemodel import SCHEMA
+from dnn.importers.caffe.caffemodel import SCHEMA
 from dnn.importers.params import Params
 from dnn.importers.protos import parse_fields
 from dnn.layers import TensorType

@@ -16,9 +16,9 @@ from hypothesis.extra.numpy import arrays
 import dnn
 from tests.dnn.importers import openvino_peer
 from tests.dnn.importers.generated import noise
+from tests.dnn.importers.openvino_ir.test_openvino_ir import built
 from tests.dnn.importers.openvino_peer import interpreted
-from tests.dnn.importers.tensorflow_writer import GraphDef
-from tests.dnn.importers.test_openvino_ir import built
+from tests.dnn.importers.tensorflow.writer import GraphDef
 
 few = settings(max_examples=settings.default.max_examples // 10)
 

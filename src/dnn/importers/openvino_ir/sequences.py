@@ -7,8 +7,8 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.graph import Node
-from dnn.importers.onnx_recurrent import RECURRENT, add_recurrent
 from dnn.importers.openvino_ir.rules import define, listed, rule
+from dnn.importers.recurrent import RECURRENT, add_recurrent
 from dnn.importers.tensorflow.arithmetic import batch_product
 from dnn.importers.translation import Emitter, Value
 from dnn.importers.translation.emitter import BOOLEAN, FLOAT

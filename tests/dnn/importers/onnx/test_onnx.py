@@ -22,7 +22,7 @@ from tests.dnn.onnx_models import (
     run_onnxruntime,
 )
 
-MODELS = Path(__file__).parents[4] / "shared" / "models" / "onnx"
+MODELS = Path(__file__).parents[5] / "shared" / "models" / "onnx"
 X = normal(2, 3)
 WEIGHTS = normal(3, 40)
 

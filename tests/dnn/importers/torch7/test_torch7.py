@@ -4,7 +4,7 @@ import pytest
 import dnn
 from tests.dnn import opencv4
 from tests.dnn.importers.generated import assert_like_opencv, noise, shared
-from tests.dnn.importers.torch7_writer import Closure, Object, View, dumps, nn
+from tests.dnn.importers.torch7.writer import Closure, Object, View, dumps, nn
 
 X = noise(2, 3, 8, 6)
 

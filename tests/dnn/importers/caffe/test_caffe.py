@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import dnn
-from dnn.importers.caffemodel import SCHEMA
+from dnn.importers.caffe.caffemodel import SCHEMA
 from tests.dnn.importers.generated import assert_like_opencv, caffe_weights, caffemodel, noise, shared
 
 TINY = """

@@ -15,8 +15,8 @@ from dnn.graph import Array, Graph, GraphBuilder
 from dnn.importers.files import Source, name_of, read_bytes
 from dnn.importers.opencv_layers import add_layer, is_known
 from dnn.importers.params import Unsupported
-from dnn.importers.torch7_file import TorchObject, load
-from dnn.importers.torch7_modules import TRANSLATIONS, Module, Translation
+from dnn.importers.torch7.file import TorchObject, load
+from dnn.importers.torch7.modules import TRANSLATIONS, Module, Translation
 
 Flow: TypeAlias = "str | list[Flow]"
 

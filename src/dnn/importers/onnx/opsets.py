@@ -8,8 +8,8 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.graph import GraphBuilder, Node
-from dnn.importers.onnx_legacy import upgrade_to_opset_7
-from dnn.importers.onnx_recurrent import RECURRENT, add_recurrent
+from dnn.importers.onnx.legacy import upgrade_to_opset_7
+from dnn.importers.recurrent import RECURRENT, add_recurrent
 from dnn.layers.reductions import REDUCTIONS
 from dnn.layers.sequences import ABSENT
 

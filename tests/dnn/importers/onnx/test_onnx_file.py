@@ -12,7 +12,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import dnn
-from dnn.importers import onnx_file
+from dnn.importers.onnx import file as onnx_file
 from dnn.importers.onnx import read_onnx
 from tests import processes
 from tests.dnn.fuzz import mutations

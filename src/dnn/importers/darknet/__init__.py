@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from dnn import limits
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, GraphBuilder
-from dnn.importers.darknet_files import Section, Weights, parse_sections
+from dnn.importers.darknet.files import Section, Weights, parse_sections
 from dnn.importers.files import Source, name_of, read_bytes
 from dnn.importers.opencv_layers import add_layer, is_known
 from dnn.importers.params import Params

@@ -8,7 +8,7 @@ import pytest
 import dnn
 from tests.dnn.importers.generated import noise
 from tests.dnn.importers.openvino_peer import assert_nhwc_file_agrees, interpreted, nchw
-from tests.dnn.importers.tensorflow_writer import GraphDef
+from tests.dnn.importers.tensorflow.writer import GraphDef
 
 SHAPE = (2, 6, 10, 4)
 POOL = {"ksize": [1, 3, 2, 1], "strides": [1, 2, 3, 1]}

@@ -11,7 +11,7 @@ import dnn
 from tests.dnn import opencv4
 from tests.dnn.importers.generated import noise, shared
 from tests.dnn.importers.openvino_peer import assert_nhwc_file_agrees, interpreted, nchw
-from tests.dnn.importers.tflite_writer import Model, ints
+from tests.dnn.importers.tflite.writer import Model, ints
 
 SHAPE = (1, 6, 10, 4)
 SAME, VALID = NONE, RELU = np.int8(0), np.int8(1)

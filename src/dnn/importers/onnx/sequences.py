@@ -19,7 +19,7 @@ from onnx.helper import make_node
 
 from dnn.errors import expect
 from dnn.graph import GraphBuilder, Layer, Node
-from dnn.importers.onnx_functions import all_graphs, bind, subgraphs
+from dnn.importers.onnx.functions import all_graphs, bind, subgraphs
 from dnn.layers import OPERATORS
 from dnn.layers.sequences import position_in
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, GraphBuilder
-from dnn.importers.caffemodel import read_weights
+from dnn.importers.caffe.caffemodel import read_weights
 from dnn.importers.files import Source, name_of, read_bytes
 from dnn.importers.opencv_layers import add_layer
 from dnn.importers.params import Params

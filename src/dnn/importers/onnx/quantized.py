@@ -1,4 +1,4 @@
-"""ONNX Runtime's quantised operators, spelt out as `onnx_fused.py` describes.
+"""ONNX Runtime's quantised operators, spelt out as `fused.py` describes.
 
 Most are a float layer between DequantizeLinear and QuantizeLinear nodes, which `dnn.optimize.quantized` then rewrites.
 The *dynamic* ones quantise their input by its own range, each time that they run.
@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnn.graph import GraphBuilder, Node
-from dnn.importers import onnx_attention
-from dnn.importers.onnx_dynamic import dynamic_product, integer_product
-from dnn.importers.onnx_recurrent import add_recurrent
+from dnn.importers.dynamic_quantization import dynamic_product, integer_product
+from dnn.importers.onnx import attention
+from dnn.importers.recurrent import add_recurrent
 
 Spell = Callable[..., list[str]]
 
@@ -100,7 +100,7 @@ def _attention(
     **settings: float,
 ) -> list[str]:
     projected = integer_product(b, (x, scale_of_x, zero_of_x), (weights, scale_of_weights, zero_of_weights))
-    return onnx_attention.of_projections(b, b.node("Add", projected, bias), mask, past, "", (), settings)
+    return attention.of_projections(b, b.node("Add", projected, bias), mask, past, "", (), settings)
 
 
 def _lstm(b: GraphBuilder, *inputs: str, hidden_size: int, activations: Sequence[str] = (), **others: Any) -> list[str]:

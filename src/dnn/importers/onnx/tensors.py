@@ -13,7 +13,7 @@ import onnx
 from dnn import limits
 from dnn.errors import error, expect
 from dnn.graph import Array
-from dnn.importers.onnx_file import OnnxFile
+from dnn.importers.onnx.file import OnnxFile
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype

@@ -12,7 +12,7 @@ from tests.dnn import opencv4
 from tests.dnn.importers import openvino_peer
 from tests.dnn.importers.generated import noise, shared
 from tests.dnn.importers.openvino_peer import interpreted, nchw
-from tests.dnn.importers.tensorflow_writer import GraphDef
+from tests.dnn.importers.tensorflow.writer import GraphDef
 
 
 def weights(*shape):

@@ -1,4 +1,4 @@
-"""ONNX Runtime's attention operators, as matrix products and a softmax. See onnx_fused.py."""
+"""ONNX Runtime's attention operators, as matrix products and a softmax. See fused.py."""
 
 from __future__ import annotations
 

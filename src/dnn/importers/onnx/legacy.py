@@ -9,8 +9,8 @@ import onnx
 
 from dnn.errors import expect
 from dnn.graph import GraphBuilder, Node
-from dnn.importers.onnx_attention import scaled
-from dnn.importers.onnx_tensors import dtype_of
+from dnn.importers.onnx.attention import scaled
+from dnn.importers.onnx.tensors import dtype_of
 
 # Hints to a runtime, and switches for what is now always so. Old exporters left is_test unset, meaning inference too.
 _WITHOUT_EFFECT = ("consumed_inputs", "is_test", "output_sequence")
@@ -92,7 +92,7 @@ def _constant_fill(
     return [b.node("ConstantOfShape", sizes, value=np.array([value]).astype(dtype_of(dtype)))]
 
 
-# As in onnx_fused.py, each takes its node's inputs and attributes, and gives its outputs.
+# As in fused.py, each takes its node's inputs and attributes, and gives its outputs.
 EXPERIMENTAL: dict[str, Callable[..., list[str]]] = {
     "Affine": _affine,
     "ConstantFill": _constant_fill,

@@ -9,7 +9,7 @@ import dnn
 from tests.dnn import opencv4
 from tests.dnn.importers.generated import noise
 from tests.dnn.importers.openvino_peer import interpreted, nchw
-from tests.dnn.importers.tflite_writer import Model, ints
+from tests.dnn.importers.tflite.writer import Model, ints
 
 X = noise(3, 4, 6)
 VALID = RELU = np.int8(1)

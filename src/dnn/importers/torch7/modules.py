@@ -8,7 +8,7 @@ import numpy as np
 from dnn.errors import error, expect
 from dnn.graph import Array
 from dnn.importers.params import Params, Unsupported
-from dnn.importers.torch7_file import TorchObject
+from dnn.importers.torch7.file import TorchObject
 
 
 class Module(Params):

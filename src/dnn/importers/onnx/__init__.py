@@ -14,12 +14,12 @@ from dnn import limits
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, GraphBuilder, Input, Node
 from dnn.importers.files import Source, name_of, opened
-from dnn.importers.onnx_file import OnnxFile
-from dnn.importers.onnx_functions import all_graphs, expand_functions, opsets_of, schema_of, subgraphs
-from dnn.importers.onnx_fused import add_spelt_out
-from dnn.importers.onnx_opsets import add_upgraded
-from dnn.importers.onnx_sequences import Sequences
-from dnn.importers.onnx_tensors import TensorReader, dtype_of
+from dnn.importers.onnx.file import OnnxFile
+from dnn.importers.onnx.functions import all_graphs, expand_functions, opsets_of, schema_of, subgraphs
+from dnn.importers.onnx.fused import add_spelt_out
+from dnn.importers.onnx.opsets import add_upgraded
+from dnn.importers.onnx.sequences import Sequences
+from dnn.importers.onnx.tensors import TensorReader, dtype_of
 
 OLDEST_OPSET = 1
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from dnn.errors import expect
 from dnn.graph import GraphBuilder, Layer, Node
-from dnn.importers import onnx_attention
-from dnn.importers.onnx_legacy import EXPERIMENTAL
-from dnn.importers.onnx_quantized import QUANTIZED
-from dnn.importers.onnx_recurrent import ACTIVATIONS
+from dnn.importers.onnx import attention
+from dnn.importers.onnx.legacy import EXPERIMENTAL
+from dnn.importers.onnx.quantized import QUANTIZED
+from dnn.importers.recurrent import ACTIVATIONS
 
 # Each activation's parameters, in the order in which a fused node lists them. Clip's become inputs.
 _ACTIVATIONS = ACTIVATIONS | {"Selu": ("alpha", "gamma")}
@@ -65,7 +65,7 @@ def _fused_matmul(
         b.node("TransposeMatrices", x, rows_first=batch, swapped=swapped) if swapped or batch else x
         for x, swapped, batch in ((left, transA, transBatchA), (right, transB, transBatchB))
     ]
-    return [onnx_attention.scaled(b, b.node("MatMul", *operands), alpha)]
+    return [attention.scaled(b, b.node("MatMul", *operands), alpha)]
 
 
 def _skip_norm(
@@ -163,7 +163,7 @@ def _fast_gelu(b: GraphBuilder, x: str, bias: str = "") -> list[str]:
 
 
 _SPELT_OUT: dict[str, Callable[..., list[str]]] = {
-    "com.microsoft.Attention": onnx_attention.attention,
+    "com.microsoft.Attention": attention.attention,
     "com.microsoft.BiasAdd": lambda b, x, bias, skip: [_sum(b, x, bias, skip)],
     "com.microsoft.BiasGelu": lambda b, x, bias: [b.node("Gelu", _sum(b, x, bias))],
     "com.microsoft.BiasSplitGelu": _bias_split_gelu,
@@ -175,11 +175,11 @@ _SPELT_OUT: dict[str, Callable[..., list[str]]] = {
     "com.microsoft.Gelu": lambda b, x: [b.node("Gelu", x)],
     "com.microsoft.GemmFastGelu": lambda b, x, weights, bias="": _fast_gelu(b, b.node("MatMul", x, weights), bias),
     "com.microsoft.GroupNorm": _group_norm,
-    "com.microsoft.GroupQueryAttention": onnx_attention.group_query_attention,
-    "com.microsoft.MultiHeadAttention": onnx_attention.multi_head_attention,
+    "com.microsoft.GroupQueryAttention": attention.group_query_attention,
+    "com.microsoft.MultiHeadAttention": attention.multi_head_attention,
     "com.microsoft.NhwcConv": _nhwc_conv,
     "com.microsoft.QuickGelu": lambda b, x, *, alpha=1.702: [b.node("Swish", x, alpha=alpha)],
-    "com.microsoft.RotaryEmbedding": onnx_attention.rotary_embedding,
+    "com.microsoft.RotaryEmbedding": attention.rotary_embedding,
     "com.microsoft.SkipGroupNorm": _skip_group_norm,
     "com.microsoft.SkipLayerNormalization": _skip_norm,
     "com.microsoft.SkipSimplifiedLayerNormalization": _skip_rms_norm,

@@ -10,7 +10,7 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.graph import Graph, GraphBuilder, Node
-from dnn.importers.onnx_dynamic import dynamic_product
+from dnn.importers.dynamic_quantization import dynamic_product
 from dnn.layers.indexing import choose
 
 # Each activation's parameters, which it takes in turn from activation_alpha and activation_beta.

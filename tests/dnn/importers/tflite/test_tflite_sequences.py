@@ -10,7 +10,7 @@ from dnn.importers import tflite
 from tests.dnn import opencv4
 from tests.dnn.importers.generated import noise, shared
 from tests.dnn.importers.openvino_peer import interpreted
-from tests.dnn.importers.tflite_writer import Model, ints
+from tests.dnn.importers.tflite.writer import Model, ints
 
 TRUE, FALSE, TANH = np.int8(1), np.int8(0), np.int8(4)
 X = noise(2, 5, 3)
