@@ -57,7 +57,8 @@ from dnn.net.devices import (
     DNN_TARGET_VULKAN,
     getAvailableTargets,
 )
-from dnn.net.net import Layer, Net
+from dnn.net.layer import Layer
+from dnn.net.net import Net
 from dnn.net.pending import AsyncArray
 from dnn.net.reading import (
     readNet,

@@ -8,11 +8,12 @@ import numpy as np
 
 from dnn import limits
 from dnn.errors import error, expect
-from dnn.graph import Graph
+from dnn.graph import Array, Graph
 from dnn.layers import TensorType
 from dnn.net import names
 from dnn.trace import Tracer
 
+Arrays = tuple[Array, ...]
 Shapes = Sequence[int] | Sequence[Sequence[int]] | np.ndarray[Any, Any]
 
 
@@ -47,7 +48,7 @@ def measure(graph: Graph, inputs: dict[str, TensorType]) -> list[LayerCost]:
     ]
 
 
-def as_arrays(tensors: Sequence[TensorType | None]) -> tuple[np.ndarray[Any, Any], ...]:
+def as_arrays(tensors: Sequence[TensorType | None]) -> Arrays:
     """Shapes as OpenCV gives them. One that depends on the data is `[-1]`."""
     return tuple(np.array(tensor.shape if tensor else [-1], np.int32) for tensor in tensors)
 

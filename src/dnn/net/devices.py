@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import halidepy as hl
+from dnn.backends.options import Options
 from dnn.errors import expect
 
 DNN_BACKEND_DEFAULT = 0
@@ -87,7 +88,16 @@ def check_backend(backend: int) -> None:
 def options_for(target: int) -> dict[str, object]:
     expect(target in _TARGETS, f"{target!r} is not one of the DNN_TARGET_ constants")
     _warn_once(_TARGETS[target], why := _why_absent(target))
-    target = target if why is None else DNN_TARGET_CPU
+    return _options_of(target if why is None else DNN_TARGET_CPU)
+
+
+def target_of(options: Options) -> int:
+    """The inverse of `options_for`."""
+    chosen = {"gpu": options.gpu, "floats": options.floats}
+    return next(target for target in (*_CPUS, *_GPUS) if _options_of(target) == chosen)
+
+
+def _options_of(target: int) -> dict[str, object]:
     return {"gpu": _GPUS.get(target), "floats": _FLOATS.get(target, "float32")}
 
 

@@ -1,113 +1,45 @@
-"""`Net`: OpenCV's methods, each a few lines over the modules beside this one."""
+"""`Net`, with the methods that run it, choose its settings and quantise it.
+
+It inherits the rest of OpenCV's methods from editing.py, inspecting.py and measuring.py.
+"""
 
 from __future__ import annotations
 
-import copy
 import os
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
-import graphviz
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import halidepy as hl
 from dnn import scheduler_file
 from dnn.backends.compiled.export import export
-from dnn.backends.runner import Options, Runner, traces
+from dnn.backends.runner import Runner
 from dnn.blob import CV_8S, CV_32F
 from dnn.errors import error, expect, located
-from dnn.graph import Array, Graph, Input
+from dnn.graph import Array, Graph
 from dnn.importers.files import Source
-from dnn.layers import TensorType, check_supported
-from dnn.net import costs, custom, devices, dump, loops, names, wiring
+from dnn.layers import check_supported
+from dnn.net import custom, devices, names
 from dnn.net import inputs as feeding
-from dnn.net.costs import LayerCost, Shapes
+from dnn.net.costs import Arrays
+from dnn.net.editing import Editing
 from dnn.net.formats import read_model_optimizer
+from dnn.net.inspecting import Inspecting
+from dnn.net.layer import Layer  # noqa: F401 (released pickles look for it here)
 from dnn.net.pending import AsyncArray
 from dnn.quantizer.calibration import in_batches
 from dnn.quantizer.qdq import quantized
-from dnn.recycling import Recycler
 from dnn.scheduler_file.check import check as check_scheduler_file
-from dnn.trace import Trace, checked
+from dnn.trace import checked
 from dnn.weights import hold_as_weights
 
-Arrays = tuple[Array, ...]
 
-
-class Layer:
-    """One layer of a Net, as `getLayer` gives it. Assigning to `blobs` changes the Net."""
-
-    def __init__(self, net: Net, key: int | str) -> None:
-        self._net = net
-        self._layer = net._names.layer(key)
-        self.name = self._layer.name
-        """The name by which `forward` and `getLayer` know it."""
-        self.type = "" if self.name == names.INPUT_LAYER else self._layer.type
-        """What kind of layer it is, such as "Convolution". Layer 0, which stands for the inputs, has ""."""
-        self.preferableTarget = devices.DNN_TARGET_CPU
-        """Always `DNN_TARGET_CPU`, whatever the Net's target."""
-
-    @property
-    def blobs(self) -> Arrays:
-        """Copies of the layer's weights."""
-        return tuple(self._net._graph.constants[name].copy() for name in self._layer.blobs)
-
-    @blobs.setter
-    def blobs(self, blobs: Sequence[ArrayLike]) -> None:
-        with self._net._editing():
-            wiring.set_blobs(self._net._names, self._layer, blobs)
-
-    def outputNameToIndex(self, outputName: str) -> int:
-        """The port of this name. For any other name, layer 0 gives -1 and the rest give 0, as in OpenCV."""
-        if outputName in self._layer.outputs:
-            return self._layer.outputs.index(outputName)
-        return -1 if self.name == names.INPUT_LAYER else 0
-
-    def __repr__(self) -> str:
-        return f"<dnn.Layer {self.name!r} of type {self.type!r}>"
-
-
-class Net:
+class Net(Editing, Inspecting):
     """A network: read one with `readNet`, or start from `Net()` and add layers. It may be shared between threads."""
-
-    def __init__(self, _graph: Graph | None = None, /) -> None:
-        expect(isinstance(_graph, Graph | None), "Net() makes an empty net and takes no arguments; readNet reads one")
-        self._graph = _graph or Graph()
-        self._inputs: dict[str, Array] = {}
-        self._options = Options()
-        self._classes: dict[str, type] = {}
-        self._start_afresh()
-        self._adopt_registered_classes()
-
-    def _start_afresh(self) -> None:
-        """Set up all that is not pickled."""
-        self._lock = threading.RLock()
-        self._names = names.Directory(self._graph)
-        self._copies = Recycler()
-        self._progress: Callable[[int, int], None] | None = None
-        self._forget_results()
-
-    def _forget_results(self) -> None:
-        """Drop what was worked out from the graph, which is about to change."""
-        self._runner: Runner | None = None
-        self._measured: tuple[dict[str, TensorType], list[LayerCost]] | None = None
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self._graph, self._inputs, self._options, self._classes
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._graph, self._inputs, self._options, self._classes = state
-        self._start_afresh()
-
-    def __copy__(self) -> Net:
-        """A shallow copy would share the inputs and the graph, but not the lock that guards them."""
-        with self._lock:
-            return copy.deepcopy(self)
 
     @staticmethod
     def readFromModelOptimizer(
@@ -237,17 +169,6 @@ class Net:
                 self._runner = Runner(self._complete_graph(), self._options)
             return self._runner
 
-    def _adopt_registered_classes(self) -> None:
-        """Keep the custom classes for this net's layers, so that it outlives their registration."""
-        for type_ in (self._names.types & custom.registered.keys()) - self._classes.keys():
-            self._forget_results()
-            self._classes[type_] = custom.registered[type_]
-
-    def _complete_graph(self) -> Graph:
-        """The graph as it is run, with the layers that were added by hand or are the user's own."""
-        self._adopt_registered_classes()
-        return custom.substitute(wiring.expand(self._graph), self._classes)
-
     # Settings
 
     def setPreferableBackend(self, backendId: int) -> None:
@@ -326,207 +247,3 @@ class Net:
             raise error("this net did not come from quantize", self._graph.source)
         scales, zeros = zip(*(self._graph.grids[name] for name in tensors))
         return np.array(scales, np.float32), np.array(zeros, np.int32)
-
-    # Building and changing
-
-    @contextmanager
-    def _editing(self) -> Iterator[None]:
-        with self._lock, located(self._graph.source):
-            self._forget_results()
-            yield
-
-    def addLayer(self, name: str, type: str, dtype: int = CV_32F, params: Mapping[str, Any] | None = None) -> int:
-        """Add a layer of one of OpenCV's types, or of a registered one, and return its id. Nothing feeds it yet.
-
-        `params` maps the layer's parameters to their values. `dtype` must be OpenCV's `CV_32F`, which is 5.
-        """
-        expect(dtype == CV_32F, f"a layer's dtype must be CV_32F ({CV_32F}), not {dtype!r}")
-        with self._editing():
-            wiring.add(self._names, name, type, params or {})
-            self._adopt_registered_classes()
-            return self._names.ids[name]
-
-    def addLayerToPrev(self, name: str, type: str, dtype: int = CV_32F, params: Mapping[str, Any] | None = None) -> int:
-        """`addLayer`, fed by the last layer or, in an empty net, by the input."""
-        with self._lock:
-            previous = self._names.layer(len(self._graph.layers)).name
-            number = self.addLayer(name, type, dtype, params)
-            self.connect(previous, name)
-        return number
-
-    def connect(self, outPin: str, inpPin: str) -> None:
-        """Feed an output to an input. Each is "layer" or "layer.port"; the first may also be the name of an input."""
-        with self._editing():
-            wiring.connect(self._names, outPin, inpPin)
-
-    def setInputsNames(self, inputBlobNames: Sequence[str]) -> None:
-        """Name the inputs in order, adding any that the net lacks."""
-        with self._editing():
-            renamed = wiring.name_inputs(self._names, names.as_list(inputBlobNames))
-            self._inputs = {renamed.get(name, name): array for name, array in self._inputs.items()}
-
-    def setInputShape(self, inputName: str, shape: Sequence[int]) -> None:
-        """Declare an input's shape, for the methods that measure a net. `setInput` still takes any."""
-        with self._lock, located(self._graph.source):
-            feeding.find_input(self._graph, inputName).shape = costs.checked_shape(shape, inputName)
-
-    def getParam(self, layer: int | str = 0, numParam: int = 0, *, layerName: str | None = None) -> Array:
-        """A copy of blob number `numParam` of the layer with this id or name. A layer's blobs are its weights."""
-        owner = self._names.layer(layerName or layer)
-        return self._graph.constants[wiring.blob_name(self._graph, owner, numParam)].copy()
-
-    def setParam(
-        self, layer: int | str = 0, numParam: int = 0, blob: ArrayLike = (), *, layerName: str | None = None
-    ) -> None:
-        """Replace blob number `numParam` of the layer with this id or name, before or after the first forward.
-
-        `blob` must have the old one's shape, apart from axes of size 1.
-        """
-        with self._editing():
-            wiring.set_blob(self._graph, self._names.layer(layerName or layer), numParam, blob)
-
-    # Looking
-
-    def empty(self) -> bool:
-        """Whether the net has no layers."""
-        return not self._graph.layers
-
-    def getInputs(self) -> tuple[Input, ...]:
-        """Each input's name, declared shape and dtype. OpenCV has no such method."""
-        return tuple(replace(given) for given in self._graph.inputs)
-
-    def getLayerId(self, layer: str) -> int:
-        """The id of the layer of this name, or -1 if there is none."""
-        return self._names.ids.get(layer, -1)
-
-    def getLayerNames(self) -> tuple[str, ...]:
-        """The names of the layers from id 1 on. Layer 0 stands for the inputs."""
-        return tuple(layer.name for layer in self._graph.layers)
-
-    def getLayer(self, layerId: int | str = 0, *, layerName: str | None = None) -> Layer:
-        """The layer with this id or name."""
-        return Layer(self, layerName or layerId)
-
-    def getLayerTypes(self) -> tuple[str, ...]:
-        """The types that the layers have, sorted."""
-        return tuple(sorted({layer.type for layer in names.all_layers(self._graph)}))
-
-    def getLayersCount(self, layerType: str) -> int:
-        """How many layers have this type."""
-        return sum(layer.type == layerType for layer in names.all_layers(self._graph))
-
-    def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
-        """The ids of the layers that give the net's outputs."""
-        return np.array(names.output_layer_ids(self._graph), np.int32)
-
-    def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
-        """The names of the layers that give the net's outputs."""
-        return tuple(self._names.layer(number).name for number in names.output_layer_ids(self._graph))
-
-    def dump(self) -> str:
-        """The network in Graphviz's language, with the shapes that follow from the inputs if all are set."""
-        with self._lock:
-            graph, types = self._graph, dict[str, TensorType | None]()
-            if graph.inputs and all(given.name in self._inputs for given in graph.inputs):
-                measured = self._measure([self._inputs[given.name].shape for given in graph.inputs])
-                for layer, cost in zip(names.all_layers(graph), measured):
-                    types.update(zip(layer.outputs, cost.outputs))
-            return dump.to_dot(graph, types)
-
-    def dumpToFile(self, path: str | os.PathLike[str]) -> None:
-        """Write `dump` to a file, in UTF-8."""
-        try:
-            Path(path).write_text(self.dump(), encoding="utf-8")
-        except OSError as problem:
-            raise error(f"cannot write the file: {problem.strerror}", os.fspath(path)) from problem
-
-    def getLoopNest(self, layer: int | str) -> str:
-        """A layer's compiled loops, for the inputs that are set or else as declared. OpenCV has no such method."""
-        return "".join(pipeline.loop_nest() for pipeline in self._pipelines(layer))
-
-    def getPipeline(self, layer: int | str) -> hl.Pipeline:
-        """The scheduled Funcs behind `getLoopNest`, for `halidepy.viz` to draw. Changing them leaves the Net alone."""
-        return hl.Pipeline([func for pipeline in self._pipelines(layer) for func in pipeline.outputs()])
-
-    def drawLoopNest(self, layer: int | str) -> graphviz.Digraph:
-        """`getLoopNest` as nested boxes."""
-        return loops.draw(self.getPipeline(layer), self._names.layer(layer).name)
-
-    def _repr_html_(self) -> str:
-        """For Jupyter."""
-        with self._lock:
-            try:
-                dot = self.dump()
-            except error:  # a net that is half built, or does not fit its input, has layers but no shapes
-                dot = dump.to_dot(self._graph, {})
-            return dump.to_html(self._graph, dot)
-
-    def _pipelines(self, layer: int | str) -> list[hl.Pipeline]:
-        name = self._names.layer(layer).name
-        with self._lock, located(self._graph.source):
-            return loops.pipelines(self._traces(), self._options, name)
-
-    def _traces(self) -> Iterator[Trace]:
-        """Those of a forward to all of the outputs."""
-        wanted = [tensor for name in self.getUnconnectedOutLayersNames() for tensor in self._names.outputs(name)]
-        values = {given.name: feeding.stand_in(given) for given in self._graph.inputs if given.name not in self._inputs}
-        return traces(self._complete_graph(), wanted, values | self._inputs, bool(self._options.gpu))
-
-    # Measuring. Each takes one input shape or a list, by position or as netInputShape or netInputShapes.
-
-    def getLayersShapes(
-        self, netInputShapes: Shapes = (), *, netInputShape: Shapes | None = None
-    ) -> tuple[NDArray[np.int32], tuple[Arrays, ...], tuple[Arrays, ...]]:
-        """The ids of all layers, from 0, with the shapes of their inputs and of their outputs.
-
-        Like the other methods that measure a net, it takes the shape of its input, or a list with one for each input.
-        Those left out are as the model declares. Nothing is run.
-        """
-        measured = self._measure(netInputShapes, netInputShape)
-        return (
-            np.arange(len(measured), dtype=np.int32),
-            tuple(costs.as_arrays(cost.inputs) for cost in measured),
-            tuple(costs.as_arrays(cost.outputs) for cost in measured),
-        )
-
-    def getLayerShapes(
-        self, netInputShapes: Shapes = (), layerId: int = 0, *, netInputShape: Shapes | None = None
-    ) -> tuple[Arrays, Arrays]:
-        """The shapes of one layer's inputs and of its outputs."""
-        (cost,) = self._measure_some(layerId, netInputShapes, netInputShape)
-        return costs.as_arrays(cost.inputs), costs.as_arrays(cost.outputs)
-
-    def getFLOPS(
-        self, layerId: int | Shapes | None = None, netInputShapes: Shapes = (), *, netInputShape: Shapes | None = None
-    ) -> int:
-        """How many arithmetic operations the net takes for inputs of these shapes.
-
-        `getFLOPS(shapes)` counts the whole net, and `getFLOPS(layerId, shapes)` one layer.
-        """
-        return sum(cost.flops for cost in self._measure_some(layerId, netInputShapes, netInputShape))
-
-    def getMemoryConsumption(
-        self, layerId: int | Shapes | None = None, netInputShapes: Shapes = (), *, netInputShape: Shapes | None = None
-    ) -> tuple[int, int]:
-        """The bytes of weights, and of outputs if none shared memory, in the whole net or in one layer.
-
-        The arguments are as for `getFLOPS`.
-        """
-        measured = self._measure_some(layerId, netInputShapes, netInputShape)
-        return sum(cost.weight_bytes for cost in measured), sum(cost.blob_bytes for cost in measured)
-
-    def _measure(self, shapes: Shapes, shape: Shapes | None = None) -> list[LayerCost]:
-        """The last answer is kept, since programs ask about one layer after another."""
-        with self._lock, located(self._graph.source):
-            self._adopt_registered_classes()
-            types = costs.input_types(self._graph, shapes if shape is None else shape)
-            if self._measured is None or self._measured[0] != types:
-                self._measured = types, costs.measure(self._complete_graph(), types)
-            return self._measured[1]
-
-    def _measure_some(self, first: int | Shapes | None, shapes: Shapes, shape: Shapes | None) -> list[LayerCost]:
-        """OpenCV's overloads put a layer's id, where there is one, in the place of the shapes."""
-        if isinstance(first, int | np.integer):
-            self._names.layer(first)
-            return [self._measure(shapes, shape)[first]]
-        return self._measure(shapes if first is None else first, shape)

@@ -243,6 +243,26 @@ def test_a_missing_device_warns_once_and_runs(net, monkeypatch):
     assert dnn.getAvailableTargets(dnn.DNN_BACKEND_VKCOM) == ()
 
 
+def test_a_layer_tells_the_target_that_its_net_runs_on(net, monkeypatch):
+    layer = net.getLayer("conv")
+    assert layer.preferableTarget == dnn.DNN_TARGET_CPU
+    monkeypatch.setattr(devices, "_warned", set())
+    monkeypatch.setattr(devices, "_why_absent", lambda target: "" if target == dnn.DNN_TARGET_VULKAN else None)
+    for name in "CPU_FP16", "CPU_BF16", "OPENCL", "OPENCL_FP16", "CUDA", "CUDA_FP16":
+        net.setPreferableTarget(target := getattr(dnn, f"DNN_TARGET_{name}"))
+        assert layer.preferableTarget == net.getLayer("relu").preferableTarget == target
+    with pytest.warns(RuntimeWarning, match="not available"):
+        net.setPreferableTarget(dnn.DNN_TARGET_VULKAN)
+    assert layer.preferableTarget == dnn.DNN_TARGET_CPU
+
+
+def test_a_layer_opens_under_the_module_name_that_releases_stored(net):
+    stored = pickle.dumps(net.getLayer("conv"), protocol=0)
+    assert b"dnn.net.layer\nLayer" in stored
+    layer = pickle.loads(stored.replace(b"dnn.net.layer\nLayer", b"dnn.net.net\nLayer"))
+    np.testing.assert_array_equal(layer.blobs[0], WEIGHTS)
+
+
 def test_a_net_pickles_after_running(net, backend):
     expected = net.forward("conv")
     assert_close(pickle.loads(pickle.dumps(net)).forward("conv"), expected)
