@@ -26,8 +26,8 @@ MACHINE = Options().chosen_machine()
 def generically(definition):
     tensor = definition.outputs[0]
     func = plain.stored(Slot.new(tensor.shape, tensor.dtype), lambda at: tensor[at[::-1]], tensor.flops, MACHINE)
-    for stage in definition.stages:
-        generic.schedule_stage(stage, MACHINE)
+    for tensor in definition.stored:
+        generic.schedule_stored(tensor, MACHINE)
     return func
 
 

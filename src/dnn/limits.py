@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from dnn.errors import error
-from dnn.sizes import Size, maximum, settled
+from dnn.sizes import Size, maximum, simplified
 
 MAX_RANK = 12
 MAX_ELEMENTS = 2**31 - 1  # Halide's coordinates are 32-bit, and a reshape numbers all of a tensor's elements.
@@ -22,7 +22,7 @@ def check_rank(rank: int, what: str = "a tensor") -> None:
 
 def check_shape(shape: Iterable[int], what: str = "a tensor") -> tuple[int, ...]:
     """Return the shape as a tuple of Python ints and Sizes, or refuse it."""
-    sizes = tuple(settled(size) if isinstance(size, Size) else int(size) for size in shape)
+    sizes = tuple(simplified(size) if isinstance(size, Size) else int(size) for size in shape)
     check_rank(len(sizes), what)
     if any(size < 0 for size in sizes):
         raise error(f"{what} has a negative size in its shape {sizes}")

@@ -180,7 +180,7 @@ def _overlaps(box: Array, others: Array) -> Array:
     return np.asarray(1 - (1 - ratio).astype(np.float32))
 
 
-def _common_area(polygon: list[complex], window: list[complex]) -> float:
+def _common_area(polygon: list[complex], clipper: list[complex]) -> float:
     """The area shared by two convex anticlockwise polygons: cut one along each edge of the other."""
 
     def edges(points: list[complex]) -> list[tuple[complex, complex]]:
@@ -189,7 +189,7 @@ def _common_area(polygon: list[complex], window: list[complex]) -> float:
     def cross(a: complex, b: complex) -> float:
         return (a.conjugate() * b).imag
 
-    for start, end in edges(window):
+    for start, end in edges(clipper):
         cut = []
         for here, there in edges(polygon):
             depth, next_depth = cross(end - start, here - start), cross(end - start, there - start)
@@ -198,4 +198,4 @@ def _common_area(polygon: list[complex], window: list[complex]) -> float:
             if depth * next_depth < 0:
                 cut.append(here + (there - here) * depth / (depth - next_depth))
         polygon = cut
-    return sum(cross(here - window[0], there - window[0]) for here, there in edges(polygon)) / 2
+    return sum(cross(here - clipper[0], there - clipper[0]) for here, there in edges(polygon)) / 2

@@ -17,7 +17,7 @@ from dnn.backends.compiled.memory import Arenas
 from dnn.backends.options import Options
 from dnn.backends.reference import interpreted
 from dnn.kernels.machine import Machine, Tile
-from dnn.optimize.fusion import group_steps, meaning_of
+from dnn.optimize.fusion import cache_key_of, group_steps
 from dnn.scheduler_file import Choice, SchedulerFile
 from dnn.scheduler_file.check import TUNABLE
 from dnn.sizes import current
@@ -98,7 +98,7 @@ def find_sites(traces: Iterable[Trace], options: Options, layer_seconds: Mapping
     for trace, group in groups:
         if counts[layer := group[0].layer.name] == 1:
             with trace.scope:
-                key = id(trace), *map(meaning_of, group), *(name in trace.constants for name in group[0].node.inputs)
+                key = id(trace), *map(cache_key_of, group), *(name in trace.constants for name in group[0].node.inputs)
             trials = _Trials(trace, group, options)
             site = sites.setdefault(key, Site([], 0.0, trials.alternatives, trials.compile))
             site.layers.append(layer)

@@ -18,7 +18,7 @@ import numpy as np
 
 from dnn import collector
 from dnn.backends import reference
-from dnn.backends.compiled.executable import CompiledTrace, Progress, Sized, refuse_absent_weights
+from dnn.backends.compiled.executable import CompiledTrace, Progress, SizedTrace, refuse_absent_weights
 from dnn.backends.compiled.memory import Arenas
 from dnn.backends.options import Options
 from dnn.errors import error, located
@@ -39,12 +39,12 @@ _Start = tuple[tuple[str, ...], tuple[str | None, ...]]
 
 
 @dataclass(eq=False)
-class _Branch:
+class _TreeNode:
     """A place in the tree. Its list is replaced, never changed, so it can be read without the lock."""
 
     tracer: Tracer
     after: Trace | None = None
-    plans: list[tuple[CompiledTrace, _Branch]] = field(default_factory=list)
+    plans: list[tuple[CompiledTrace, _TreeNode]] = field(default_factory=list)
 
 
 @dataclass
@@ -52,9 +52,9 @@ class _Workspace:
     """All that a call writes to. Each borrows one, so calls from several threads share only weights and code."""
 
     arenas: Arenas
-    sizes: dict[Hashable, Sized | None] = field(default_factory=dict)
+    sizes: dict[Hashable, SizedTrace | None] = field(default_factory=dict)
 
-    def sized(self, compiled: CompiledTrace, symbols: tuple[Any, ...]) -> Sized | None:
+    def sized(self, compiled: CompiledTrace, symbols: tuple[Any, ...]) -> SizedTrace | None:
         if (key := (compiled, symbols)) not in self.sizes:
             if len(self.sizes) >= MAX_SIZES:
                 del self.sizes[next(iter(self.sizes))]
@@ -70,11 +70,11 @@ class Runner:
         self._lock = threading.RLock()
         """Held while tracing and compiling."""
         self._switches = [] if options.interpret else list(switches(graph))
-        self._roots: dict[_Start, _Branch] = {}
+        self._roots: dict[_Start, _TreeNode] = {}
         self._idle: list[_Workspace] = []
         self._bodies: dict[int, Runner] = {}
-        self._is_rehearsed = False
-        self._last_chain: list[tuple[CompiledTrace, Sized]] = []
+        self._has_run = False
+        self._last_chain: list[tuple[CompiledTrace, SizedTrace]] = []
         self._interpreted_seconds: dict[str, float] = {}
 
     def run(
@@ -82,7 +82,7 @@ class Runner:
         wanted: Sequence[str],
         inputs: Mapping[str, Array],
         progress: Progress | None = None,
-        is_rehearsal: bool = False,
+        is_dry_run: bool = False,
     ) -> list[Array]:
         """The wanted tensors, as arrays that are the caller's own. The inputs are only read."""
         start = tuple(wanted), tuple([switch.branch(inputs) for switch in self._switches])
@@ -95,8 +95,8 @@ class Runner:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(Arenas(self.options.target()))
-        values, own, chain = dict(inputs), set[str](), list[tuple[CompiledTrace, Sized]]()
-        symbols, bodies = tuple[Any, ...](), functools.partial(self._body, is_rehearsal)
+        values, own, chain = dict(inputs), set[str](), list[tuple[CompiledTrace, SizedTrace]]()
+        symbols, bodies = tuple[Any, ...](), functools.partial(self._body, is_dry_run)
         try:
             with located(self.graph.source):
                 while not (branch.after and branch.after.complete):
@@ -134,21 +134,21 @@ class Runner:
 
     # The tree
 
-    def _new_root(self, start: _Start) -> _Branch:
+    def _new_root(self, start: _Start) -> _TreeNode:
         with self._lock:
             if start not in self._roots:
                 (wanted, taken), graph, is_compiled = start, self.graph, not self.options.interpret
                 for switch, branch in zip(self._switches, taken):
                     graph = with_branch(graph, switch.node, branch) if branch else graph
                 enters_scans = is_compiled and not self.options.gpu
-                root = _Branch(Tracer(self.options.prepared(graph, wanted), wanted, is_compiled, enters_scans))
+                root = _TreeNode(Tracer(self.options.prepared(graph, wanted), wanted, is_compiled, enters_scans))
                 self._roots = dict([*self._roots.items(), (start, root)][-MAX_PLANS:])
             return self._roots[start]
 
     @staticmethod
     def _find(
-        branch: _Branch, workspace: _Workspace, values: Mapping[str, Array], earlier: tuple[Any, ...]
-    ) -> tuple[CompiledTrace, Sized, _Branch, tuple[Any, ...]] | None:
+        branch: _TreeNode, workspace: _Workspace, values: Mapping[str, Array], earlier: tuple[Any, ...]
+    ) -> tuple[CompiledTrace, SizedTrace, _TreeNode, tuple[Any, ...]] | None:
         for compiled, following in branch.plans:
             own = compiled.trace.symbols.read(values)
             if own is not None and (sized := workspace.sized(compiled, earlier + own)):
@@ -157,17 +157,17 @@ class Runner:
 
     def _compile(
         self,
-        branch: _Branch,
+        branch: _TreeNode,
         workspace: _Workspace,
         values: Mapping[str, Array],
         earlier: tuple[Any, ...],
         progress: Progress | None,
-    ) -> tuple[CompiledTrace, Sized, _Branch, tuple[Any, ...]]:
+    ) -> tuple[CompiledTrace, SizedTrace, _TreeNode, tuple[Any, ...]]:
         with self._lock, collector.paused():
             if found := self._find(branch, workspace, values, earlier):  # Another thread got here first.
                 return found
             trace = branch.tracer.trace(values, branch.after, earlier)
-            plan = CompiledTrace(trace, self.options, progress), _Branch(branch.tracer, trace)
+            plan = CompiledTrace(trace, self.options, progress), _TreeNode(branch.tracer, trace)
             branch.plans = [plan, *branch.plans][:MAX_PLANS]
             found = self._find(branch, workspace, values, earlier)
             assert found, "an input fails the guards of its own trace"
@@ -175,22 +175,22 @@ class Runner:
 
     # If, Loop and Scan
 
-    def _body(self, is_rehearsal: bool, graph: Graph) -> Body:
+    def _body(self, is_dry_run: bool, graph: Graph) -> Body:
         """A body is compiled like any other graph."""
         runner = self._bodies.get(id(graph)) or self._bodies.setdefault(id(graph), Runner(graph, self.options))
-        return Body(graph, functools.partial(runner._run_as_body, is_rehearsal), runner._rehearse, is_rehearsal)
+        return Body(graph, functools.partial(runner._run_as_body, is_dry_run), runner._compile_ahead, is_dry_run)
 
-    def _run_as_body(self, is_rehearsal: bool, arrays: Sequence[Array]) -> list[Array]:
-        self._is_rehearsed = True
+    def _run_as_body(self, is_dry_run: bool, arrays: Sequence[Array]) -> list[Array]:
+        self._has_run = True
         inputs = {given.name: array for given, array in zip(self.graph.inputs, arrays)}
-        return self.run(self.graph.outputs, inputs, is_rehearsal=is_rehearsal)
+        return self.run(self.graph.outputs, inputs, is_dry_run=is_dry_run)
 
-    def _rehearse(self, arrays: Sequence[Array]) -> None:
+    def _compile_ahead(self, arrays: Sequence[Array]) -> None:
         """A decoder's first call has an empty cache, on which its other branch may fail. So that is filled out first.
 
         A body that is not meant for these inputs may fail on them anyway, and is then compiled when it is first run.
         """
-        if self._is_rehearsed or any(each is None for each in arrays):
+        if self._has_run or any(each is None for each in arrays):
             return
         filled = [each if each.size else np.zeros([max(size, 1) for size in each.shape], each.dtype) for each in arrays]
         for attempt in filled, arrays:

@@ -26,7 +26,7 @@ from dnn.layers.tensor import halide_type
 from dnn.optimize.fusion import Chain
 from dnn.optimize.memory import Slot
 from dnn.optimize.views import Stored
-from dnn.sizes import Scope, is_fixed, settled
+from dnn.sizes import Scope, is_fixed, simplified
 from dnn.trace import Step
 
 
@@ -53,7 +53,7 @@ def _replacing(part: Any, replacement: Callable[[_AtRunTime, str], Any], name: s
         names = (f"{name}_{field}".lstrip("_") for field in part._fields)
         return type(part)(*(_replacing(each, replacement, own) for each, own in zip(part, names)))
     assert is_fixed(part), f"{name} changes with the input, so it cannot be compiled in"
-    return settled(part)
+    return simplified(part)
 
 
 @dataclass
@@ -67,10 +67,10 @@ class HostCall:
 
 @dataclass
 class LoopMark:
-    """The start of a loop over the calls that follow, or with `turns` its end. What is `kept` lasts through it."""
+    """The start of a loop over the calls that follow, or with `iterations` its end. What is `kept` lasts through it."""
 
     kept: Sequence[Slot]
-    turns: int | None = None
+    iterations: int | None = None
 
 
 Action: TypeAlias = Call | HostCall | LoopMark

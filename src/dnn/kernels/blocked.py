@@ -28,7 +28,7 @@ class Axis(NamedTuple):
     before: int = 0
     """The padding at the start. That at the end is whatever the last window needs."""
 
-    def span(self, outputs: int) -> int:
+    def footprint(self, outputs: int) -> int:
         """How many positions this many neighbouring windows cover."""
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
@@ -84,7 +84,7 @@ def plane_and_row_of_taps(planes: Axis | None, rows: Axis, tap_y: hl.RVar, *tap_
     if planes is None:
         return hl.Expr(n), hl.Expr(tap_y)
     # Bounds inference takes `n % outputs` for any plane at all, and each task would then pad the whole volume.
-    gaps = n // planes.outputs * (planes.span(planes.outputs) - planes.outputs * planes.stride)
+    gaps = n // planes.outputs * (planes.footprint(planes.outputs) - planes.outputs * planes.stride)
     return planes.position(n, tap_z[0]) + planes.before + gaps, tap_z[0] * rows.kernel + tap_y
 
 
@@ -104,7 +104,7 @@ def padded(
     inside = (x >= 0) & (x < columns.size) & (y >= 0) & (y < rows.size)
     result, source = hl.Func("padded"), hl.Expr(n)
     if planes:
-        volume, plane = n // planes.span(planes.outputs), n % planes.span(planes.outputs) - planes.before
+        volume, plane = n // planes.footprint(planes.outputs), n % planes.footprint(planes.outputs) - planes.before
         inside &= (plane >= 0) & (plane < planes.size)
         source = clamped(volume * planes.size + plane, image.dim(3).extent())  # type: ignore[union-attr]
     value = hl.Expr(image[lane, clamped(x, columns.size), clamped(y, rows.size), source, block])

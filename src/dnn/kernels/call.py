@@ -14,7 +14,7 @@ from dnn.layers.indexing import replaced
 from dnn.layers.tensor import Shape, halide_type
 from dnn.optimize.memory import Slot
 from dnn.optimize.views import Stored, View, as_slot, dense_strides
-from dnn.sizes import Scope, Size, Table, as_arguments, is_fixed, maximum, same, settled
+from dnn.sizes import Scope, Size, Table, as_arguments, is_fixed, maximum, same, simplified
 
 
 class Strided(NamedTuple):
@@ -29,7 +29,7 @@ class Strided(NamedTuple):
 
     @classmethod
     def dense(cls, stored: Stored, compiled_in: int = 1) -> Strided:
-        shape = tuple(map(settled, stored.shape))
+        shape = tuple(map(simplified, stored.shape))
         return cls(stored, shape, dense_strides(shape), compiled_in)
 
     @classmethod
@@ -66,9 +66,9 @@ class Strided(NamedTuple):
         """Each axis's extent and stride where they are compiled in, innermost first."""
         found, dense = list[tuple[int | None, int | None]](), 1
         for axis, (size, stride) in enumerate(zip(self.shape[::-1], self.strides[::-1])):
-            extent = settled(size) if axis < self.compiled_in and is_fixed(size) else None
+            extent = simplified(size) if axis < self.compiled_in and is_fixed(size) else None
             is_known = axis == self.known_stride or (dense and same(stride, dense))
-            found.append((extent, settled(stride) if is_known else None))
+            found.append((extent, simplified(stride) if is_known else None))
             dense *= extent or 0
         return tuple(found)
 
@@ -80,7 +80,7 @@ class Arguments:
         self.params: dict[Size | Table, Any] = {}
 
     def size(self, size: Any) -> hl.Expr:
-        size = settled(size)
+        size = simplified(size)
         if is_fixed(size):
             return hl.Expr(size)
         if size.is_real:
@@ -102,7 +102,7 @@ class Arguments:
         return param
 
     def values(self) -> list[int | Strided]:
-        return [_table_array(each) if isinstance(each, Table) else settled(each) for each in self.params]
+        return [_table_array(each) if isinstance(each, Table) else simplified(each) for each in self.params]
 
 
 def _table_array(table: Table) -> Strided:

@@ -13,7 +13,7 @@ from dnn.sizes import ceil_div
 UNROLLED_CHANNELS = 4
 """A loop over no more input channels than this, as in a network's first layer, is too short to be worth its test."""
 UNROLLED_PRODUCTS = 32
-"""More than this in one turn of a loop take longer to compile, and run no faster."""
+"""More than this in one iteration of a loop take longer to compile, and run no faster."""
 
 
 def stops_short(count: int, lanes: int) -> bool:
@@ -22,19 +22,19 @@ def stops_short(count: int, lanes: int) -> bool:
 
 
 class Channels(NamedTuple):
-    """A loop over channels in runs that stay within a block, so that the inner loop steps through memory."""
+    """A loop over channels in runs that stay within a block, so that the inner loop reads consecutive addresses."""
 
     unrolled: int
-    turns: int
-    """A run is so many turns of its loop, each of which takes `unrolled` channels."""
+    iterations: int
+    """A run is so many iterations of its loop, each of which takes `unrolled` channels."""
     runs: int
     lanes: int
-    total_turns: int | None = None
+    total_iterations: int | None = None
     """Given if the runs are whole blocks, of which the last stops short."""
 
     @classmethod
     def of(cls, count: int, lanes: int, tile: Tile, is_grouped: bool = False, may_unroll: bool = True) -> Channels:
-        """A small tile leaves no slack for its loop's own instructions, so it is given several channels in a turn.
+        """A small tile leaves no slack for the loop's own instructions, so each iteration takes several channels.
 
         Unless it `may_unroll`, a loop stays even over a few. With no loop at all, LLVM moves each pixel's sums under
         the test for storing it, and spills the broadcasts.
@@ -43,30 +43,34 @@ class Channels(NamedTuple):
         if count <= UNROLLED_CHANNELS and may_unroll:
             return cls(run, 1, count // run, lanes)
         unrolled = math.gcd(run, 1 << (min(most, UNROLLED_CHANNELS).bit_length() - 1))
-        turns = run // unrolled
+        iterations = run // unrolled
         if stops_short(count, lanes) and not is_grouped:
             return cls(
                 unrolled, lanes // unrolled, at_run_time(ceil_div(count, lanes)), lanes, at_run_time(count // unrolled)
             )
-        return cls(unrolled, turns if run == lanes else at_run_time(turns), at_run_time(count // run), lanes)
+        return cls(unrolled, iterations if run == lanes else at_run_time(iterations), at_run_time(count // run), lanes)
 
     @property
     def run(self) -> int | hl.Expr:
-        turns = self.turns if isinstance(self.turns, int) else hl.min(self.turns, self.lanes // self.unrolled)
-        return turns * self.unrolled
+        iterations = (
+            self.iterations
+            if isinstance(self.iterations, int)
+            else hl.min(self.iterations, self.lanes // self.unrolled)
+        )
+        return iterations * self.unrolled
 
-    def place(self, run: hl.Expr, step: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
+    def place(self, run: hl.Expr, in_run: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
         """The lane and the block of a channel. The clamps here and in `run` only show that a run ends in its block."""
         first = run * self.run
-        return hl.min(first % self.lanes, self.lanes - self.run) + step, first // self.lanes
+        return hl.min(first % self.lanes, self.lanes - self.run) + in_run, first // self.lanes
 
     def stop_at_last(self, domain: hl.RDom) -> None:
-        """The domain's first two variables are the step in a run, and the run."""
-        if self.total_turns is not None:
-            domain.where(domain.x // self.unrolled + domain.y * self.turns < self.total_turns)
+        """The domain's first two variables are the channel's place in a run, and the run."""
+        if self.total_iterations is not None:
+            domain.where(domain.x // self.unrolled + domain.y * self.iterations < self.total_iterations)
 
-    def unroll(self, update: hl.Stage, step: hl.RVar, run: hl.RVar) -> None:
+    def unroll(self, update: hl.Stage, in_run: hl.RVar, run: hl.RVar) -> None:
         if isinstance(self.runs, int):
-            update.unroll(step).unroll(run)
+            update.unroll(in_run).unroll(run)
         elif self.unrolled > 1:
-            update.unroll(step, self.unrolled)
+            update.unroll(in_run, self.unrolled)

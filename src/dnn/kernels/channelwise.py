@@ -13,7 +13,7 @@ from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.site import Site
 from dnn.layers.movement import Slicing
 from dnn.layers.tensor import variables
-from dnn.optimize.fusion import meaning_of
+from dnn.optimize.fusion import cache_key_of
 from dnn.sizes import same, same_shape
 
 OPERATORS = (
@@ -27,7 +27,7 @@ def applies(site: Site) -> bool:
     if not (site.reads_blocks and len(result) == len(shape) and same_shape(result[:2], shape[:2])):
         return False
     if step.node.op == "Pad":
-        return 3 not in step.values and all(same(each, 0) for each in step.values[1].tolist()[1 :: len(shape)])
+        return 3 not in step.contents and all(same(each, 0) for each in step.contents[1].tolist()[1 :: len(shape)])
     if isinstance(step.geometry, Slicing):
         return 1 not in step.geometry.ranges
     if step.node.op == "Resize":
@@ -37,9 +37,11 @@ def applies(site: Site) -> bool:
 
 def add(site: Site) -> None:
     step, machine, lanes, rank = site.step, site.calls.machine, site.machine.lanes, len(site.input_shape)
-    read = [at for at, given in enumerate(step.inputs) if at and given and not given.is_empty and at not in step.values]
+    read = [
+        at for at, given in enumerate(step.inputs) if at and given and not given.is_empty and at not in step.contents
+    ]
     inputs = [site.layouts.blocked(step.node.inputs[0]), *(site.layouts.plain(step.node.inputs[at]) for at in read)]
-    output, chain, operands = site.target(site.chain(), blocked=True)
+    output, chain, operands = site.destination(site.chain(), blocked=True)
 
     def define(params: Sequence[hl.ImageParam], epilogue: Epilogue) -> list[hl.Func]:
         image, (batch, channel, *plane) = hl.Func("image"), variables(rank)
@@ -53,9 +55,9 @@ def add(site: Site) -> None:
             return epilogue(result[batch, block * lanes + lane, *plane[::-1]], at)
 
         func = plain.stored(output, value, result.flops, machine)
-        for stage in definition.stages:
-            generic.schedule_stage(stage, machine, in_blocks=True)
+        for tensor in definition.stored:
+            generic.schedule_stored(tensor, machine, in_blocks=True)
         return [func]
 
-    key = ("channelwise", meaning_of(step), tuple(read))
+    key = ("channelwise", cache_key_of(step), tuple(read))
     plain.add_call(site.calls, inputs, chain, operands, [output], define, key, step.flops)

@@ -12,7 +12,7 @@ import numpy as np
 
 from dnn.kernels import product
 from dnn.kernels.call import Strided
-from dnn.kernels.site import Site, Target
+from dnn.kernels.site import Destination, Site
 from dnn.layers.matrix import Contraction
 from dnn.layers.tensor import Shape
 from dnn.optimize.fusion import Chain, Operand, Operation
@@ -85,14 +85,14 @@ def add(site: Site) -> None:
     )
     runs = list(map(len, (*outer, roles.rows, roles.columns)))
 
-    def add_calls(target: Target) -> None:
+    def add_calls(destination: Destination) -> None:
         if roles.kept == contraction.kept:
-            return product.add_calls(site, left, right, target, is_packed=False)
-        result = Slot.new((*left.shape[:-1], right.shape[-1]), target.output.dtype)
-        product.add_calls(site, left, right, Target(result, Chain("product"), []), is_packed=False)
+            return product.add_calls(site, left, right, destination, is_packed=False)
+        result = Slot.new((*left.shape[:-1], right.shape[-1]), destination.output.dtype)
+        product.add_calls(site, left, right, Destination(result, Chain("product"), []), is_packed=False)
         whole = View.of(result.reshape(tuple(sizes[label] for label in roles.kept)))
         order = list(map(roles.kept.index, contraction.kept))
-        layouts.copy(whole.transposed(order), View.of(target.output.reshape(site.output_shape)))
+        layouts.copy(whole.transposed(order), View.of(destination.output.reshape(site.output_shape)))
         return None
 
     site.add_on_rows(_chain(site), runs, add_calls, has_epilogue=roles.kept == contraction.kept)
@@ -104,7 +104,7 @@ def _chain(site: Site) -> Chain:
     alpha, beta = (np.float32(node.attributes.get(name, 1)) for name in ("alpha", "beta"))
     if node.op == "Gemm" and addend and beta:
         operand = Operand.of(node.inputs[2], addend.shape, len(site.output_shape))
-        chain = chain.after(lambda value, term: value + term * beta, operand, meaning=("addend", beta))
+        chain = chain.after(lambda value, term: value + term * beta, operand, cache_key=("addend", beta))
     if alpha != 1:
         raw = Operand(f"{chain.head}\0unscaled", ())
         scaling = Operation(lambda value: value * alpha, (raw,), chain.head or "", ("factor", alpha))

@@ -31,7 +31,7 @@ from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, TASKS, Machine, Tile, even_piece
 from dnn.kernels.packing import packed_weights, packed_words
-from dnn.kernels.site import Site, Target, merged
+from dnn.kernels.site import Destination, Site, merged
 from dnn.kernels.words import BFLOATS, FLOATS, Words
 from dnn.optimize.fusion import Chain
 from dnn.optimize.memory import Slot
@@ -90,11 +90,11 @@ class Sums(NamedTuple):
         rows, columns, channels, tile = self.rows, self.columns, self.channels, self.tile
         extents = [channels.run, channels.runs, *(axis.kernel for axis in (columns, rows, self.planes) if axis)]
         (r, term), terms = self.words.domain(extents), self.words.terms
-        step, run, tap_x, tap_y, *tap_z = (r[axis] for axis in range(len(extents)))
+        in_run, run, tap_x, tap_y, *tap_z = (r[axis] for axis in range(len(extents)))
         channels.stop_at_last(r)
         plane, row_of_taps = plane_and_row_of_taps(self.planes, rows, tap_y, *tap_z)
         group = hl.i32(0) if self.blocks_in_group is None else block // self.blocks_in_group
-        input_lane, input_block = channels.place(group * channels.runs + run, step)
+        input_lane, input_block = channels.place(group * channels.runs + run, in_run)
         sums, output = hl.Func("sums"), hl.Func("convolution")
         here: Sequence[hl.Var] = HERE
         at: Sequence[hl.Var | hl.Expr] = HERE
@@ -107,7 +107,7 @@ class Sums(NamedTuple):
         sums[*here] = hl.f32(0) if start is None else start
         sums[*here] += self.words.product(
             source[input_lane * terms + term, column, row, plane, input_block],
-            weights[lane * terms + term, run * channels.run + step, tap_x, row_of_taps, block],
+            weights[lane * terms + term, run * channels.run + in_run, tap_x, row_of_taps, block],
         )
         output[HERE] = epilogue(sums[*at], HERE)
 
@@ -119,9 +119,12 @@ class Sums(NamedTuple):
         compute_in_tiles(sums, output, x, xi, extents_in_tile, epilogue.is_costly)
         # With blocks inside pixels, a tile's weights stay in registers while each pixel is broadcast in turn.
         unroll_tile(
-            self.words.order(sums.update(), term, lane, block, x, step, run, tap_x, tap_y, *tap_z, y, n), lane, block, x
+            self.words.order(sums.update(), term, lane, block, x, in_run, run, tap_x, tap_y, *tap_z, y, n),
+            lane,
+            block,
+            x,
         )
-        channels.unroll(sums.update(), step, run)
+        channels.unroll(sums.update(), in_run, run)
         if isinstance(source, hl.ImageParam) and channels.lanes > 1 and not isinstance(channels.runs, int):
             sums.update().prefetch(source, run, run, hl.select(channels.runs > RUNS_AHEAD, RUNS_AHEAD, 0))
         return output
@@ -237,14 +240,14 @@ def add_words(site: Site, words: Words, chain: Chain, weights: Strided, others: 
     )
     stays_plain = channels <= few and not site.layouts.is_blocked(name)
     image = site.layouts.plain(name) if stays_plain else site.image().stored
-    target = site.target(chain, blocked=True)
+    destination = site.destination(chain, blocked=True)
     # A pointwise convolution does not care where rows end, nor images, and tiles fit one long row better.
     joins = (1, 0, 0, 1 + len(plane), 1), (1, 1, 0, len(plane), 1)
     joined = None
     for runs in joins[stays_plain:] if conv.is_pointwise else ():
-        if joined := merged(target, runs):
+        if joined := merged(destination, runs):
             _, batch, _, pixels, _ = joined.output.shape
-            conv, target = conv._replace(batch=batch, rows=Axis(1, 1), columns=Axis(pixels, pixels)), joined
+            conv, destination = conv._replace(batch=batch, rows=Axis(1, 1), columns=Axis(pixels, pixels)), joined
             image = image if stays_plain else image.reshape((image.shape[0], *joined.output.shape[1:]))
             break
     source = Strided.dense(image)
@@ -255,7 +258,7 @@ def add_words(site: Site, words: Words, chain: Chain, weights: Strided, others: 
     elif stays_plain:
         planar = image.reshape((batch, channels, conv.rows.size, conv.columns.size, 1))
         source = Strided.dense(planar).transposed(1, 0, 2, 3, 4)
-    add_call(site, conv, source, weights, target, words, others)
+    add_call(site, conv, source, weights, destination, words, others)
 
 
 def add_call(
@@ -263,7 +266,7 @@ def add_call(
     conv: Convolution,
     image: Strided,
     weights: Strided,
-    target: Target,
+    destination: Destination,
     words: Words = FLOATS,
     others: Sequence[Strided] = (),
 ) -> None:
@@ -283,10 +286,12 @@ def add_call(
         bool(conv.planes),
     )
     rows, blocks = conv.batch * conv.rows.outputs * conv.groups, conv.blocks_in_group(machine.lanes)
-    alike = family, target.chain.meaning, source_lanes, words
+    alike = family, destination.chain.cache_key, source_lanes, words
     tile = site.tile(alike, blocks, conv.columns.outputs, conv.terms, rows, is_grouped, words)
     sums = Sums.of(conv, tile, source_lanes, machine.lanes, words)
     spare = -conv.columns.outputs % tile.pixels * conv.columns.stride
     image = image.never_empty() if is_copied else image.overhanging(-2, spare)
     algorithm = Direct(sums, Task.of(conv, tile, machine), is_copied, machine.lanes, plain_channels)
-    site.add_on_blocks(algorithm, [image, weights, *others], target, math.prod(target.output.shape[:-1]) * conv.terms)
+    site.add_on_blocks(
+        algorithm, [image, weights, *others], destination, math.prod(destination.output.shape[:-1]) * conv.terms
+    )

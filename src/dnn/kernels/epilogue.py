@@ -14,7 +14,7 @@ from dnn.optimize.fusion import Chain
 from dnn.optimize.views import Stored
 from dnn.sizes import same
 
-Value: TypeAlias = hl.Expr | hl.FuncRef
+Element: TypeAlias = hl.Expr | hl.FuncRef
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Epilogue:
     """A chain over operands in memory, in whatever layout they share with the output. Equal ones are the same code."""
 
     chain: Chain = field(default=Chain("head"), compare=False)
-    meaning: Hashable = ()
+    cache_key: Hashable = ()
     broadcasts: tuple[tuple[bool, ...] | None, ...] = ()
     """For each operand, the axes along which it is read at 0, innermost first. Then None for each table."""
     params: Sequence[hl.ImageParam] = field(default=(), compare=False)
@@ -45,7 +45,7 @@ class Epilogue:
             arrays.append(_stretched(array._replace(compiled_in=compiled_in), output.shape, axes))
             flags.append(tuple(axis < axes and same(size, 1) for axis, size in enumerate(array.shape[::-1])))
         tables = list(map(Strided.dense, chain.tables))
-        return cls(chain, chain.meaning, (*flags, *[None] * len(tables))), [*arrays, *tables]
+        return cls(chain, chain.cache_key, (*flags, *[None] * len(tables))), [*arrays, *tables]
 
     def reading(self, params: Sequence[hl.ImageParam]) -> Epilogue:
         return replace(self, params=params)
@@ -55,7 +55,7 @@ class Epilogue:
         """Whether it is too much code to repeat for each value of a register tile, as an exponential is."""
         return any(operation.is_costly for operation in self.chain.operations)
 
-    def __call__(self, head: Value | None, coordinates: Sequence[Any]) -> hl.Expr:
+    def __call__(self, head: Element | None, coordinates: Sequence[Any]) -> hl.Expr:
         """The value to store, given the kernel's at these coordinates of the output, innermost first."""
         elements = [
             param
@@ -68,7 +68,7 @@ class Epilogue:
         return result if self.stored is None else hl.cast(self.stored, result)
 
 
-def widened(value: Value) -> hl.Expr:
+def widened(value: Element) -> hl.Expr:
     """Floats are only ever stored in 16 bits, and are computed in 32."""
     type_ = hl.Expr(value).type()
     return hl.f32(value) if type_.is_float() and type_.bits() == 16 else hl.Expr(value)

@@ -62,10 +62,10 @@ def add(site: Site) -> None:
     def by_runs(name: str, values: Array) -> Strided:
         return Strided.dense(site.constants.weights[name].packed(("runs", lanes), lambda _: in_blocks(values, lanes)))
 
-    steps = site.constants[scales].reshape(columns, -1)
-    others = [by_runs(scales, steps)]
+    factors = site.constants[scales].reshape(columns, -1)
+    others = [by_runs(scales, factors)]
     if zeros:
-        others.append(by_runs(zeros, unpacked_zero_points(site.constants[zeros], steps.shape, bits)))
+        others.append(by_runs(zeros, unpacked_zero_points(site.constants[zeros], factors.shape, bits)))
     codes, form = site.packed(("few bits", lanes), np.ones(1), 0, pack, unpack), FewBits(bits, 1)
     form = form._replace(words_in_run=attributes["block_size"] // form.terms)
     product.add_words(site, Words(form.terms, is_dot=False), site.chain(), np.float32, codes, others, form)

@@ -32,21 +32,21 @@ def parallel_share(work: int, machine: Machine) -> int:
     return work // (PARALLEL_WORK * machine.lanes // 4)
 
 
-def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> None:
+def schedule_stored(tensor: Tensor, machine: Machine, in_blocks: bool = False) -> None:
     """Store a layer's intermediate tensor whole. One `in_blocks` has vectors of channels, which lie innermost."""
-    func, axes = stage.func, variables(stage.rank)
+    func, axes = tensor.func, variables(tensor.rank)
     # Reads are clamped, so even a tensor that turns out to be empty is asked for one element.
-    shape = tuple(maximum(size, 1) for size in stage.shape)
+    shape = tuple(maximum(size, 1) for size in tensor.shape)
     along = 1 if in_blocks else None
     if in_blocks:
         shape = replaced(shape, 1, ceil_div(shape[1], machine.lanes) * machine.lanes)
-    if stage.domain is None:
+    if tensor.domain is None:
         _compute_whole(func, shape, along)
         if machine.is_gpu:
             gpu.schedule_pure(func, shape)
             gpu.schedule_updates(func, shape)
         else:
-            schedule_pure(func, shape, stage.flops, machine.lanes, machine, along)
+            schedule_pure(func, shape, tensor.flops, machine.lanes, machine, along)
             for number in range(func.num_update_definitions()):
                 _schedule_slices(func.update(number), func.rvars(number), shape, machine)
         return
@@ -54,12 +54,12 @@ def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> 
     # The reduction moves inside the loops of a Func that stores its results, and is then one vector in size.
     results = func.in_()
     _compute_whole(results, shape, along)
-    accumulators = STREAMING_ACCUMULATORS if stage.name == "reduction" else ACCUMULATORS
+    accumulators = STREAMING_ACCUMULATORS if tensor.name == "reduction" else ACCUMULATORS
     if machine.is_gpu:
-        gpu.schedule_reduction(stage, results)
-    elif found := schedule_pure(results, shape, stage.flops, accumulators * machine.lanes, machine, along):
+        gpu.schedule_reduction(tensor, results)
+    elif found := schedule_pure(results, shape, tensor.flops, accumulators * machine.lanes, machine, along):
         vector, around_vectors = found
-        terms = [stage.domain[axis] for axis in range(stage.domain.dimensions())]
+        terms = [tensor.domain[axis] for axis in range(tensor.domain.dimensions())]
         func.compute_at(results, around_vectors).vectorize(vector)
         func.update().reorder(vector, *terms).vectorize(vector)
     elif axes:
@@ -68,7 +68,7 @@ def schedule_stage(stage: Tensor, machine: Machine, in_blocks: bool = False) -> 
         func.compute_root()
 
 
-def _schedule_slices(update: hl.Stage, steps: Sequence[hl.RVar], shape: Shape, machine: Machine) -> None:
+def _schedule_slices(update: hl.Stage, rvars: Sequence[hl.RVar], shape: Shape, machine: Machine) -> None:
     """A scan or a scatter keeps its order, but its independent slices go side by side, in vectors and in threads."""
     update.unscheduled()  # It may have no slices, and then is meant to stay as it is.
     names, axes = update.dump_argument_list().split(), variables(len(shape))
@@ -78,9 +78,9 @@ def _schedule_slices(update: hl.Stage, steps: Sequence[hl.RVar], shape: Shape, m
         width = ACCUMULATORS * machine.lanes if is_open(extent) else min(ACCUMULATORS * machine.lanes, typical(extent))
         update.split(vector, vector, lane, width, hl.TailStrategy.GuardWithIf).vectorize(lane)
         free[0] = vector, ceil_div(extent, width)
-        if steps and typical(extent) > width:
+        if rvars and typical(extent) > width:
             run, count = hl.Var("run"), SCAN_VECTORS // ACCUMULATORS
-            update.split(vector, vector, run, count, hl.TailStrategy.GuardWithIf).reorder(lane, run, *steps, vector)
+            update.split(vector, vector, run, count, hl.TailStrategy.GuardWithIf).reorder(lane, run, *rvars, vector)
             free[0] = vector, ceil_div(extent, width * count)
     if free and not same(parallel_share(math.prod(shape), machine), 0):
         _parallelize(update, free)

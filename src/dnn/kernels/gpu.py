@@ -14,8 +14,8 @@ from dnn.layers import Tensor
 from dnn.layers.tensor import Shape, variables
 from dnn.sizes import ceil_div, is_fixed, is_within, typical
 
-BLOCK = 128
-"""Threads. Every GPU allows so many."""
+THREADS_IN_GROUP = 128
+"""How many threads run together, as one of Halide's `gpu_blocks`. Every GPU allows so many."""
 TILE = 8, 2
 """The most results that a thread takes along the outer and the inner of its two axes."""
 FEWEST_THREADS = 4096
@@ -38,12 +38,12 @@ def schedule_updates(func: hl.Func, shape: Shape) -> None:
         _spread(update, [(axis, size) for axis, size in zip(variables(len(shape)), shape) if axis.name() in loops])
 
 
-def schedule_reduction(stage: Tensor, results: hl.Func) -> None:
-    """`results` is a copy of the stage, over its whole shape."""
-    assert stage.domain is not None
-    func, axes, sizes = stage.func, variables(stage.rank), list(stage.shape)
-    terms = [stage.domain[axis] for axis in range(stage.domain.dimensions())]
-    tile, inner = _tile(stage), []
+def schedule_reduction(tensor: Tensor, results: hl.Func) -> None:
+    """`results` is a copy of the tensor, over its whole shape."""
+    assert tensor.domain is not None
+    func, axes, sizes = tensor.func, variables(tensor.rank), list(tensor.shape)
+    terms = [tensor.domain[axis] for axis in range(tensor.domain.dimensions())]
+    tile, inner = _tile(tensor), []
     for axis, count in tile.items():
         inner.append(hl.Var(f"tile_{axis}"))
         tail = hl.TailStrategy.ShiftInwards if is_within(sizes[axis], least=count) else hl.TailStrategy.GuardWithIf
@@ -59,11 +59,11 @@ def schedule_reduction(stage: Tensor, results: hl.Func) -> None:
         func.compute_root().gpu_single_thread().update().gpu_single_thread()
 
 
-def _tile(stage: Tensor) -> dict[int, int]:
+def _tile(tensor: Tensor) -> dict[int, int]:
     """How many results a thread takes along each axis where that is more than one."""
-    shape, size = list(map(typical, stage.shape)), typical(stage.size)
+    shape, size = list(map(typical, tensor.shape)), typical(tensor.size)
     outer = [axis for axis, length in enumerate(shape[:-1]) if length > 1][-2:]
-    if typical(stage.flops) < 2 * FEWEST_TERMS * size:
+    if typical(tensor.flops) < 2 * FEWEST_TERMS * size:
         return {}
     tile = {axis: min(count, shape[axis]) for axis, count in zip(outer, TILE)}
     while tile and size < FEWEST_THREADS * math.prod(tile.values()) and max(tile.values()) > 1:
@@ -81,6 +81,6 @@ def _spread(stage: hl.Func | hl.Stage, loops: Sequence[tuple[hl.Var, int]]) -> b
         stage.fuse(everything, axis, fused := hl.Var(f"axes_{count}"))
         everything = fused
     total = math.prod(size for _, size in loops)
-    threads = min(BLOCK, total) if is_fixed(total) else BLOCK
+    threads = min(THREADS_IN_GROUP, total) if is_fixed(total) else THREADS_IN_GROUP
     stage.gpu_tile(everything, _block, _thread, threads, hl.TailStrategy.GuardWithIf)
     return True

@@ -17,9 +17,9 @@ import halidepy as hl
 from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.blocked import HERE, block, lane, n, x, y
 from dnn.kernels.call import Strided
-from dnn.kernels.epilogue import Epilogue, Value
+from dnn.kernels.epilogue import Element, Epilogue
 from dnn.kernels.loops import run_as_tasks, unroll_tile
-from dnn.kernels.site import Site, Target
+from dnn.kernels.site import Destination, Site
 from dnn.optimize.fusion import Operand
 
 PIECE = 256
@@ -40,7 +40,7 @@ class InstanceNorm(NamedTuple):
         pieces, mean, gain, output = map(hl.Func, ("pieces", "mean", "gain", "instance_norm"))
         here, channel, count = (lane, piece, n, block), (lane, n, block), hl.min(self.pixels - piece * PIECE, PIECE)
 
-        def over_piece(term: Callable[[Value], Value]) -> hl.Func:
+        def over_piece(term: Callable[[Element], Element]) -> hl.Func:
             partial, total, r = hl.Func("partial"), hl.Func("total"), hl.RDom([(0, PIECE // SHARES)], "r")
             r.where(r.x * SHARES < count)
             pixel = piece * PIECE + r.x * SHARES + share
@@ -87,8 +87,10 @@ def add(site: Site) -> None:
     source = Strided.dense(image.reshape((image.shape[0], batch, 1, pixels, image.shape[-1])))
     algorithm = InstanceNorm(step.node.attributes.get("epsilon", 1e-5), at_run_time(pixels))
 
-    def add_call(target: Target) -> None:
+    def add_call(destination: Destination) -> None:
         work = math.prod(source.shape[:-1]) * WORK
-        site.calls.add(algorithm, [source], Strided.dense(target.output), work, target.chain, target.operands, 2)
+        site.calls.add(
+            algorithm, [source], Strided.dense(destination.output), work, destination.chain, destination.operands, 2
+        )
 
-    site.add_merged(site.target(chain, blocked=True), (1, 1, 0, len(plane), 1), add_call)
+    site.add_merged(site.destination(chain, blocked=True), (1, 1, 0, len(plane), 1), add_call)

@@ -99,7 +99,7 @@ def _has_one_filter_for_each_channel(step: Step, window: Window) -> bool:
 class OnFloats(NamedTuple):
     """An algorithm for floats, given bytes less their zero point. A depthwise layer has no channels to fill words."""
 
-    algorithm: windows.Windows | winograd.Winograd
+    algorithm: windows.PerChannel | winograd.Winograd
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         (image, weights, zero), centred = inputs, hl.Func("centred")
@@ -114,7 +114,7 @@ def add_depthwise(site: Site) -> None:
         return in_blocks((codes[:, 0] - zero).astype(np.float32), lanes)
 
     inputs = [site.image(), site.packed(("depthwise", lanes, zero.tobytes()), np.ones(1), 0, pack), _zero(site)]
-    windows.add(site, "weighted", inputs, site.target(site.chain(), blocked=True), OnFloats)
+    windows.add(site, "weighted", inputs, site.destination(site.chain(), blocked=True), OnFloats)
 
 
 def suits_winograd(site: Site) -> bool:

@@ -97,14 +97,14 @@ def _tile(conv: Convolution, machine: Machine) -> Tile:
 def add(site: Site) -> None:
     conv, machine, (scale, chain) = Convolution.at(site), site.machine, site.folded()
     blocks, rows, columns = ceil_div(conv.outputs, machine.lanes), conv.rows, conv.columns
-    row_bytes = columns.span(columns.outputs) * machine.vector_bytes * rows.stride
-    most = maximum(STRIP_BYTES // row_bytes, 2 * rows.span(1))
+    row_bytes = columns.footprint(columns.outputs) * machine.vector_bytes * rows.stride
+    most = maximum(STRIP_BYTES // row_bytes, 2 * rows.footprint(1))
     strip_rows = even_piece(
         rows.outputs, minimum(most, ceil_div(rows.outputs, ceil_div(FEW_TASKS, blocks * conv.batch)))
     )
     axes = rows.compiling_in(), columns.compiling_in("stride"), conv.planes and conv.planes.compiling_in()
     algorithm = Narrow(*axes, _tile(conv, machine), machine.lanes, at_run_time(strip_rows))
     weights = site.packed(("narrow", machine.lanes), scale, 0, lambda weights: pack(weights, machine.lanes))
-    target = site.target(chain, blocked=True)
+    destination = site.destination(chain, blocked=True)
     inputs = [site.image().never_empty(), weights._replace(compiled_in=2)]
-    site.add_on_blocks(algorithm, inputs, target, math.prod(target.output.shape[:-1]) * conv.terms)
+    site.add_on_blocks(algorithm, inputs, destination, math.prod(destination.output.shape[:-1]) * conv.terms)

@@ -17,8 +17,8 @@ from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import Machine
 from dnn.layers import TensorType
 from dnn.layers.indexing import Reshaping, replaced
-from dnn.layers.tensor import Value, cast, variables
-from dnn.optimize.fusion import Chain, meaning_of
+from dnn.layers.tensor import ExprLike, cast, variables
+from dnn.optimize.fusion import Chain, cache_key_of
 from dnn.optimize.layout import reshaped
 from dnn.optimize.memory import Slot
 from dnn.optimize.merging import with_trailing_axes_merged
@@ -91,7 +91,7 @@ def add_definition(
     for start in range(0, len(listed), MOST_OUTPUTS):
         some = dict(listed[start : start + MOST_OUTPUTS])
         define = functools.partial(_define_step, step, list(inputs), some, is_reshaped, calls.machine)
-        key = "definition", meaning_of(step), len(step.node.outputs), tuple(inputs), tuple(some)
+        key = "definition", cache_key_of(step), len(step.node.outputs), tuple(inputs), tuple(some)
         add_call(calls, list(inputs.values()), chain, operands, list(some.values()), define, key, step.flops)
 
 
@@ -137,12 +137,12 @@ def _define_step(
     funcs = [output(position) for position in outputs]
     # On a GPU a padded copy is cheap, and spares each term of a convolution the test for the border.
     padded = HELPERS["Conv"] if machine.is_gpu and step.node.op == "Conv" else None
-    for stage in [*(each for each in definition.tensors if each.name == padded), *definition.stages]:
-        generic.schedule_stage(stage, machine)
+    for tensor in [*(each for each in definition.tensors if each.name == padded), *definition.stored]:
+        generic.schedule_stored(tensor, machine)
     return funcs
 
 
-def stored(output: Slot, value: Callable[[Sequence[hl.Var]], Value], flops: int, machine: Machine) -> hl.Func:
+def stored(output: Slot, value: Callable[[Sequence[hl.Var]], ExprLike], flops: int, machine: Machine) -> hl.Func:
     """The Func that stores `value(coordinates)`, which come innermost first, under the generic schedule."""
     func, coordinates = hl.Func("output"), variables(len(output.shape))[::-1]
     func[coordinates] = cast(output.dtype, value(coordinates))

@@ -20,7 +20,7 @@ from dnn.kernels.convolution import Convolution
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FLOAT_BYTES, TASKS, Machine, Tile, expected
-from dnn.kernels.site import Site, Target
+from dnn.kernels.site import Destination, Site
 from dnn.optimize.fusion import Operand
 from dnn.optimize.layout import reshaped
 from dnn.sizes import ceil_div, is_fixed, maximum, minimum, typical
@@ -136,21 +136,21 @@ def add(site: Site) -> None:
     width, tasks = tile.vectors * machine.lanes, ceil_div(TASKS, conv.batch * conv.groups)
     # A task's padded copy stays in cache.
     most_pixels = machine.cache_bytes // (2 * inputs * FLOAT_BYTES * columns.stride)
-    tiles, most_tiles = ceil_div(columns.outputs, width), max(most_pixels // (2 * rows.span(1) * width), 1)
+    tiles, most_tiles = ceil_div(columns.outputs, width), max(most_pixels // (2 * rows.footprint(1) * width), 1)
     tiles_in_task = minimum(ceil_div(tiles, ceil_div(tasks, rows.outputs)), most_tiles)
-    most_rows = maximum(most_pixels // (tiles_in_task * width * rows.stride), rows.span(1))
+    most_rows = maximum(most_pixels // (tiles_in_task * width * rows.stride), rows.footprint(1))
     counts = inputs, outputs, minimum(ceil_div(rows.outputs, tasks), most_rows), tiles_in_task
     algorithm = Planar(
         rows.compiling_in(), columns.compiling_in("stride"), tile, machine.lanes, *map(at_run_time, counts)
     )
     source = reshaped(site.layouts.plain(image), (conv.batch, conv.inputs, rows.size, columns.size))
 
-    def add_call(target: Target) -> None:
+    def add_call(destination: Destination) -> None:
         output, *operands = (
             each.reshape((each.shape[0], *((1, 1) if each.shape[1] == 1 else (conv.groups, outputs)), *each.shape[2:]))
-            for each in (target.output, *target.operands)
+            for each in (destination.output, *destination.operands)
         )
         sources, work = [Strided.dense(source, 0).never_empty(), taps], output.size * conv.terms // machine.lanes
-        site.calls.add(algorithm, sources, Strided.dense(output, 0), work, target.chain, operands)
+        site.calls.add(algorithm, sources, Strided.dense(output, 0), work, destination.chain, operands)
 
     site.add_on_rows(chain, (1, 1, len(site.output_shape) - 3, 1), add_call)

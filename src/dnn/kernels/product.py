@@ -20,10 +20,10 @@ import halidepy as hl
 from dnn.graph import Array
 from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.call import Strided
-from dnn.kernels.epilogue import Epilogue, Value
+from dnn.kernels.epilogue import Element, Epilogue
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Tile
-from dnn.kernels.site import Site, Target
+from dnn.kernels.site import Destination, Site
 from dnn.kernels.transposition import lane, transposed, vector
 from dnn.kernels.words import BFLOATS, FLOATS, Words
 from dnn.layers.tensor import Shape
@@ -60,7 +60,7 @@ class Tiles(NamedTuple):
         self,
         left: hl.ImageParam | hl.Func,
         blocks: hl.Func,
-        epilogue: Callable[[Value, Sequence[hl.Var]], hl.Expr],
+        epilogue: Callable[[Element, Sequence[hl.Var]], hl.Expr],
         outer: Sequence[hl.Var],
         is_costly: bool,
         is_ragged: bool,
@@ -201,17 +201,19 @@ def add_calls(
     site: Site,
     left: Strided,
     right: Strided,
-    target: Target,
+    destination: Destination,
     is_packed: bool,
     words: Words = FLOATS,
     others: Sequence[Strided] = (),
     coded: Coded | None = None,
 ) -> None:
-    machine, output = site.machine, Strided.dense(target.output, 0)
+    machine, output = site.machine, Strided.dense(destination.output, 0)
     terms = ceil_div(left.shape[-1], words.terms) if words.is_dot else left.shape[-1]
     images, heads, rows, columns = output.shape
     blocks = ceil_div(columns, machine.lanes)
-    for tile, when in _tiles(site, (Product, is_packed, target.chain.meaning, words), output.shape, terms, words):
+    for tile, when in _tiles(
+        site, (Product, is_packed, destination.chain.cache_key, words), output.shape, terms, words
+    ):
         width = tile.vectors * machine.lanes
         tasks = images * heads * ceil_div(columns, width)
         strips = maximum(ceil_div(FEW_TASKS, tasks), ceil_div(rows * terms * FLOAT_BYTES, machine.cache_bytes))
@@ -228,7 +230,7 @@ def add_calls(
         source = left.overhanging(-1, -left.shape[-1] % words.terms) if words.is_integer else left
         inputs = [source.overhanging(-2, -rows % tile.pixels) if tile.pixels > 1 else source, matrices, *others]
         work = images * heads * maximum(rows, STREAMING_ROWS) * blocks * terms
-        site.calls.add(algorithm, inputs, output, work, target.chain, target.operands, when=when)
+        site.calls.add(algorithm, inputs, output, work, destination.chain, destination.operands, when=when)
 
 
 def can_be_packed(site: Site) -> bool:
@@ -278,5 +280,5 @@ def add_words(
     site.add_on_rows(
         chain,
         (0, 0, len(outer), 1),
-        lambda target: add_calls(site, matrix, weights, target, True, words, others, coded),
+        lambda destination: add_calls(site, matrix, weights, destination, True, words, others, coded),
     )

@@ -17,9 +17,9 @@ import halidepy as hl
 from dnn.kernels.algorithm import Algorithm, at_run_time
 from dnn.kernels.blocked import lane
 from dnn.kernels.call import Strided
-from dnn.kernels.epilogue import Epilogue, Value
+from dnn.kernels.epilogue import Element, Epilogue
 from dnn.kernels.machine import TASKS
-from dnn.kernels.site import Site, Target
+from dnn.kernels.site import Destination, Site
 from dnn.layers.indexing import axes_of
 from dnn.layers.reductions import REDUCTIONS
 from dnn.layers.tensor import Shape
@@ -34,7 +34,7 @@ OPERATIONS = 16
 CHAINS = 4
 """Each step of a reduction waits for the one before, so a long row is shared among so many vectors."""
 
-Combine: TypeAlias = Callable[[Value, Value], hl.Expr]
+Combine: TypeAlias = Callable[[Element, Element], hl.Expr]
 
 
 def across_lanes(partial: hl.Func, combine: Combine, lanes: int, level: hl.LoopLevel) -> hl.Func:
@@ -54,7 +54,7 @@ class Rows(NamedTuple):
 
     def reduce(
         self,
-        term: Callable[[hl.Expr], Value],
+        term: Callable[[hl.Expr], Element],
         combine: Combine,
         neutral: float,
         output: hl.Func,
@@ -136,15 +136,15 @@ class Reduced(NamedTuple):
         value = matrix[r.x * lanes + lane, row, r.y]
         partial[lane, row] = hl.f32(neutral)
         value = hl.select(r.x * lanes + lane < length, hl.likely(value), neutral) if has_tail else hl.Expr(value)
-        partial[lane, row] = reduction.step(hl.Expr(partial[lane, row]), value)
-        combine = reduction.step if self.name in ("Max", "Min", "Prod") else operator.add
+        partial[lane, row] = reduction.update(hl.Expr(partial[lane, row]), value)
+        combine = reduction.update if self.name in ("Max", "Min", "Prod") else operator.add
         halves = partial
-        for width in (lanes >> step for step in range(1, lanes.bit_length())):
+        for width in (lanes >> shift for shift in range(1, lanes.bit_length())):
             whole, halves = halves, hl.Func("halves")
             halves[lane, row] = combine(hl.Expr(whole[lane, row]), hl.Expr(whole[lane + width, row]))
             halves.compute_at(output, row).vectorize(lane)
         total = hl.Expr(halves[0, row])
-        total = reduction.finish(total, hl.f32(length) * hl.f32(self.slabs)) if reduction.finish else total
+        total = reduction.finalize(total, hl.f32(length) * hl.f32(self.slabs)) if reduction.finalize else total
         output[column, row] = epilogue(total, (column, row))
         partial.compute_at(output, row).vectorize(lane).update().vectorize(lane)
         return self.rows.in_tasks(output)
@@ -194,9 +194,9 @@ def _rows(site: Site, shape: Shape, vectors: int = 1) -> tuple[Rows, Strided, in
 def _add(site: Site, chain: Chain, algorithm: Callable[[Rows], Algorithm]) -> None:
     (rows, matrix, work), axis = _rows(site, shape := _matrix(site)), _first_axis(site)
 
-    def add(target: Target) -> None:
-        output = Strided.dense(target.output.reshape(shape), 0)
-        site.calls.add(algorithm(rows), [matrix], output, work, target.chain, target.operands)
+    def add(destination: Destination) -> None:
+        output = Strided.dense(destination.output.reshape(shape), 0)
+        site.calls.add(algorithm(rows), [matrix], output, work, destination.chain, destination.operands)
 
     site.add_on_rows(
         chain, (axis, len(site.input_shape) - axis), add, has_epilogue=site.step.node.op != "GroupNormalization"
@@ -222,8 +222,8 @@ def _slabs_rows_and_length(site: Site) -> Shape | None:
     step, shape = site.step, site.input_shape
     if step.node.op.startswith("Global"):
         reduced = list(range(2, len(shape)))
-    elif 1 in step.values and step.values[1].size:
-        reduced = axes_of(step.values[1].ravel().tolist(), len(shape))
+    elif 1 in step.contents and step.contents[1].size:
+        reduced = axes_of(step.contents[1].ravel().tolist(), len(shape))
     else:
         reduced = [] if step.node.attributes.get("noop_with_empty_axes") else list(range(len(shape)))
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
@@ -242,7 +242,14 @@ def add_reduced(site: Site) -> None:
     rows, matrix, work = _rows(site, shape, CHAINS if typical(shape[-1]) >= 4 * CHAINS * site.machine.lanes else 1)
     algorithm = Reduced(rows, REDUCING[site.step.node.op], at_run_time(shape[0], 0))
 
-    def add(target: Target) -> None:
-        site.calls.add(algorithm, [matrix], Strided.dense(target.output, 0), work // 4, target.chain, target.operands)
+    def add(destination: Destination) -> None:
+        site.calls.add(
+            algorithm,
+            [matrix],
+            Strided.dense(destination.output, 0),
+            work // 4,
+            destination.chain,
+            destination.operands,
+        )
 
     site.add_on_rows(site.chain(), (len(site.output_shape), 0), add)

@@ -34,7 +34,7 @@ class Choice(NamedTuple):
     winograd: bool | None = None
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """Where a kernel stores its result, and what it applies first. All have their axes merged as the kernel's are."""
 
     output: Slot
@@ -153,10 +153,10 @@ class Site:
             weights.packed((form, scale.tobytes()), lambda array: pack(array.reshape(planar) * factors))
         )
 
-    def target(self, chain: Chain, blocked: bool) -> Target:
+    def destination(self, chain: Chain, blocked: bool) -> Destination:
         name = self.group[-1].node.outputs[0]
         operands = [self.layouts.operand(each, self.layouts.types[name].shape, blocked) for each in chain.operands]
-        return Target(self.layouts.create(name, blocked), chain, operands)
+        return Destination(self.layouts.create(name, blocked), chain, operands)
 
     def inner_epilogue(self, chain: Chain, overhang: int) -> tuple[Epilogue, list[Strided]]:
         """For a blocked image that a fused kernel never stores, and computes so many pixels past the end of a row."""
@@ -166,28 +166,30 @@ class Site:
         epilogue, arrays = Epilogue.of(chain, operands, image, tile_axes=2)
         return epilogue, [each if same(each.shape[-2], 1) else each.overhanging(-2, overhang) for each in arrays]
 
-    def add_on_blocks(self, algorithm: Algorithm, inputs: Sequence[Strided], target: Target, work: int) -> None:
-        def add(images: Target) -> None:
+    def add_on_blocks(
+        self, algorithm: Algorithm, inputs: Sequence[Strided], destination: Destination, work: int
+    ) -> None:
+        def add(images: Destination) -> None:
             self.calls.add(algorithm, inputs, Strided.dense(images.output), work, images.chain, images.operands, 2)
 
-        self.add_merged(target, _as_images(target.output.shape), add)
+        self.add_merged(destination, _as_images(destination.output.shape), add)
 
     def add_on_rows(
-        self, chain: Chain, runs: Sequence[int], add: Callable[[Target], None], has_epilogue: bool = True
+        self, chain: Chain, runs: Sequence[int], add: Callable[[Destination], None], has_epilogue: bool = True
     ) -> None:
         """Call `add` with a plain target, in which runs of so many axes have each been made one."""
-        self.add_merged(self.target(chain, blocked=False), runs, add, has_epilogue)
+        self.add_merged(self.destination(chain, blocked=False), runs, add, has_epilogue)
 
     def add_merged(
-        self, whole: Target, runs: Sequence[int], add: Callable[[Target], None], has_epilogue: bool = True
+        self, whole: Destination, runs: Sequence[int], add: Callable[[Destination], None], has_epilogue: bool = True
     ) -> None:
         """The same in either layout. If the kernel has no epilogue, the chain is a pass of its own."""
-        if (has_epilogue or not whole.chain.operations) and (target := merged(whole, runs)):
-            return add(target)
+        if (has_epilogue or not whole.chain.operations) and (destination := merged(whole, runs)):
+            return add(destination)
         # An operand, such as an attention mask, spans only some of the axes that the kernel treats as one.
         assert self.step.outputs
         raw, chain = Slot.new(whole.output.shape, self.step.outputs[0].dtype), whole.chain
-        add(merged(Target(raw, Chain(chain.head), []), runs) or whole)
+        add(merged(Destination(raw, Chain(chain.head), []), runs) or whole)
         return elementwise.add_on_arrays(self.calls, chain, [raw, *whole.operands, whole.output], len(chain.operations))
 
 
@@ -196,12 +198,12 @@ def _as_images(blocked: Shape) -> Sequence[int]:
     return {4: (1, 1, 0, 1, 1), 5: (1, 1, 1, 1, 1), 6: (1, 2, 1, 1, 1)}[len(blocked)]
 
 
-def merged(target: Target, runs: Sequence[int]) -> Target | None:
+def merged(destination: Destination, runs: Sequence[int]) -> Destination | None:
     """See `merge_axes`."""
     arrays = []
-    for array in target.output, *target.operands:
-        if (shape := merge_axes(array.shape, target.output.shape, runs)) is None:
+    for array in destination.output, *destination.operands:
+        if (shape := merge_axes(array.shape, destination.output.shape, runs)) is None:
             return None
         arrays.append(array.reshape(shape))
     assert isinstance(arrays[0], Slot)
-    return Target(arrays[0], target.chain, arrays[1:])
+    return Destination(arrays[0], destination.chain, arrays[1:])

@@ -24,7 +24,7 @@ from dnn.kernels.convolution import Convolution
 from dnn.kernels.elementwise import WORK
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import run_as_tasks
-from dnn.kernels.site import Site, Target
+from dnn.kernels.site import Destination, Site
 from dnn.layers.window import Window
 from dnn.optimize.fusion import Chain
 from dnn.optimize.layout import blocked_shape, in_blocks
@@ -35,8 +35,8 @@ from dnn.sizes import ceil_div, is_within
 def phase_of(axis: Axis) -> Axis:
     """The window of one phase, along an axis on which tap k of input i lands on `i*stride + k*dilation - before`."""
     if axis.stride == 1:
-        return axis._replace(before=axis.span(1) - 1 - axis.before)
-    taps = ceil_div(axis.span(1), axis.stride)
+        return axis._replace(before=axis.footprint(1) - 1 - axis.before)
+    taps = ceil_div(axis.footprint(1), axis.stride)
     first, last = ((end + axis.before) // axis.stride for end in (0, axis.outputs - 1))
     return Axis(axis.size, last - first + 1, taps, before=taps - 1 - first)
 
@@ -105,7 +105,7 @@ def pack(weights: Array, axes: Sequence[Axis], groups: int, merged: int, lanes: 
     parts = weights.reshape(groups // merged, merged, inputs, outputs, *(axis.kernel for axis in axes))
     sizes = [(phase_of(axis).kernel, axis.stride) for axis in axes]
     spread = np.zeros((len(parts), merged, outputs, merged, inputs, *map(math.prod, sizes)), np.float32)
-    taps = [slice(None) if axis.stride == 1 else slice(0, axis.span(1), axis.dilation) for axis in axes]
+    taps = [slice(None) if axis.stride == 1 else slice(0, axis.footprint(1), axis.dilation) for axis in axes]
     for part in range(merged):
         spread[:, part, :, part, :, *taps] = parts[:, part].swapaxes(1, 2)
     blocks = in_blocks(spread.reshape(groups * outputs, merged * inputs, *itertools.chain(*sizes)), lanes)
@@ -119,7 +119,7 @@ def add(site: Site) -> None:
     axes, (batch, inputs, *_), outputs = axes_of(window), site.input_shape, site.output_shape[1]
     (planes, rows, columns), count = map(phase_of, axes), math.prod(window.strides)
     block_size = 1 if outputs <= lanes // 4 and not site.is_on_volumes and count > 1 else lanes
-    ends = [(axis.before, axis.span(axis.outputs) - axis.before - axis.size) for axis in (rows, columns)]
+    ends = [(axis.before, axis.footprint(axis.outputs) - axis.before - axis.size) for axis in (rows, columns)]
     is_padded = site.is_on_volumes or not all(is_within(amount, most=0) for amount in itertools.chain(*ends))
     groups = Convolution(batch, inputs, outputs, window.groups, rows, columns).with_whole_blocks(lanes).groups
     channels = ceil_div(outputs, block_size) * block_size * count
@@ -134,19 +134,19 @@ def add(site: Site) -> None:
     form = "transposed", lanes, block_size, window.strides, window.dilations, window.groups, scale.tobytes()
     weights = site.packed(form, np.ones(1), 1, packed)
     if count == 1:
-        return direct.add_call(site, conv, site.image(), weights, site.target(chain, blocked=True))
+        return direct.add_call(site, conv, site.image(), weights, site.destination(chain, blocked=True))
     phases = Slot.new(blocked_shape((conv.batch, channels, rows.outputs, columns.outputs), lanes), np.dtype(np.float32))
-    direct.add_call(site, conv, site.image(), weights, Target(phases, Chain("phases"), []))
+    direct.add_call(site, conv, site.image(), weights, Destination(phases, Chain("phases"), []))
 
     through, down, across = (Phases(axis.stride, at_run_time(axis.before % axis.stride, 0)) for axis in axes)
     in_volumes = Volumes(through, at_run_time(axes[0].outputs), at_run_time(planes.outputs)) if volumes else None
     algorithm, sources = Interleaving(down, across, in_volumes), [Strided.dense(phases)]
     if block_size > 1:
-        target = site.target(chain, blocked=True)
-        return site.add_on_blocks(algorithm, sources, target, math.prod(target.output.shape[:-1]) * WORK)
+        destination = site.destination(chain, blocked=True)
+        return site.add_on_blocks(algorithm, sources, destination, math.prod(destination.output.shape[:-1]) * WORK)
 
-    def add_plain(target: Target) -> None:
-        output, plain = Strided.dense(target.output, 0), PlainInterleaving(algorithm, lanes)
-        site.calls.add(plain, sources, output, target.output.size, target.chain, target.operands)
+    def add_plain(destination: Destination) -> None:
+        output, plain = Strided.dense(destination.output, 0), PlainInterleaving(algorithm, lanes)
+        site.calls.add(plain, sources, output, destination.output.size, destination.chain, destination.operands)
 
     return site.add_on_rows(chain, (1, 1, len(site.output_shape) - 3, 1), add_plain)

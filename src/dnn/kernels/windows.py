@@ -15,10 +15,10 @@ from dnn.kernels import direct
 from dnn.kernels.algorithm import Algorithm, at_run_time
 from dnn.kernels.blocked import HERE, Axis, axes_of, block, lane, n, padded, with_edges_repeated, x, y, zero_outside
 from dnn.kernels.call import Strided
-from dnn.kernels.epilogue import Epilogue, Value
+from dnn.kernels.epilogue import Element, Epilogue
 from dnn.kernels.loops import compute_in_tiles, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, even_piece, expected
-from dnn.kernels.site import Site, Target
+from dnn.kernels.site import Destination, Site
 from dnn.layers.pooling import first_tap_inside, larger_number, taps_inside, unless_all_nan
 from dnn.layers.window import Window
 from dnn.optimize.layout import BYTES, in_blocks
@@ -37,14 +37,14 @@ Border = Literal["none", "copied", "repeated", "masked"]
 """How the padding is read: from a padded copy of a strip, as the nearest edge, or as that edge under a mask."""
 
 
-class Cut(NamedTuple):
+class TaskShare(NamedTuple):
     """How much of the output one parallel task computes."""
 
     blocks: int
     strips: int
 
 
-class Windows(NamedTuple):
+class PerChannel(NamedTuple):
     """Combines the values under each window. The padding is whatever leaves the result as it is."""
 
     kind: Combining
@@ -55,7 +55,7 @@ class Windows(NamedTuple):
     border: Border
     pixels: int
     strip_rows: int
-    cut: Cut
+    cut: TaskShare
     lowest: int | None = None
     """Given for the largest of some bytes."""
 
@@ -94,7 +94,7 @@ class Windows(NamedTuple):
             partial[HERE] = (hl.max if is_on_bytes else larger_number)(partial[HERE], value)
         else:
             partial[HERE] += value * weights[0][lane, r.x, r.y, block] if weights else value
-        output[HERE] = epilogue(self._concluded(partial[HERE], source), HERE)
+        output[HERE] = epilogue(self._finalized(partial[HERE], source), HERE)
 
         xi, guard = hl.Var("xi"), hl.TailStrategy.GuardWithIf
         output.split(x, x, xi, self.pixels, guard).split(y, strip, y, self.strip_rows, guard).vectorize(lane)
@@ -113,7 +113,7 @@ class Windows(NamedTuple):
             source.compute_at(output, strip).vectorize(lane)
         return output
 
-    def _concluded(self, result: Value, source: hl.ImageParam | hl.Func) -> Value:
+    def _finalized(self, result: Element, source: hl.ImageParam | hl.Func) -> Element:
         if self.kind == "weighted" or self.lowest is not None:
             return result
         size, outputs, kernel, strides, dilations, before = zip(self.rows, self.columns)
@@ -134,17 +134,17 @@ class Windows(NamedTuple):
         site: Site,
         family: Hashable,
         cut: tuple[int, int] | None = None,
-    ) -> Windows:
+    ) -> PerChannel:
         """`planes` counts the blocks of all the images. A `cut` gives a task's blocks and its rows."""
         (_, rows, columns), machine = axes_of(window), site.machine
-        rows_that_fit = STRIP_BYTES // (columns.span(columns.outputs) * machine.vector_bytes * rows.stride)
+        rows_that_fit = STRIP_BYTES // (columns.footprint(columns.outputs) * machine.vector_bytes * rows.stride)
         # A strip copies its neighbours' edge rows again, which a strip much lower than the window does not repay.
         most = minimum(maximum(rows_that_fit, 2 * rows.kernel), ceil_div(rows.outputs, ceil_div(FEW_TASKS, planes)))
         strip_rows = even_piece(cut[1] if cut else rows.outputs, most)
 
         width, allowance = expected(columns.outputs)
-        steps = typical(planes * rows.outputs * window.taps)
-        cycles = {pixels: steps * ceil_div(width, pixels) * (max(pixels, 4) + 1) for pixels in PIXELS}
+        taps = typical(planes * rows.outputs * window.taps)
+        cycles = {pixels: taps * ceil_div(width, pixels) * (max(pixels, 4) + 1) for pixels in PIXELS}
         best = next(pixels for pixels in PIXELS if cycles[pixels] <= allowance * min(cycles.values()))
         pixels = site.calls.sharing.choose(family, best, cycles.__getitem__)
 
@@ -156,7 +156,7 @@ class Windows(NamedTuple):
         is_short = is_fixed(columns.kernel) and columns.kernel <= UNROLLED_TAPS
         fixed = ["stride", "dilation", *["kernel"] * is_short, *["before"] * (is_fixed(*window.before))]
         after = [at_run_time(each, 0) for each in window.after]
-        share = Cut(cut[0], at_run_time(ceil_div(cut[1], strip_rows))) if cut else Cut(1, 1)
+        share = TaskShare(cut[0], at_run_time(ceil_div(cut[1], strip_rows))) if cut else TaskShare(1, 1)
         axes = rows.compiling_in(*fixed), columns.compiling_in(*fixed)
         return cls(kind, *axes, after[0], after[1], border, pixels, at_run_time(strip_rows), share)
 
@@ -176,17 +176,19 @@ def add(
     site: Site,
     kind: Combining,
     inputs: Sequence[Strided],
-    target: Target,
-    within: Callable[[Windows], Algorithm] = lambda windows: windows,
+    destination: Destination,
+    within: Callable[[PerChannel], Algorithm] = lambda windows: windows,
 ) -> None:
     (image, *weights), window, given = inputs, window_at(site), site.step.inputs[0]
-    family = kind, key_of(window.kernel), window.strides, target.chain.meaning
-    algorithm = Windows.of(kind, window, image.shape[0] * image.shape[1], site, family)
+    family = kind, key_of(window.kernel), window.strides, destination.chain.cache_key
+    algorithm = PerChannel.of(kind, window, image.shape[0] * image.shape[1], site, family)
     if kind == "largest" and given and given.dtype in BYTES:
         algorithm = algorithm._replace(lowest=int(np.iinfo(given.dtype).min))
     is_whole = algorithm.border != "none" or algorithm.pixels == 1
     image = image.never_empty() if is_whole else image.overhanging(-2, algorithm.pixels * window.strides[1])
-    site.add_on_blocks(within(algorithm), [image, *weights], target, math.prod(target.output.shape[:-1]) * window.taps)
+    site.add_on_blocks(
+        within(algorithm), [image, *weights], destination, math.prod(destination.output.shape[:-1]) * window.taps
+    )
 
 
 def is_depthwise(site: Site) -> bool:
@@ -206,7 +208,7 @@ def packed_weights(site: Site, scale: Array) -> Strided:
 def add_depthwise(site: Site) -> None:
     scale, chain = site.folded(in_usual_form=False)
     inputs = [site.image(), packed_weights(site, scale)]
-    add(site, "weighted", inputs, site.target(chain, blocked=True))
+    add(site, "weighted", inputs, site.destination(chain, blocked=True))
 
 
 def is_pooling(site: Site) -> bool:
@@ -216,11 +218,11 @@ def is_pooling(site: Site) -> bool:
 
 
 def add_pooling(site: Site) -> None:
-    target, node = site.target(site.chain(), blocked=True), site.step.node
+    destination, node = site.destination(site.chain(), blocked=True), site.step.node
     if node.op == "MaxPool":
-        return add(site, "largest", [site.image()], target)
+        return add(site, "largest", [site.image()], destination)
     counts_padding = node.attributes.get("count_include_pad")
-    return add(site, "mean with padding" if counts_padding else "mean", [site.image()], target)
+    return add(site, "mean with padding" if counts_padding else "mean", [site.image()], destination)
 
 
 def is_global(site: Site) -> bool:
@@ -249,8 +251,8 @@ class PlaneMeans(NamedTuple):
 
 
 def add_global(site: Site) -> None:
-    stored, target = site.layouts.blocked(site.step.node.inputs[0]), site.target(site.chain(), blocked=True)
+    stored, destination = site.layouts.blocked(site.step.node.inputs[0]), site.destination(site.chain(), blocked=True)
     blocks, batch, *plane, lanes = stored.shape
     pixels = math.prod(plane)
     planes = Strided.dense(stored.reshape((blocks, batch, pixels, lanes))).never_empty()
-    site.add_on_blocks(PlaneMeans(at_run_time(pixels, 0)), [planes], target, blocks * batch * pixels)
+    site.add_on_blocks(PlaneMeans(at_run_time(pixels, 0)), [planes], destination, blocks * batch * pixels)

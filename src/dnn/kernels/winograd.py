@@ -23,7 +23,7 @@ from dnn.kernels.blocked import HERE, Axis, block, clamped, lane, x, y, zero_out
 from dnn.kernels.call import Strided
 from dnn.kernels.channels import Channels
 from dnn.kernels.convolution import Convolution
-from dnn.kernels.epilogue import Epilogue, Value
+from dnn.kernels.epilogue import Element, Epilogue
 from dnn.kernels.loops import compute_in_tiles, unroll_tile
 from dnn.kernels.machine import FEW_TASKS, FLOAT_BYTES, Machine, Tile, even_piece
 from dnn.kernels.site import Site
@@ -47,7 +47,7 @@ BIG_STRIP = 4
 G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
 
-def evaluate(d: Sequence[Value]) -> list[hl.Expr]:
+def evaluate(d: Sequence[Element]) -> list[hl.Expr]:
     """B @ d. The rows for opposite points share their even and odd halves."""
     even_1, odd_1 = d[4] - 4 * d[2], d[3] - 4 * d[1]
     even_2, odd_2 = d[4] - d[2], d[3] - d[1]
@@ -55,7 +55,7 @@ def evaluate(d: Sequence[Value]) -> list[hl.Expr]:
     return [at_zero, even_1 + odd_1, even_1 - odd_1, even_2 + 2 * odd_2, even_2 - 2 * odd_2, at_infinity]
 
 
-def interpolate(m: Sequence[Value]) -> list[hl.Expr]:
+def interpolate(m: Sequence[Element]) -> list[hl.Expr]:
     """A @ m."""
     even_1, odd_1, even_2, odd_2 = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
     return [m[0] + even_1 + even_2, odd_1 + 2 * odd_2, even_1 + 4 * even_2, odd_1 + 8 * odd_2 + m[5]]
@@ -222,7 +222,7 @@ def add_call(
     within: Callable[[Winograd], Algorithm] = lambda winograd: winograd,
 ) -> None:
     conv, lanes = Convolution.at(site), site.machine.lanes
-    choose = functools.partial(site.tile, (Winograd, chain.meaning), terms=1, rows=POINTS * conv.depth)
+    choose = functools.partial(site.tile, (Winograd, chain.cache_key), terms=1, rows=POINTS * conv.depth)
     *counts, tile = Strips.of(conv, site.machine, choose)
     rows, columns = (axis.compiling_in("kernel", "stride", "dilation") for axis in (conv.rows, conv.columns))
     across, down, total, length, in_task = map(at_run_time, counts)
@@ -233,5 +233,5 @@ def add_call(
         Channels.of(conv.inputs, lanes, tile),
         Strips(across, down, total, length, in_task, tile),
     )
-    inputs, target = [site.image().never_empty(), *others], site.target(chain, blocked=True)
-    site.add_on_blocks(within(algorithm), inputs, target, math.prod(target.output.shape[:-1]) * conv.terms)
+    inputs, destination = [site.image().never_empty(), *others], site.destination(chain, blocked=True)
+    site.add_on_blocks(within(algorithm), inputs, destination, math.prod(destination.output.shape[:-1]) * conv.terms)

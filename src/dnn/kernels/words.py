@@ -19,7 +19,7 @@ import numpy as np
 
 import halidepy as hl
 from dnn.graph import Array
-from dnn.kernels.epilogue import Value
+from dnn.kernels.epilogue import Element
 from dnn.kernels.machine import Machine
 from dnn.optimize.layout import in_blocks
 
@@ -35,7 +35,7 @@ class Words(NamedTuple):
         r = hl.RDom([(0, extent) for extent in (*extents, *[self.terms] * (self.terms > 1))], "r")
         return r, r[len(extents)] if self.terms > 1 else 0
 
-    def product(self, value: Value, weight: Value) -> hl.Expr:
+    def product(self, value: Element, weight: Element) -> hl.Expr:
         return hl.i32(value) * hl.i32(weight) if self.is_integer else hl.f32(weight) * hl.f32(value)
 
     def order(self, update: hl.Stage, term: hl.RVar | int, *loops: hl.Var | hl.RVar) -> hl.Stage:

@@ -15,25 +15,25 @@ from dnn.layers.activations import clipped
 from dnn.layers.indexing import common_dtype, expect_integers, expect_scalar, one_of
 from dnn.layers.pointwise import elementwise, like
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Tensor, Value, cast, halide_type, literal
+from dnn.layers.tensor import ExprLike, Tensor, cast, halide_type, literal
 
-Binary = Callable[[Value, Value], Value]
+Binary = Callable[[ExprLike, ExprLike], ExprLike]
 
 
-def maximum(a: Value, b: Value) -> Value:
+def maximum(a: ExprLike, b: ExprLike) -> ExprLike:
     """The larger, or NaN if either is."""
     return hl.select((a > b) | hl.is_nan(a), a, b) if a.type().is_float() else _ordered(hl.max, or_, a, b)
 
 
-def minimum(a: Value, b: Value) -> Value:
+def minimum(a: ExprLike, b: ExprLike) -> ExprLike:
     return hl.select((a < b) | hl.is_nan(a), a, b) if a.type().is_float() else _ordered(hl.min, and_, a, b)
 
 
-def _ordered(on_numbers: Binary, on_booleans: Binary, a: Value, b: Value) -> Value:
+def _ordered(on_numbers: Binary, on_booleans: Binary, a: ExprLike, b: ExprLike) -> ExprLike:
     return (on_booleans if a.type().is_bool() else on_numbers)(a, b)
 
 
-def divide(a: Value, b: Value) -> Value:
+def divide(a: ExprLike, b: ExprLike) -> ExprLike:
     """ONNX rounds an integer quotient towards zero, where Halide keeps the remainder non-negative."""
     if not a.type().is_int():
         return a / b
@@ -58,7 +58,7 @@ for _name, _formula in {"And": and_, "Or": or_, "Xor": xor}.items():
 _register_binary("Equal", eq, "biuf", bool)
 
 
-def _register_variadic(name: str, formula: Callable[..., Value]) -> None:
+def _register_variadic(name: str, formula: Callable[..., ExprLike]) -> None:
     @operator(name, Kind.ELEMENTWISE)
     def variadic(first: Tensor, *rest: Tensor) -> Tensor:
         return elementwise(formula, first, *rest, cost=len(rest))
@@ -79,7 +79,7 @@ def invert(x: Tensor) -> Tensor:
 
 @operator("Pow", Kind.ELEMENTWISE)
 def power(base: Tensor, exponent: Tensor) -> Tensor:
-    def formula(a: Value, b: Value) -> Value:
+    def formula(a: ExprLike, b: ExprLike) -> ExprLike:
         if base.dtype.kind == "f":
             return hl.pow(a, cast(base.working, b))
         return hl.pow(hl.f64(a), hl.f64(b)) if exponent.dtype.kind == "f" else _integer_power(a, b)
@@ -87,7 +87,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return elementwise(formula, base, exponent, dtype=base.dtype)
 
 
-def _integer_power(base: Value, exponent: Value) -> Value:
+def _integer_power(base: ExprLike, exponent: ExprLike) -> ExprLike:
     """Square and multiply, in unsigned arithmetic so that it wraps. Only 0 and ±1 have 64th powers that fit."""
     result, square = hl.u64(1), hl.u64(base)
     for bit in range(6):
@@ -101,12 +101,12 @@ def _integer_power(base: Value, exponent: Value) -> Value:
 def modulo(dividend: Tensor, divisor: Tensor, *, fmod: int = 0) -> Tensor:
     """The remainder takes the dividend's sign with `fmod`, and otherwise the divisor's."""
 
-    def on_integers(a: Value, b: Value) -> Value:
+    def on_integers(a: ExprLike, b: ExprLike) -> ExprLike:
         remainder = a % b
         moved = hl.select(b < 0, remainder + b, remainder - b)
         return hl.select((remainder != 0) & ((a if fmod else b) < 0), moved, remainder)
 
-    def on_floats(a: Value, b: Value) -> Value:
+    def on_floats(a: ExprLike, b: ExprLike) -> ExprLike:
         a, b = hl.f64(a), hl.f64(b)
         remainder = hl.select(hl.is_inf(b) & hl.is_finite(a), a, a - hl.trunc(a / b) * b)
         if fmod:
@@ -123,7 +123,7 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     expect_integers(x)
     bits, unsigned = 8 * x.dtype.itemsize, f"u{x.dtype.itemsize}"
 
-    def formula(a: Value, count: Value) -> Value:
+    def formula(a: ExprLike, count: ExprLike) -> ExprLike:
         count = cast(unsigned, count)
         safe = hl.min(count, literal(bits - 1, unsigned))
         if direction == "RIGHT" and x.dtype.kind == "i":
@@ -142,7 +142,7 @@ def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @operator("Clip", Kind.ELEMENTWISE)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    def formula(a: Value, least: Value = None, most: Value = None) -> Value:
+    def formula(a: ExprLike, least: ExprLike = None, most: ExprLike = None) -> ExprLike:
         return clipped(a, *(None if limit is None else cast(x.working, limit) for limit in (least, most)))
 
     expect_scalar(low, high)
@@ -165,7 +165,7 @@ def convert_like(x: Tensor, target: Tensor) -> Tensor:
 def bit_cast(x: Tensor, *, to: np.dtype[Any]) -> Tensor:
     expect(x.dtype.itemsize == np.dtype(to).itemsize, f"{x.dtype} and {to} differ in width")
 
-    def formula(a: Value) -> Value:
+    def formula(a: ExprLike) -> ExprLike:
         bits = cast(np.uint8 if x.dtype == bool else x.dtype, a)
         return bits != 0 if np.dtype(to) == bool else hl.reinterpret(halide_type(to), bits)
 
@@ -179,7 +179,7 @@ def is_nan(x: Tensor) -> Tensor:
 
 @operator("IsInf", Kind.ELEMENTWISE)
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    def formula(a: Value) -> Value:
+    def formula(a: ExprLike) -> ExprLike:
         return hl.is_inf(a) & hl.select(a < 0, literal(detect_negative, bool), literal(detect_positive, bool))
 
     return elementwise(formula, x, dtype=bool)

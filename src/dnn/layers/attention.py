@@ -20,7 +20,7 @@ from dnn.layers.indexing import (
     within,
 )
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Index, Tensor, Value, compute
+from dnn.layers.tensor import ExprLike, Index, Tensor, compute
 from dnn.sizes import maximum, minimum
 
 _UNSEEN = -np.finfo(np.float32).max.item()
@@ -72,7 +72,7 @@ def attention_mask(queries: Tensor, keys: Tensor, mask: Tensor | None = None, *,
         expect(1 <= mask.rank <= 3, f"a mask has one to three axes, but its shape is {mask.shape}")
         expect_shape(mask, *[(batch,), (batch, total), (batch, length, total)][mask.rank - 1])
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         (n, _, query, key), value = i, hl.f32(0)
         if mask is not None:
             is_seen = key < mask[n] if mask.rank == 1 else mask[(n, key) if mask.rank == 2 else (n, query, key)] > 0
@@ -103,7 +103,7 @@ def rotate_pairs(
     fits = positions.shape == (batch, length) if positions.rank > 1 else positions.size in (batch, 1)
     expect(fits, f"the positions {positions.shape} do not suit {x.shape}")
 
-    def row(i: Index) -> Value:
+    def row(i: Index) -> ExprLike:
         at = positions[i] if positions.rank == 2 else positions[[i[0] % positions.size] * positions.rank] + i[1]
         return hl.require(
             within(at, rows), clamped(at, rows), "the position", at, "is outside a table of", rows, "rows"
@@ -115,7 +115,7 @@ def rotate_pairs(
     else:
         source, token = x, 2
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         own, distance = i[3], 1 if interleaved else half
         is_first = own % 2 == 0 if interleaved else own < half
         angle = clamped(checked[i[0], i[token]], rows), clamped(own // 2 if interleaved else own % half, half)
@@ -146,12 +146,12 @@ def write_to_cache(new: Tensor, starts: Tensor, total: Tensor, past: Tensor | No
         size = maximum(size, past.shape[2])
     most = minimum(size - length, 0 if past is None else past.shape[2])
 
-    def check(i: Index) -> Value:
+    def check(i: Index) -> ExprLike:
         return hl.require(starts[i] <= most, starts[i], "the cache has no", starts[i], "rows to put the new ones after")
 
     checked = compute(starts.shape, np.int32, check, "start", stored=True)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         start = checked[i[0]]
         written = read_or(new, replaced(i, 2, i[2] - start), [2], 0)
         return written if past is None else hl.select(i[2] < start, read_or(past, i, [2], 0), written)
@@ -163,7 +163,7 @@ def write_to_cache(new: Tensor, starts: Tensor, total: Tensor, past: Tensor | No
 def causal_mask(scores: Tensor, starts: Tensor, *, window: int = -1) -> Tensor:
     """What to add to scores of this shape so that a query sees no later key, nor more than `window` keys."""
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         age = starts[i[0]] + i[2] - i[3]
         return hl.select(within(age, window) if window > 0 else age >= 0, hl.f32(0), _UNSEEN)
 

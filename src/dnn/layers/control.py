@@ -45,7 +45,7 @@ def branch(
     condition: Array, *outer: Array, then_branch: Body, else_branch: Body, captured: int = 0, outputs: int
 ) -> list[Array]:
     taken, other = (then_branch, else_branch) if _flag(condition) else (else_branch, then_branch)
-    other.rehearse(outer)
+    other.compile_ahead(outer)
     return _run(taken, outer, outputs)
 
 
@@ -70,10 +70,10 @@ def loop(
         going, *results = _run(body, [np.array(len(rows), np.int64), going, *state, *outer], outputs + 1)
         state = results[:carried]
         rows.append(results[carried:])
-        if body.is_rehearsal:
+        if body.is_dry_run:
             break
     if not rows:
-        body.rehearse([np.array(0, np.int64), going, *state, *outer])
+        body.compile_ahead([np.array(0, np.int64), going, *state, *outer])
     return [*state, *(_stacked(rows, body, column) for column in range(carried - outputs, 0))]
 
 

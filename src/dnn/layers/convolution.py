@@ -20,7 +20,7 @@ from dnn.layers.indexing import (
     within,
 )
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, fold, literal, total
+from dnn.layers.tensor import ExprLike, Index, Tensor, fold, literal, total
 from dnn.layers.window import Window, sliding_window, transposed_window
 
 Ints = Sequence[int] | None
@@ -45,7 +45,7 @@ def _expect_channels(x: Tensor, channels: int) -> None:
 
 
 def _accumulate(
-    x: Tensor, bias: Tensor | None, window: Window, filters: int, term: Callable[[Index, Index], Value]
+    x: Tensor, bias: Tensor | None, window: Window, filters: int, term: Callable[[Index, Index], ExprLike]
 ) -> Tensor:
     """The bias plus the sum of `term` over a group's input channels and the window's taps."""
     expect_shape(bias, filters)
@@ -64,12 +64,12 @@ def _accumulate(
     return result
 
 
-def convolve(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, read: Callable[..., Value]) -> Tensor:
+def convolve(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, read: Callable[..., ExprLike]) -> Tensor:
     """`read(n, channel, position, tap)` is the input under one tap of one output's window."""
     filters, depth = weights.shape[:2]
     _expect_channels(x, depth * window.groups)
 
-    def term(i: Index, r: Index) -> Value:
+    def term(i: Index, r: Index) -> ExprLike:
         (n, c, *position), (channel, *tap) = i, r
         first_channel = c // (filters // window.groups) * depth if window.groups > 1 else 0
         return read(n, first_channel + channel, position, tap) * weights[(c, *r)]
@@ -96,7 +96,7 @@ def conv(
     return convolve(x, weights, bias, window, lambda n, c, o, tap: source[(n, c, *window.offsets(o, tap))])
 
 
-def _origin(window: Window, position: Sequence[Value], tap: Sequence[Value]) -> tuple[Index, Value]:
+def _origin(window: Window, position: Sequence[ExprLike], tap: Sequence[ExprLike]) -> tuple[Index, ExprLike]:
     """The input position whose tap lands on this output position, and whether there is one."""
     distances = [p + before - k * d for p, before, k, d in zip(position, window.before, tap, window.dilations)]
     axes = list(zip(distances, window.strides, window.input))
@@ -126,7 +126,7 @@ def conv_transpose(
     )
     depth, width = weights.shape[0] // group, weights.shape[1]
 
-    def term(i: Index, r: Index) -> Value:
+    def term(i: Index, r: Index) -> ExprLike:
         (n, c, *position), (channel, *tap) = i, r
         channel, column = (c // width * depth + channel, c % width) if group > 1 else (channel, c)
         origin, exists = _origin(window, position, tap)
@@ -153,7 +153,7 @@ def columns_to_image(
     expect(fits, f"{x.shape} does not hold the {forward.kernel} blocks of an image of size {forward.input}")
     window = replace(forward, input=forward.output, output=forward.input)
 
-    def term(i: Index, tap: Index) -> Value:
+    def term(i: Index, tap: Index) -> ExprLike:
         n, c, *position = i
         origin, exists = _origin(window, position, tap)
         value = x[n, c * window.taps + flat_index(tap, window.kernel), flat_index(origin, window.input)]

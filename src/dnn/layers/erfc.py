@@ -9,7 +9,7 @@ import halidepy as hl
 from dnn.layers.indexing import expect_floats
 from dnn.layers.pointwise import elementwise, like
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Tensor, Value
+from dnn.layers.tensor import ExprLike, Tensor
 
 _UNDERFLOW = 11
 """Past this, erfc is too small for float32."""
@@ -25,7 +25,7 @@ def _coefficients() -> list[float]:
 
 @operator("Erfc", Kind.ELEMENTWISE)
 def erfc(x: Tensor) -> Tensor:
-    def formula(a: Value) -> Value:
+    def formula(a: ExprLike) -> ExprLike:
         t = 2 / (2 + hl.abs(a))
         scaled = functools.reduce(lambda so_far, term: so_far * t + term, [like(c, a) for c in _coefficients()])
         tail = hl.abs(scaled) * hl.exp(-a * a)

@@ -14,7 +14,7 @@ from dnn.layers.gather import gather
 from dnn.layers.indexing import all_of, clamped, expect_image, expect_integers, expect_rank, one_of, reshaped
 from dnn.layers.pointwise import elementwise
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Index, Tensor, Value, cast, compute, constant, total
+from dnn.layers.tensor import ExprLike, Index, Tensor, cast, compute, constant, total
 from dnn.sizes import minimum
 
 
@@ -69,7 +69,7 @@ def count_ngrams(
     gains[list(ngram_indexes)] = weights or 1
     token, size, gain = constant(tokens), constant(sizes), constant(gains)
 
-    def occurs(i: Index, r: Index) -> Value:
+    def occurs(i: Index, r: Index) -> ExprLike:
         (*row, column), (skip, start) = i, r
         found = [hl.i64(x[(*row, clamped(start + n * (skip + 1), length))]) for n in range(shape[1])]
         matches = all_of((size[column] <= n) | (each == token[column, n]) for n, each in enumerate(found))
@@ -78,7 +78,7 @@ def count_ngrams(
 
     counts = total((*x.shape[:-1], shape[0]), np.float32, (minimum(max_skip_count, length) + 1, length), occurs)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return counts[i] if mode == "TF" else gain[i[-1]] * (hl.min(counts[i], 1) if mode == "IDF" else counts[i])
 
     return compute(counts.shape, np.float32, element, "frequencies")

@@ -13,7 +13,7 @@ import numpy as np
 import halidepy as hl
 from dnn.graph import Array
 from dnn.layers.indexing import clamped, read_or, reshaped
-from dnn.layers.tensor import Index, Tensor, Value, compute, tabulated, total
+from dnn.layers.tensor import ExprLike, Index, Tensor, compute, tabulated, total
 from dnn.sizes import derived, is_open
 
 LARGEST_RADIX = 8
@@ -26,9 +26,9 @@ def fourier_transform(x: Tensor) -> Tensor:
     length = x.shape[1]
     # Factors would tie the code to one length. Bluestein's way needs new code only when the length has doubled.
     if is_open(length):
-        return _in_stages(x, [length]) if length <= LONGEST_SUM else _by_convolution(x)
+        return _in_rounds(x, [length]) if length <= LONGEST_SUM else _by_convolution(x)
     radices = _radices(int(length))
-    return _in_stages(x, radices) if max(radices) <= LONGEST_SUM else _by_convolution(x)
+    return _in_rounds(x, radices) if max(radices) <= LONGEST_SUM else _by_convolution(x)
 
 
 def _radices(length: int) -> list[int]:
@@ -50,17 +50,17 @@ def _roots_of_unity(count: int) -> Array:
     return _as_matrices(np.exp(-2j * np.pi * np.arange(count) / count))
 
 
-def _in_stages(x: Tensor, radices: list[int]) -> Tensor:
+def _in_rounds(x: Tensor, radices: list[int]) -> Tensor:
     """Stockham's form of Cooley and Tukey's algorithm, which needs no reordering at the end.
 
-    Between stages, a signal is the short transforms of its interleaved subsequences, side by side as columns. At first
-    each sample is a subsequence. Each stage joins `radix` of them into one, until one is left.
+    Between rounds, a signal is the short transforms of its interleaved subsequences, side by side as columns. At first
+    each sample is a subsequence. Each round joins `radix` of them into one, until one is left.
     """
     parts, length, signals = x.shape
     x = reshaped(x, (parts, 1, length * signals))
     x.stored = True
-    for stage, radix in enumerate(radices):
-        x = _joined(x, radix, signals * math.prod(radices[stage + 1 :]))
+    for done, radix in enumerate(radices):
+        x = _joined(x, radix, signals * math.prod(radices[done + 1 :]))
     return x
 
 
@@ -69,7 +69,7 @@ def _joined(x: Tensor, radix: int, columns: int) -> Tensor:
     length = short * radix
     roots = tabulated(_roots_of_unity, [length], (2, 2, length), x.dtype)
 
-    def term(i: Index, r: Index) -> Value:
+    def term(i: Index, r: Index) -> ExprLike:
         (to, frequency, column), (which, part) = i, r
         turn = clamped(hl.i64(frequency) * which % length, length)
         return x[part, frequency % short, which * columns + column] * roots[to, part, turn]
@@ -108,13 +108,13 @@ def _by_convolution(x: Tensor) -> Tensor:
 
     spread = _times(x, chirp)
     extended = compute((2, padded, signals), x.dtype, lambda i: read_or(spread, i, [1], 0), "padded")
-    twice = _in_stages(_times(_in_stages(extended, _radices(padded)), spectrum), _radices(padded))
+    twice = _in_rounds(_times(_in_rounds(extended, _radices(padded)), spectrum), _radices(padded))
     # Transforming twice gives a signal back in reverse.
     return _times(compute(spread.shape, x.dtype, lambda i: twice[i[0], -i[1] % padded, i[2]], "convolved"), chirp)
 
 
 def _times(x: Tensor, factors: Tensor) -> Tensor:
-    def term(i: Index, r: Index) -> Value:
+    def term(i: Index, r: Index) -> ExprLike:
         return x[r[0], i[1], i[2]] * factors[i[0], r[0], i[1]]
 
     return total((2, *x.shape[1:]), x.dtype, x.shape[:1], term, "turned", cost=2)

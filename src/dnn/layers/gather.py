@@ -29,7 +29,7 @@ from dnn.layers.indexing import (
     reshaped,
 )
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Shape, Tensor, Value, cast, compute, is_empty, reduction_domain, variables
+from dnn.layers.tensor import ExprLike, Index, Shape, Tensor, cast, compute, is_empty, reduction_domain, variables
 
 
 def _checked(indices: Tensor, size: int) -> Tensor:
@@ -45,7 +45,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     expect(sizes.minimum(indices.size, 1) <= size, "every index is outside an axis of size 0")
     positions = _checked(indices, size)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return x[(*i[:axis], clamped(positions[i[axis:end]], size), *i[end:])]
 
     return compute(replaced(x.shape, axis, *indices.shape), x.dtype, element, "gather")
@@ -171,7 +171,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
     if depth.dtype.kind == "f":
         classes = sizes.derived(_whole_part, classes)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         chosen = hl.i64(indices[replaced(i, axis)])
         return hl.select((chosen == i[axis]) | (chosen == i[axis] - classes), values[1], values[0])
 

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 import halidepy as hl
 from dnn.errors import error, expect
-from dnn.layers.tensor import Index, Shape, Tensor, Value, cast, compute, literal
+from dnn.layers.tensor import ExprLike, Index, Shape, Tensor, cast, compute, literal
 from dnn.sizes import current, is_open, maximum, same
 
 Item = TypeVar("Item")
@@ -88,7 +88,7 @@ def expect_broadcast(x: Tensor | None, shape: Sequence[int]) -> None:
         expect(fits, f"'{x.name}' of shape {x.shape} does not broadcast to {tuple(shape)}")
 
 
-def broadcast_index(index: Sequence[Value], shape: Sequence[int]) -> Index:
+def broadcast_index(index: Sequence[ExprLike], shape: Sequence[int]) -> Index:
     """The position in `shape` that NumPy's broadcasting pairs with `index`."""
     return tuple(0 if same(size, 1) else position for size, position in zip(shape, index[len(index) - len(shape) :]))
 
@@ -107,7 +107,7 @@ def overwritten(items: Sequence[Item], axes: Iterable[int], new: Iterable[Item])
     return tuple(changes.get(axis, item) for axis, item in enumerate(items))
 
 
-def flat_index(index: Sequence[Value], shape: Sequence[int]) -> Value:
+def flat_index(index: Sequence[ExprLike], shape: Sequence[int]) -> ExprLike:
     """The element's number in row-major order."""
     flat = 0
     for position, size in zip(index, shape, strict=True):
@@ -115,7 +115,7 @@ def flat_index(index: Sequence[Value], shape: Sequence[int]) -> Value:
     return flat
 
 
-def split_index(flat: Value, shape: Sequence[int]) -> Index:
+def split_index(flat: ExprLike, shape: Sequence[int]) -> Index:
     """The inverse of `flat_index`."""
     index = []
     for size in reversed(shape[1:]):
@@ -134,8 +134,8 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
     """`x` under another shape. Only axes that really merge or split cost a division."""
     expect(math.prod(shape) == x.size, f"cannot reshape {x.shape} to {tuple(shape)}")
 
-    def element(index: Index) -> Value:
-        source: list[Value] = []
+    def element(index: Index) -> ExprLike:
+        source: list[ExprLike] = []
         start = 0
         for end in range(1, len(shape) + 1):
             # Close a group of axes wherever both shapes have covered the same number of elements.
@@ -159,7 +159,7 @@ def converted(x: Tensor, dtype: DTypeLike) -> Tensor:
     return x if x.dtype == dtype else compute(x.shape, dtype, lambda i: x[i], "converted")
 
 
-def scalar(x: Tensor) -> Value:
+def scalar(x: Tensor) -> ExprLike:
     """The one element of a tensor of any rank."""
     return x[(0,) * x.rank]
 
@@ -170,19 +170,19 @@ def expect_scalar(*tensors: Tensor | None) -> None:
             expect(x.size == 1, f"'{x.name}' must hold one value, but its shape is {x.shape}")
 
 
-def all_of(conditions: Iterable[Value]) -> Value:
+def all_of(conditions: Iterable[ExprLike]) -> ExprLike:
     return functools.reduce(operator.and_, conditions, literal(True, bool))
 
 
-def within(position: Value, size: int) -> Value:
+def within(position: ExprLike, size: int) -> ExprLike:
     return (position >= 0) & (position < size)
 
 
-def clamped(position: Value, size: int) -> Value:
+def clamped(position: ExprLike, size: int) -> ExprLike:
     return hl.clamp(cast(np.int32, position), 0, maximum(size - 1, 0))
 
 
-def read_or(x: Tensor, index: Sequence[Value], axes: Iterable[int], fill: Value) -> Value:
+def read_or(x: Tensor, index: Sequence[ExprLike], axes: Iterable[int], fill: ExprLike) -> ExprLike:
     """`x[index]`, or `fill` where one of these axes is out of range. Nothing is read outside `x`."""
     axes = list(axes)
     if not axes:
@@ -192,7 +192,7 @@ def read_or(x: Tensor, index: Sequence[Value], axes: Iterable[int], fill: Value)
     return hl.select(inside, x[safe], cast(x.working, fill))
 
 
-def data_index(position: Value, size: int) -> Value:
+def data_index(position: ExprLike, size: int) -> ExprLike:
     """An index that comes from data and may count from the end. One that is out of range stops the run."""
     position = cast(np.int64, position)
     valid = (position >= -size) & (position < size)

@@ -24,9 +24,9 @@ from dnn.layers.indexing import (
 )
 from dnn.layers.reductions import REDUCTIONS, position_of_best
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, compute, literal, total
+from dnn.layers.tensor import ExprLike, Index, Tensor, compute, literal, total
 
-LARGEST_DETERMINANT = 32  # Each row is a stage to compile.
+LARGEST_DETERMINANT = 32  # Each row is another Func to compile.
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     expect(depth == b.shape[-1 - len(columns)], f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
 
-    def term(i: Index, k: Index) -> Value:
+    def term(i: Index, k: Index) -> ExprLike:
         outer, row, column = i[: len(batch)], i[len(batch) :][: len(rows)], i[len(batch) + len(rows) :]
         left = a[(*broadcast_index(outer, a.shape[:-2]), *row, *k)]
         return left * b[(*broadcast_index(outer, b.shape[:-2]), *k, *column)]
@@ -74,10 +74,10 @@ def gemm(
     sums = product(_swapped(a) if transA else a, _swapped(b) if transB else b)
     expect_broadcast(c, sums.shape)
 
-    def scaled(value: Value, factor: float) -> Value:
+    def scaled(value: ExprLike, factor: float) -> ExprLike:
         return value if factor == 1 else value * literal(factor, a.working if dtype.kind == "f" else float)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return (
             scaled(sums[i], alpha) if c is None or not beta else scaled(sums[i], alpha) + scaled(c.broadcast(i), beta)
         )
@@ -91,18 +91,18 @@ def _eliminated(x: Tensor, product: Tensor) -> tuple[Tensor, Tensor]:
     magnitudes = compute((*batch, size), x.dtype, lambda i: hl.abs(x[(*i, 0)]), "magnitudes")
     best = position_of_best(magnitudes, len(batch), REDUCTIONS["Max"])
 
-    def exchanged(outer: Index, row: Value, column: Value) -> Value:
+    def exchanged(outer: Index, row: ExprLike, column: ExprLike) -> ExprLike:
         """With the row that leads with the largest magnitude first."""
         top = best[(*outer, 0)]
         return x[(*outer, clamped(hl.select(row == 0, top, row == top, 0, row), size), column)]
 
-    def remainder(i: Index) -> Value:
+    def remainder(i: Index) -> ExprLike:
         outer, row, column = i[:-2], i[-2] + 1, i[-1] + 1
         pivot = exchanged(outer, 0, 0)
         factor = hl.select(pivot == 0, pivot, exchanged(outer, row, 0) / pivot)
         return exchanged(outer, row, column) - factor * exchanged(outer, 0, column)
 
-    def multiplied(i: Index) -> Value:
+    def multiplied(i: Index) -> ExprLike:
         return exchanged(i, 0, 0) * hl.select(best[(*i, 0)] == 0, product[i], -product[i])
 
     return (
@@ -155,7 +155,7 @@ def einsum(first: Tensor, *rest: Tensor, equation: str) -> Tensor:
     expect(set(kept) <= set(sizes) and len(set(kept)) == len(kept), refusal)
     summed = [label for label in sizes if label not in kept]
 
-    def term(i: Index, r: Index) -> Value:
+    def term(i: Index, r: Index) -> ExprLike:
         at = dict(zip([*kept, *summed], [*i, *r]))
         return functools.reduce(mul, [x.broadcast([at[label] for label in own]) for own, x in zip(labels, operands)])
 

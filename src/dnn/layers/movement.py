@@ -32,7 +32,7 @@ from dnn.layers.indexing import (
     within,
 )
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Index, Tensor, Value, compute, literal
+from dnn.layers.tensor import ExprLike, Index, Tensor, compute, literal
 from dnn.sizes import ceil_div, derived, is_within, maximum, minimum, same, same_shape
 
 
@@ -52,7 +52,7 @@ def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
     parts = [part for part in parts if not same(part.shape[axis], 0)] or [first]
     starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
 
-    def element(i: Index, low: int = 0, high: int = len(parts)) -> Value:
+    def element(i: Index, low: int = 0, high: int = len(parts)) -> ExprLike:
         if high - low == 1:
             return parts[low][replaced(i, axis, clamped(i[axis] - starts[low], parts[low].shape[axis]))]
         middle = (low + high) // 2
@@ -96,7 +96,7 @@ def _from_the_front(position: int, size: int) -> int:
 def sliced(x: Tensor, ranges: dict[int, Range]) -> Tensor:
     """The elements whose position along each of these axes is in its range."""
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return x[overwritten(i, ranges, [kept.start + i[axis] * kept.step for axis, kept in ranges.items()])]
 
     return compute(overwritten(x.shape, ranges, [kept.length for kept in ranges.values()]), x.dtype, element, "slice")
@@ -132,26 +132,26 @@ def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, 
     return result
 
 
-def reflected(position: Value, size: int) -> Value:
+def reflected(position: ExprLike, size: int) -> ExprLike:
     period = maximum(2 * size - 2, 1)
     return clamped(hl.min(position % period, period - position % period), size)
 
 
-_PAD_MODES: dict[str, Callable[[Value, int], Value]] = {
+_PAD_MODES: dict[str, Callable[[ExprLike, int], ExprLike]] = {
     "edge": clamped,
     "reflect": reflected,
     "wrap": lambda position, size: position % size,
 }
 
 
-def padded(x: Tensor, before: Sequence[int], shape: Sequence[int], fill: Callable[[], Value] | float = 0) -> Tensor:
+def padded(x: Tensor, before: Sequence[int], shape: Sequence[int], fill: Callable[[], ExprLike] | float = 0) -> Tensor:
     """`x`, moved by `before` along each axis, in a tensor of this shape that holds `fill` elsewhere."""
     if all(same(each, 0) for each in before) and same_shape(shape, x.shape):
         return x
     amounts = [(first, size - first - own) for first, size, own in zip(before, shape, x.shape)]
     grown = [axis for axis, ends in enumerate(amounts) if not all(is_within(each, most=0) for each in ends)]
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         source = [position - offset for position, offset in zip(i, before)]
         return read_or(x, source, grown, fill() if callable(fill) else fill)
 
@@ -181,11 +181,11 @@ def pad(
     fits = all(minimum(shape[axis], 1) <= x.shape[axis] for axis in grown)
     expect(fits, f"an empty axis cannot be padded in the mode '{mode}'")
 
-    def origin(position: Value, size: int) -> Value:
+    def origin(position: ExprLike, size: int) -> ExprLike:
         """The test spares all but the border a division."""
         return clamped(hl.select(within(position, size), hl.likely(position), source(position, size)), size)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return x[overwritten(i, grown, [origin(i[axis] - maximum(before[axis], 0), x.shape[axis]) for axis in grown])]
 
     return compute(shape, x.dtype, element, "pad")
@@ -202,7 +202,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
     counts = repeats.ints()
     shape = [size * count for size, count in zip(x.shape, counts)]
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return x[[position if same(count, 1) else position % size for position, size, count in zip(i, x.shape, counts)]]
 
     return compute(shape, x.dtype, element, "tile")
@@ -216,7 +216,7 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     channels = depth // blocksize**2
     channel_step, cell_step = choose({"DCR": (1, channels), "CRD": (blocksize**2, 1)}, "mode", mode)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         n, c, row, column = i
         cell = row % blocksize * blocksize + column % blocksize
         return x[n, c * channel_step + cell * cell_step, row // blocksize, column // blocksize]
@@ -240,7 +240,7 @@ def triangle(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     expect_image(x, 2)
     expect_scalar(k)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         diagonal, limit = hl.i64(i[-1] - i[-2]), literal(0, np.int64) if k is None else scalar(k)
         return hl.select(diagonal >= limit if upper else diagonal <= limit, x[i], literal(0, x.working))
 
@@ -253,14 +253,14 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_ax
     expect_shape(lengths, x.shape[batch_axis])
     steps = x.shape[time_axis]
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         time, length = i[time_axis], sequence_length(lengths[i[batch_axis]], steps)
         return x[replaced(i, time_axis, clamped(hl.select(time < length, length - 1 - time, time), steps))]
 
     return compute(x.shape, x.dtype, element, "reversed")
 
 
-def sequence_length(length: Value, steps: int) -> Value:
+def sequence_length(length: ExprLike, steps: int) -> ExprLike:
     """A length that comes from data. One that is out of range stops the run."""
     valid = (length >= 0) & (length <= steps)
     safe = hl.i32(hl.clamp(length, 0, steps))

@@ -25,7 +25,7 @@ from dnn.layers.movement import padded
 from dnn.layers.pointwise import elementwise, like
 from dnn.layers.reductions import REDUCTIONS, Reduction, mapped, position_of_best, reduce_axes
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Index, Tensor, Value, cast, compute, literal, lowest, total
+from dnn.layers.tensor import ExprLike, Index, Tensor, cast, compute, literal, lowest, total
 
 DType = np.dtype[Any] | None
 
@@ -91,7 +91,7 @@ def _scaled(x: Tensor, factor: Tensor, scale: Tensor | None, bias: Tensor | None
     expect_broadcast(scale, x.shape)
     expect_broadcast(bias, x.shape)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         value = x[i] * factor.broadcast(i)
         value = value if scale is None else value * scale.broadcast(i)
         return value if bias is None else value + bias.broadcast(i)
@@ -111,7 +111,7 @@ def batch_norm(
     expect_image(x, 2)
     expect_floats(x)
 
-    def formula(*operands: Value) -> Value:
+    def formula(*operands: ExprLike) -> ExprLike:
         value, gain, offset, centre, spread = (cast(x.working, operand) for operand in operands)
         return (value - centre) * (gain / hl.sqrt(spread + like(epsilon, value))) + offset
 
@@ -202,7 +202,7 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     norm = reduce_axes(_widened(x), [axis_of(axis, x.rank)], REDUCTIONS[f"L{p}"])
     norm.stored = True
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return hl.select(norm.broadcast(i) == 0, literal(0, x.working), x[i] / norm.broadcast(i))
 
     return compute(x.shape, x.dtype, element, "normalized", cost=1)
@@ -218,7 +218,7 @@ def local_response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: floa
     squares.name = "padded_sq"
     sums = total(x.shape, x.working, [size], lambda i, r: squares[replaced(i, 1, i[1] + r[0])], "window_sum")
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return x[i] * hl.pow(sums[i] * literal(alpha / size, x.working) + bias, literal(-beta, x.working))
 
     return compute(x.shape, x.dtype, element, "lrn", cost=4)

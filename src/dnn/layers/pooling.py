@@ -25,27 +25,29 @@ from dnn.layers.indexing import (
 )
 from dnn.layers.reductions import REDUCTIONS, lp_norm, reduce_axes
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, cast, compute, fold, literal, lowest
+from dnn.layers.tensor import ExprLike, Index, Tensor, cast, compute, fold, literal, lowest
 from dnn.layers.window import Window, sliding_window, transposed_window
 from dnn.sizes import same
 
 
-def _pool(x: Tensor, window: Window, fill: float, step: Callable[[Value, Value], Value], name: str) -> Tensor:
+def _pool(
+    x: Tensor, window: Window, fill: float, combine: Callable[[ExprLike, ExprLike], ExprLike], name: str
+) -> Tensor:
     """Fold each window from `fill`, which also pads the input."""
     source = window.pad(x, fill)
 
-    def update(so_far: Value, i: Index, tap: Index) -> Value:
-        return step(so_far, source[(*i[:2], *window.offsets(i[2:], tap))])
+    def update(so_far: ExprLike, i: Index, tap: Index) -> ExprLike:
+        return combine(so_far, source[(*i[:2], *window.offsets(i[2:], tap))])
 
     return fold((*x.shape[:2], *window.output), x.working, window.kernel, fill, update, name)
 
 
-def larger_number(so_far: Value, value: Value) -> Value:
-    """A step of a running maximum that passes over NaN. The other order would forget all that came before a NaN."""
+def larger_number(so_far: ExprLike, value: ExprLike) -> ExprLike:
+    """The update of a running maximum that passes over NaN. The other order would forget all before a NaN."""
     return hl.max(value, so_far)
 
 
-def first_tap_inside(window: Window, position: Sequence[Value]) -> Index:
+def first_tap_inside(window: Window, position: Sequence[ExprLike]) -> Index:
     """The first tap of the window at this output position that is past the padding at the start."""
     axes = zip(position, window.strides, window.dilations, window.before, window.kernel)
     return tuple(
@@ -54,7 +56,7 @@ def first_tap_inside(window: Window, position: Sequence[Value]) -> Index:
     )
 
 
-def unless_all_nan(largest: Value, first: Value) -> Value:
+def unless_all_nan(largest: ExprLike, first: ExprLike) -> ExprLike:
     """A maximum that never left -inf gives way to the window's first element, so a window of NaNs gives NaN.
 
     That is one test for each window, where telling NaN from a number at each tap would triple the work.
@@ -68,7 +70,7 @@ def _maxima(x: Tensor, window: Window) -> Tensor:
         return largest
     source = window.pad(x, -math.inf)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return unless_all_nan(largest[i], source[(*i[:2], *window.offsets(i[2:], first_tap_inside(window, i[2:])))])
 
     return compute(largest.shape, x.dtype, element, "maxima")
@@ -98,7 +100,7 @@ def _positions_of(largest: Tensor, x: Tensor, window: Window, column_major: int)
     """The flat index in `x` of each window's first maximum. Taps are visited backwards, so that the first wins."""
     source, order = window.pad(x, lowest(x.dtype)), slice(None, None, -1 if column_major else 1)
 
-    def update(so_far: Value, i: Index, r: Index) -> Value:
+    def update(so_far: ExprLike, i: Index, r: Index) -> ExprLike:
         tap = [size - 1 - k for size, k in zip(window.kernel, r)]
         position = window.positions(i[2:], tap)
         value = source[(*i[:2], *window.offsets(i[2:], tap))]
@@ -110,9 +112,9 @@ def _positions_of(largest: Tensor, x: Tensor, window: Window, column_major: int)
     return fold(largest.shape, np.int64, window.kernel, 0, update, "argmax_pool")
 
 
-def taps_inside(window: Window, position: Sequence[Value], count_padding: bool) -> Value:
+def taps_inside(window: Window, position: Sequence[ExprLike], count_padding: bool) -> ExprLike:
     """How many taps of the window at this output position an average divides by."""
-    count: Value = 1
+    count: ExprLike = 1
     for axis, o in enumerate(position):
         low, high = 0, window.input[axis]
         if count_padding:
@@ -146,7 +148,7 @@ def average_pool(
         expect(whole.output == window.output, cause)
     sums = _pool(x, window, 0, add, "window_sum")
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return sums[i] / cast(x.working, taps_inside(window, i[2:], bool(count_include_pad)))
 
     result = compute(sums.shape, x.dtype, element, "average_pool", cost=1)

@@ -14,7 +14,7 @@ from dnn.layers.indexing import axis_of, converted, expect_floats, expect_intege
 from dnn.layers.matrix import product
 from dnn.layers.pointwise import elementwise
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Index, Tensor, Value, cast, compute, constant, highest, lowest
+from dnn.layers.tensor import ExprLike, Index, Tensor, cast, compute, constant, highest, lowest
 
 DType = np.dtype[Any] | None
 
@@ -41,7 +41,7 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int, block_size: int = 0) -> 
 def _rounded(real: Tensor, zero: Tensor, dtype: np.dtype[Any]) -> Tensor:
     expect(dtype.kind in "iu" and dtype.itemsize <= 2, f"cannot quantise to {dtype}")
 
-    def formula(value: Value, offset: Value) -> Value:
+    def formula(value: ExprLike, offset: ExprLike) -> ExprLike:
         # NaN gives the lowest value, as in ONNX Runtime. `clamp` would give the highest.
         return hl.min(hl.max(hl.round(hl.f32(value)) + hl.f32(offset), lowest(dtype)), highest(dtype))
 
@@ -157,10 +157,10 @@ def few_bits_matmul(
     codes, scales = reshaped(codes, (N, codes.size // N)), reshaped(scales, (N, runs))
     offsets = zeros and reshaped(zeros, (N, count // N))
 
-    def field(packed: Tensor, column: Value, at: Value) -> Value:
+    def field(packed: Tensor, column: ExprLike, at: ExprLike) -> ExprLike:
         return hl.f32(packed[column, at // in_byte] >> hl.u8(at % in_byte * bits) & (1 << bits) - 1)
 
-    def weight(i: Index) -> Value:
+    def weight(i: Index) -> ExprLike:
         (k, column), run = i, i[0] // block_size
         zero = 1 << bits - 1 if offsets is None else field(offsets, column, run) if is_packed else offsets[column, run]
         return (field(codes, column, k) - zero) * scales[column, run]
@@ -174,11 +174,11 @@ _ROUNDER = 1.5 * 2**23
 """Floats near this are one apart, so adding it rounds to the nearest integer, and leaves that in the low bits."""
 
 
-def rescaled(value: Value, scale: Value, shift: Value) -> Value:
+def rescaled(value: ExprLike, scale: ExprLike, shift: ExprLike) -> ExprLike:
     return hl.f32(value) * scale + shift
 
 
-def _as_byte(real: Value, low: Value, high: Value, dtype: np.dtype[Any]) -> Value:
+def _as_byte(real: ExprLike, low: ExprLike, high: ExprLike, dtype: np.dtype[Any]) -> ExprLike:
     return cast(dtype, hl.reinterpret(hl.Int(32), hl.min(hl.max(real, low), high) + _ROUNDER))
 
 
@@ -197,8 +197,8 @@ def saturate(x: Tensor, low: Tensor, high: Tensor, *, to: np.dtype[Any]) -> Tens
 def quantize_whole(x: Tensor, scale: Tensor, zero: Tensor, *, to: np.dtype[Any]) -> Tensor:
     """QuantizeLinear, to the bit, with one scale for the whole tensor."""
 
-    def formula(value: Value, step: Value, offset: Value) -> Value:
-        return _as_byte(hl.round(hl.f32(value) / step) + offset, lowest(to), highest(to), to)
+    def formula(value: ExprLike, factor: ExprLike, offset: ExprLike) -> ExprLike:
+        return _as_byte(hl.round(hl.f32(value) / factor) + offset, lowest(to), highest(to), to)
 
     return elementwise(formula, x, scale, zero, dtype=to)
 
@@ -206,7 +206,7 @@ def quantize_whole(x: Tensor, scale: Tensor, zero: Tensor, *, to: np.dtype[Any])
 @operator("Dequantize", Kind.ELEMENTWISE)
 def dequantize_whole(x: Tensor, zero: Tensor, scale: Tensor) -> Tensor:
     """Likewise."""
-    return elementwise(lambda code, offset, step: (hl.f32(code) - offset) * step, x, zero, scale, dtype=np.float32)
+    return elementwise(lambda code, offset, factor: (hl.f32(code) - offset) * factor, x, zero, scale, dtype=np.float32)
 
 
 @operator("Widen", Kind.ELEMENTWISE)
@@ -215,7 +215,7 @@ def widen(x: Tensor) -> Tensor:
     return elementwise(hl.f32, x, dtype=np.float32)
 
 
-def looked_up(code: Value, table: hl.Buffer | hl.ImageParam) -> Value:
+def looked_up(code: ExprLike, table: hl.Buffer | hl.ImageParam) -> ExprLike:
     return table[hl.i32(hl.u8(code))]
 
 

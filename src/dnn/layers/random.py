@@ -18,7 +18,7 @@ from dnn.graph import Array
 from dnn.layers.indexing import converted, expect_floats, expect_rank, expect_scalar, flat_index, scalar
 from dnn.layers.reductions import REDUCTIONS, position_of_best
 from dnn.layers.registry import host_operator, operator
-from dnn.layers.tensor import Index, Tensor, Value, cast, compute, literal
+from dnn.layers.tensor import ExprLike, Index, Tensor, cast, compute, literal
 
 DType = np.dtype[Any] | None
 
@@ -29,7 +29,7 @@ def random_key(*, stream: np.random.Generator | None = None) -> Array:
     return np.asarray((stream or np.random.default_rng()).bit_generator.random_raw(1))
 
 
-def _fraction(key: Tensor, index: Index, shape: Sequence[int], dtype: np.dtype[Any]) -> Value:
+def _fraction(key: Tensor, index: Index, shape: Sequence[int], dtype: np.dtype[Any]) -> ExprLike:
     """Uniform between 0 and 1, and never either. The hash is SplitMix64's."""
     bits = scalar(key) + cast(np.uint64, flat_index(index, shape)) * hl.u64(0x9E3779B97F4A7C15)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
@@ -48,7 +48,7 @@ def _normal(
 ) -> Tensor:
     working = np.promote_types(dtype, np.float32)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         """By Box and Muller's method, from a random distance and a random direction in the plane."""
         far, turn = (_fraction(key, (which, *i), (2, *shape), working) for which in range(2))
         return mean + scale * hl.sqrt(-2 * hl.log(far)) * hl.cos(turn * literal(2 * math.pi, working))
@@ -85,7 +85,7 @@ def multinomial(key: Tensor, x: Tensor, *, dtype: DType = None, sample_size: int
     expect_rank(x, 2)
     shape = x.shape[0], sample_size, x.shape[1]
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return x[i[0], i[2]] - hl.log(-hl.log(_fraction(key, i, shape, x.working)))
 
     best = position_of_best(compute(shape, x.working, element, "noisy", stored=True, cost=50), 2, REDUCTIONS["Max"])
@@ -98,7 +98,7 @@ def dropout(key: Tensor, x: Tensor, ratio: Tensor | None, training_mode: Tensor)
     expect_floats(x)
     expect_scalar(ratio, training_mode)
 
-    def share() -> Value:
+    def share() -> ExprLike:
         return cast(x.working, scalar(converted(training_mode, x.working)) * (0.5 if ratio is None else scalar(ratio)))
 
     kept = compute(x.shape, bool, lambda i: _fraction(key, i, x.shape, x.working) > share(), "mask", cost=12)

@@ -28,9 +28,9 @@ from dnn.layers.movement import Range, padded, sliced
 from dnn.layers.pointwise import like
 from dnn.layers.registry import operator
 from dnn.layers.tensor import (
+    ExprLike,
     Index,
     Tensor,
-    Value,
     cast,
     compute,
     fold,
@@ -44,52 +44,52 @@ from dnn.layers.tensor import (
 
 @dataclass(frozen=True)
 class Reduction:
-    """`step` folds the elements in, from `identity(dtype)`. `finish` takes the result and the number of elements."""
+    """From `identity(dtype)`, `update` takes in each element. `finalize` is then given the result and their count."""
 
-    step: Binary
+    update: Binary
     identity: Callable[[np.dtype[Any]], float] = lambda _: 0
-    finish: Callable[[Value, Value], Value] | None = None
+    finalize: Callable[[ExprLike, ExprLike], ExprLike] | None = None
 
 
-def _real(value: Value) -> Value:
+def _real(value: ExprLike) -> ExprLike:
     return value if value.type().is_float() else hl.f64(value)
 
 
-def _add_square(so_far: Value, value: Value) -> Value:
+def _add_square(so_far: ExprLike, value: ExprLike) -> ExprLike:
     return so_far + value * value
 
 
 REDUCTIONS = {
     "Sum": Reduction(add),
-    "Mean": Reduction(add, finish=lambda result, count: divide(result, like(count, result))),
+    "Mean": Reduction(add, finalize=lambda result, count: divide(result, like(count, result))),
     "Prod": Reduction(mul, lambda _: 1),
     "Max": Reduction(maximum, lowest),
     "Min": Reduction(minimum, highest),
     "L1": Reduction(lambda so_far, value: so_far + hl.cast(so_far.type(), hl.abs(value))),
-    "L2": Reduction(_add_square, finish=lambda result, _: hl.sqrt(_real(result))),
+    "L2": Reduction(_add_square, finalize=lambda result, _: hl.sqrt(_real(result))),
     "SumSquare": Reduction(_add_square),
-    "LogSum": Reduction(add, finish=lambda result, _: hl.log(_real(result))),
+    "LogSum": Reduction(add, finalize=lambda result, _: hl.log(_real(result))),
 }
 
 
 def reduce_axes(x: Tensor, axes: Iterable[int], reduction: Reduction) -> Tensor:
     """Reduce the axes to size 1."""
     axes = sorted(axes)
-    extents, finish = [x.shape[axis] for axis in axes], reduction.finish
+    extents, finalize = [x.shape[axis] for axis in axes], reduction.finalize
     folded = fold(
         overwritten(x.shape, axes, [1] * len(axes)),
         x.working,
         extents,
         reduction.identity(x.working),
-        lambda so_far, i, r: reduction.step(so_far, x[overwritten(i, axes, r)]),
+        lambda so_far, i, r: reduction.update(so_far, x[overwritten(i, axes, r)]),
         "reduction",
     )
-    if finish is None:
+    if finalize is None:
         return converted(folded, x.dtype)
-    return compute(folded.shape, x.dtype, lambda i: finish(folded[i], math.prod(extents)), "reduced", cost=1)
+    return compute(folded.shape, x.dtype, lambda i: finalize(folded[i], math.prod(extents)), "reduced", cost=1)
 
 
-def mapped(x: Tensor, formula: Callable[[Value], Value]) -> Tensor:
+def mapped(x: Tensor, formula: Callable[[ExprLike], ExprLike]) -> Tensor:
     """The formula of each element, in the working type."""
     return compute(x.shape, x.working, lambda i: formula(x[i]), cost=1)
 
@@ -136,7 +136,7 @@ def position_of_best(x: Tensor, axis: int, reduction: Reduction, last: bool = Fa
     expect(size, "an empty axis has no largest or smallest element")
     best = reduce_axes(x, [axis], reduction)
 
-    def update(so_far: Value, i: Index, r: Index) -> Value:
+    def update(so_far: ExprLike, i: Index, r: Index) -> ExprLike:
         position = r[0] if last else size - 1 - r[0]
         value = x[replaced(i, axis, position)]
         found = (value == best[i]) | hl.is_nan(value) if x.dtype.kind == "f" else value == best[i]
@@ -157,7 +157,7 @@ _register_arg("Max")
 _register_arg("Min")
 
 
-def running(x: Tensor, axis: int, step: Binary) -> Tensor:
+def running(x: Tensor, axis: int, update: Binary) -> Tensor:
     """Each element folded with all before it along the axis."""
 
     def define(tensor: Tensor) -> hl.Func:
@@ -166,20 +166,20 @@ def running(x: Tensor, axis: int, step: Binary) -> Tensor:
         if not sizes.is_within(x.shape[axis], most=1):
             _, (r,) = reduction_domain([x.shape[axis] - 1])
             here, previous = replaced(i, axis, r + 1)[::-1], replaced(i, axis, r)[::-1]
-            func[here] = cast(tensor.dtype, step(*(cast(tensor.dtype, func[at]) for at in (previous, here))))
+            func[here] = cast(tensor.dtype, update(*(cast(tensor.dtype, func[at]) for at in (previous, here))))
         return func
 
     return Tensor(x.shape, x.working, define, name="running", stored=True, flops=x.size)
 
 
-def _register_cumulative(name: str, step: Binary, identity: int) -> None:
+def _register_cumulative(name: str, update: Binary, identity: int) -> None:
     @operator(name)
     def cumulative(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         expect_scalar(axis)
         along = axis_of(axis.ints()[0], x.rank)
         order = {along: Range(x.shape[along] - 1, x.shape[along], -1) if reverse else Range(0, x.shape[along])}
         terms = padded(sliced(x, order), replaced([0] * x.rank, along, int(bool(exclusive))), x.shape, identity)
-        return converted(sliced(running(terms, along, step), order), x.dtype)
+        return converted(sliced(running(terms, along, update), order), x.dtype)
 
 
 _register_cumulative("CumSum", add, 0)
@@ -188,7 +188,7 @@ _register_cumulative("CumProd", mul, 1)
 
 @operator("LogCumSumExp")
 def log_cumulative_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
-    def log_add_exp(a: Value, b: Value) -> Value:
+    def log_add_exp(a: ExprLike, b: ExprLike) -> ExprLike:
         distance = hl.select(a == b, literal(0, x.working), hl.abs(a - b))  # Equal infinities have no difference.
         return maximum(a, b) + hl.log(1 + hl.exp(-distance))
 

@@ -104,13 +104,13 @@ class Operator:
 class Body:
     """A Graph attribute as host code receives it. `run` takes the graph's inputs in order and gives its outputs.
 
-    `rehearse` is for a body that is not run this time: a backend compiles it now, so that no later call has to.
+    `compile_ahead` is for a body that is not run this time: a backend compiles it now, so that no later call has to.
     """
 
     graph: Graph
     run: Callable[[Sequence[Array]], list[Array]]
-    rehearse: Callable[[Sequence[Array]], None] = lambda _: None
-    is_rehearsal: bool = False
+    compile_ahead: Callable[[Sequence[Array]], None] = lambda _: None
+    is_dry_run: bool = False
     """If so, the results are thrown away, and a loop need go round only once."""
 
 

@@ -25,7 +25,7 @@ from dnn.errors import expect
 from dnn.graph import Array
 from dnn.layers.indexing import all_of, axes_of, choose, clamped, one_of, overwritten, replaced
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, cast, compute, highest, literal, lowest, tabulated, total
+from dnn.layers.tensor import ExprLike, Index, Tensor, cast, compute, highest, literal, lowest, tabulated, total
 from dnn.sizes import current, derived, is_fixed, maximum, minimum, same, same_shape
 
 
@@ -106,12 +106,12 @@ def _deciding_positions(transform: Callable[[Array, Axis], Array], axis: Axis) -
     return transform(np.arange(axis.output, dtype=real), axis).astype(float)
 
 
-def cubic_near(distance: Value, a: float) -> Value:
+def cubic_near(distance: ExprLike, a: float) -> ExprLike:
     """Keys' cubic convolution kernel, for a distance up to 1."""
     return ((a + 2) * distance - (a + 3)) * distance * distance + 1
 
 
-def cubic_far(distance: Value, a: float) -> Value:
+def cubic_far(distance: ExprLike, a: float) -> ExprLike:
     """The same, for a distance from 1 to 2."""
     return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
 
@@ -224,7 +224,7 @@ def _interpolated(x: Tensor, number: int, axis: Axis, filter_: _Filter) -> Tenso
     sources = _table(lambda axis: filter_.positions(axis).clip(0, axis.input - 1), axis, (taps, axis.output), np.int32)
     gains = _table(filter_.weights, axis, (taps, axis.output), real)
 
-    def term(i: Index, k: Index) -> Value:
+    def term(i: Index, k: Index) -> ExprLike:
         source = replaced(i, number, clamped(sources[k[0], i[number]], axis.input))
         return cast(real, x[source]) * gains[k[0], i[number]]
 
@@ -232,7 +232,7 @@ def _interpolated(x: Tensor, number: int, axis: Axis, filter_: _Filter) -> Tenso
     if not (is_fixed(taps) and taps <= _FEW_TAPS):
         return total(shape, real, [taps], term, "interpolated", cost=2)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return functools.reduce(add, (term(i, (tap,)) for tap in range(taps)))
 
     return compute(shape, real, element, "interpolated", cost=2 * taps)
@@ -288,7 +288,7 @@ def resize(
             source.stored |= source is not x  # Each of its elements is read by several of the next.
             source = _interpolated(source, number, axis, filter_)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         nearest = [
             i[number] // pick if isinstance(pick, int) else clamped(pick[i[number]], x.shape[number])
             for number, pick in picks.items()

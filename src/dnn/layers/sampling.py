@@ -30,28 +30,28 @@ from dnn.layers.pointwise import like
 from dnn.layers.pooling import larger_number
 from dnn.layers.registry import operator
 from dnn.layers.resize import cubic_far, cubic_near
-from dnn.layers.tensor import Index, Tensor, Value, compute, fold
+from dnn.layers.tensor import ExprLike, Index, Tensor, compute, fold
 from dnn.layers.window import sliding_window
 
 # The integer positions that a real one draws on, each with its weight.
-Taps = list[tuple[Value, Value]]
+Taps = list[tuple[ExprLike, ExprLike]]
 
 
-def _whole(position: Value) -> Value:
+def _whole(position: ExprLike) -> ExprLike:
     """A whole number as an index. Far outside any image it saturates, so that adding to it cannot overflow."""
     return hl.i32(hl.select(hl.abs(position) < 1e9, position, position > 0, like(1e9, position), like(-1e9, position)))
 
 
-def _nearest_taps(position: Value) -> Taps:
+def _nearest_taps(position: ExprLike) -> Taps:
     return [(_whole(hl.round(position)), 1)]
 
 
-def _linear_taps(position: Value) -> Taps:
+def _linear_taps(position: ExprLike) -> Taps:
     base = hl.floor(position)
     return [(_whole(base), 1 - (position - base)), (_whole(base) + 1, position - base)]
 
 
-def _cubic_taps(position: Value) -> Taps:
+def _cubic_taps(position: ExprLike) -> Taps:
     base, taps = hl.floor(position), []
     for offset in (-1, 0, 1, 2):
         distance = hl.abs(position - base - offset)
@@ -59,7 +59,7 @@ def _cubic_taps(position: Value) -> Taps:
     return taps
 
 
-def _blend(taps: Sequence[Taps], read: Callable[[Index], Value], combine: Callable[..., Value] = add) -> Value:
+def _blend(taps: Sequence[Taps], read: Callable[[Index], ExprLike], combine: Callable[..., ExprLike] = add) -> ExprLike:
     """Combine the weighted elements at every choice of one tap for each axis."""
     terms = []
     for choice in itertools.product(*taps):
@@ -68,7 +68,7 @@ def _blend(taps: Sequence[Taps], read: Callable[[Index], Value], combine: Callab
     return functools.reduce(combine, terms)
 
 
-def _mirrored(position: Value, size: int, align_corners: int) -> Value:
+def _mirrored(position: ExprLike, size: int, align_corners: int) -> ExprLike:
     """Mirror about the centres of the outermost pixels, or about their outer edges."""
     return reflected(position, size) if align_corners else hl.min(position % (2 * size), (-1 - position) % (2 * size))
 
@@ -86,13 +86,13 @@ def grid_sample(
     expect_rank(grid, x.rank)
     expect_shape(grid, x.shape[0], *grid.shape[1:-1], len(sizes))
 
-    def taps_along(unit: Value, size: int) -> Taps:
+    def taps_along(unit: ExprLike, size: int) -> Taps:
         taps = taps_at((unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2)
         if padding_mode == "reflection":
             taps = [(_mirrored(position, size, align_corners), weight) for position, weight in taps]
         return taps if padding_mode == "zeros" else [(clamped(position, size), weight) for position, weight in taps]
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         n, c, *position = i
         taps = [taps_along(grid[(n, *position, len(sizes) - 1 - axis)], size) for axis, size in enumerate(sizes)]
         return _blend(taps, lambda at: read_or(x, (n, c, *at), range(2, x.rank), 0))
@@ -124,7 +124,7 @@ def deformable_conv(
     expect_shape(offsets, batch, offset_group * window.taps * axes, *window.output)
     expect_shape(mask, batch, offset_group * window.taps, *window.output)
 
-    def sample(i: Index) -> Value:
+    def sample(i: Index) -> ExprLike:
         n, c, tap, *position = i
         entry = c // (channels // offset_group) * window.taps + tap
         undeformed = window.positions(position, split_index(tap, window.kernel))
@@ -162,13 +162,13 @@ def roi_align(
     # Samples are then over half a pixel apart, so only so many of a bin's can fall on the image.
     reach = [sampling_ratio or 2 * size + 4 for size in sizes]
 
-    def grid(i: Index, axis: int) -> tuple[Value, Value, Value]:
+    def grid(i: Index, axis: int) -> tuple[ExprLike, ExprLike, ExprLike]:
         """A bin's start, its size and its number of samples along one axis."""
         start, end = (rois[i[0], corner + 1 - axis] * spatial_scale - shift for corner in (0, 2))
         step = (end - start if shift else hl.max(end - start, 1)) / bins[axis]
         return start + i[2 + axis] * step, step, like(sampling_ratio, step) if sampling_ratio else hl.ceil(step)
 
-    def update(so_far: Value, i: Index, r: Index) -> Value:
+    def update(so_far: ExprLike, i: Index, r: Index) -> ExprLike:
         taps, counted, on_image = [], [], []
         for axis, size in enumerate(sizes):
             start, step, count = grid(i, axis)
@@ -187,7 +187,7 @@ def roi_align(
     shape = (rois.shape[0], x.shape[1], *bins)
     folded = fold(shape, x.working, reach, 0, update, "bins", cost=12)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         count = hl.max(grid(i, 0)[2], 0) * hl.max(grid(i, 1)[2], 0)
         return hl.select(count > 0, folded[i] / count if mode == "avg" else folded[i], like(0, count))
 

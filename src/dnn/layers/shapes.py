@@ -12,7 +12,7 @@ from dnn.errors import expect
 from dnn.graph import Array
 from dnn.layers.indexing import axes_of, axis_of, common_dtype, expect_rank, expect_scalar, reshaped, scalar
 from dnn.layers.registry import Kind, operator
-from dnn.layers.tensor import Index, Tensor, Value, cast, compute, constant, literal
+from dnn.layers.tensor import ExprLike, Index, Tensor, cast, compute, constant, literal
 from dnn.sizes import ceil_div, current, derived, is_fixed, maximum, same
 
 
@@ -102,10 +102,10 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: np.dtype[
     else:
         length = ceil_div(last - first, step) if step > 0 else ceil_div(first - last, -step)
 
-    def number(x: Tensor, value: float) -> Value:
+    def number(x: Tensor, value: float) -> ExprLike:
         return literal(value, wide) if is_fixed(value) else cast(wide, scalar(x))
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         return cast(wide, i[0]) * number(delta, step) + number(start, first)
 
     return compute([maximum(length, 0)], dtype, element, "range")

@@ -28,7 +28,7 @@ from dnn.layers.indexing import (
     split_index,
 )
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, compute, literal, tabulated
+from dnn.layers.tensor import ExprLike, Index, Tensor, compute, literal, tabulated
 from dnn.sizes import minimum
 
 
@@ -45,7 +45,7 @@ def _transform(x: Tensor, axis: int, length: int, inverse: int, onesided: int) -
     to_real, others = inverse and onesided, replaced(x.shape[:-1], axis)
     given = minimum(x.shape[axis], length // 2 + 1 if to_real else length)
 
-    def sample(i: Index) -> Value:
+    def sample(i: Index) -> ExprLike:
         """The inverse is the conjugate of the conjugate's transform, over the length."""
         part, time, column = i
         value = x[(*inserted(split_index(column, others), axis, clamped(time, given)), part)]
@@ -55,7 +55,7 @@ def _transform(x: Tensor, axis: int, length: int, inverse: int, onesided: int) -
 
     spectra = fourier_transform(compute((x.shape[-1], length, math.prod(others)), x.working, sample, "signals"))
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         value = spectra[i[-1], i[axis], flat_index(replaced(i[:-1], axis), others)]
         return value * (1 - 2 * i[-1]) / literal(length, x.working) if inverse else value
 
@@ -92,7 +92,7 @@ def short_time_dft(
     expect(step > 0 and length <= samples, f"frames of {length}, {step} apart, do not fit in {samples} samples")
     expect_shape(window, length)
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         n, frame, sample, part = i
         return x[n, frame * step + sample, part] * (1 if window is None else window[sample])
 

@@ -10,7 +10,7 @@ import halidepy as hl
 from dnn.errors import expect
 from dnn.graph import Array
 from dnn.layers.registry import host_operator, operator
-from dnn.layers.tensor import Index, Tensor, Value, compute, constant
+from dnn.layers.tensor import ExprLike, Index, Tensor, compute, constant
 from dnn.nms import NMSBoxes
 from dnn.sizes import minimum
 
@@ -39,7 +39,7 @@ def prior_box(
     strides = constant([step or side / count for step, side, count in zip(steps, pixels, cells)], np.float32)
     sides, table, spread = (constant(values, np.float32) for values in (pixels, priors, variances))
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         corner, prior, cell = i[2] % 4, i[2] // 4 % len(priors), i[2] // (4 * len(priors))
         axis, far = corner % 2, corner >= 2
         centre = (hl.select(axis == 0, cell % cells[0], cell // cells[0]) + table[prior, axis]) * strides[axis]

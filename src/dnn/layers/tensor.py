@@ -27,12 +27,12 @@ import halidepy as hl
 from dnn import limits
 from dnn.errors import error
 from dnn.graph import Array
-from dnn.sizes import Table, is_fixed, kernel_arguments, same, settled
+from dnn.sizes import Table, is_fixed, kernel_arguments, same, simplified
 
 Shape = tuple[int, ...]
 # An Expr, Var, RVar or Python number: whatever Halide's operators accept.
-Value: TypeAlias = Any
-Index = tuple[Value, ...]
+ExprLike: TypeAlias = Any
+Index = tuple[ExprLike, ...]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class TensorType:
 
     @staticmethod
     def of(tensor: Array | Tensor | TensorType) -> TensorType:
-        return TensorType(tuple(map(settled, tensor.shape)), tensor.dtype)
+        return TensorType(tuple(map(simplified, tensor.shape)), tensor.dtype)
 
     @property
     def size(self) -> int:
@@ -62,7 +62,7 @@ def is_empty(shape: Iterable[int]) -> bool:
     return any(same(size, 0) for size in shape)
 
 
-class ValueNeeded(Exception):
+class ContentsNeeded(Exception):
     """A definition asked for the contents of a tensor, which are not known yet. The tracer catches this."""
 
     def __init__(self, tensor: Tensor) -> None:
@@ -119,14 +119,14 @@ class Tensor:
     def value(self) -> Array:
         """The contents, at trace time. Ask only where they decide the form of the algorithm: they become guards."""
         if self.known is None:
-            raise ValueNeeded(self)
+            raise ContentsNeeded(self)
         return np.asarray(self.known, self.dtype)
 
     def numbers(self) -> list[Any]:
         """The contents as a flat list, for a layer whose shape they decide. Any of them may be a Size."""
         if self.known is None:
-            raise ValueNeeded(self)
-        return list(map(settled, self.known.ravel().tolist()))
+            raise ContentsNeeded(self)
+        return list(map(simplified, self.known.ravel().tolist()))
 
     def ints(self) -> list[int]:
         """`numbers`, which must be integers."""
@@ -139,14 +139,14 @@ class Tensor:
         assert self._define, f"{self.name} stands only for a shape and a type"
         return self._define(self)
 
-    def __getitem__(self, index: Value | Sequence[Value]) -> Value:
+    def __getitem__(self, index: ExprLike | Sequence[ExprLike]) -> ExprLike:
         index = tuple(index) if isinstance(index, tuple | list) else (index,)
         assert len(index) == self.rank, f"{self.name} has {self.rank} axes, not {len(index)}"
         if is_empty(self.shape):  # Only code that never runs can read an empty tensor, and it needs no buffer.
             return literal(0, self.working)
         return cast(self.working, self.func[index[::-1]])
 
-    def broadcast(self, index: Sequence[Value]) -> Value:
+    def broadcast(self, index: Sequence[ExprLike]) -> ExprLike:
         """The element that NumPy's broadcasting pairs with `index` in a tensor of larger shape."""
         own = index[len(index) - self.rank :]
         return self[[0 if same(size, 1) else position for size, position in zip(self.shape, own)]]
@@ -192,7 +192,7 @@ def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
 def tabulated(function: Callable[..., Array], args: Sequence[Any], shape: Shape, dtype: DTypeLike) -> Tensor:
     """The table `function(*args)`, of this shape. If an argument is a Size, it is made again for each new one."""
     if is_fixed(*args):
-        return constant(function(*map(settled, args)), dtype)
+        return constant(function(*map(simplified, args)), dtype)
     return _looked_up(Table(function, tuple(args), shape, np.dtype(dtype)))
 
 
@@ -209,7 +209,7 @@ def _looked_up(table: Table) -> Tensor:
 def compute(
     shape: Iterable[int],
     dtype: DTypeLike,
-    element: Callable[[Index], Value],
+    element: Callable[[Index], ExprLike],
     name: str = "tensor",
     *,
     stored: bool = False,
@@ -230,20 +230,20 @@ def fold(
     shape: Iterable[int],
     dtype: DTypeLike,
     extents: Sequence[int],
-    initial: Callable[[Index], Value] | float,
-    step: Callable[[Value, Index, Index], Value],
+    initial: Callable[[Index], ExprLike] | float,
+    update: Callable[[ExprLike, Index, Index], ExprLike],
     name: str = "fold",
     *,
     cost: int = 1,
 ) -> Tensor:
-    """A reduction: `total = step(total, index, r)` for each `r` in a box of these extents, its last axis innermost."""
+    """A reduction: `total = update(total, index, r)` for each `r` within these extents, the last axis innermost."""
 
     def define(tensor: Tensor) -> hl.Func:
         func, index = hl.Func(tensor.name), variables(tensor.rank)
         func[index[::-1]] = cast(tensor.dtype, initial(index) if callable(initial) else initial)
         if not is_empty(extents):
             tensor.domain, r = reduction_domain(extents)
-            func[index[::-1]] = cast(tensor.dtype, step(cast(tensor.dtype, func[index[::-1]]), index, r))
+            func[index[::-1]] = cast(tensor.dtype, update(cast(tensor.dtype, func[index[::-1]]), index, r))
         return func
 
     shape = tuple(shape)
@@ -254,17 +254,17 @@ def total(
     shape: Iterable[int],
     dtype: DTypeLike,
     extents: Sequence[int],
-    term: Callable[[Index, Index], Value],
+    term: Callable[[Index, Index], ExprLike],
     name: str = "sum",
     *,
     cost: int = 1,
 ) -> Tensor:
-    """The sum of `term(index, r)` over a box."""
+    """The sum of `term(index, r)` for each `r` within these extents."""
     return fold(shape, dtype, extents, 0, lambda so_far, i, r: so_far + term(i, r), name, cost=cost)
 
 
 def reduction_domain(extents: Sequence[int]) -> tuple[hl.RDom | None, Index]:
-    """An RDom over the box, and its variables in NumPy's order."""
+    """An RDom of these extents, and its variables in NumPy's order."""
     if not extents:
         return None, ()
     domain = hl.RDom([(0, extent) for extent in reversed(extents)], "r")
@@ -291,7 +291,7 @@ def literal(number: float, dtype: DTypeLike) -> hl.Expr:
     return wide != 0 if kind == "b" else hl.cast(halide_type(dtype), wide)
 
 
-def cast(dtype: DTypeLike, value: Value) -> hl.Expr:
+def cast(dtype: DTypeLike, value: ExprLike) -> hl.Expr:
     return literal(value, dtype) if isinstance(value, int | float) else hl.cast(halide_type(dtype), value)
 
 

@@ -3,7 +3,7 @@
 import halidepy as hl
 from dnn.errors import expect
 from dnn.layers.registry import operator
-from dnn.layers.tensor import Index, Tensor, Value, fold
+from dnn.layers.tensor import ExprLike, Index, Tensor, fold
 
 
 @operator("Unpool")
@@ -24,7 +24,7 @@ def unpool(
     sizes = like.ints()[2:] if like else sizes
     expect(len(sizes) == 2, "the third input must have 4 axes")
 
-    def claim(so_far: Value, i: Index, r: Index) -> Value:
+    def claim(so_far: ExprLike, i: Index, r: Index) -> ExprLike:
         window = [hl.clamp((i[2 + a] + pads[a]) // strides[a] - r[a], 0, x.shape[2 + a] - 1) for a in (0, 1)]
         source = (i[0], i[1], *window)
         return hl.select(hl.i32(places[source]) == i[2] * sizes[1] + i[3], x[source], so_far)

@@ -10,7 +10,7 @@ from dnn import limits
 from dnn.errors import expect
 from dnn.layers.indexing import one_of
 from dnn.layers.movement import padded
-from dnn.layers.tensor import Index, Shape, Tensor, Value
+from dnn.layers.tensor import ExprLike, Index, Shape, Tensor
 from dnn.sizes import ceil_div, is_fixed, maximum, minimum, same
 
 
@@ -37,11 +37,11 @@ class Window:
     def taps(self) -> int:
         return math.prod(self.kernel)
 
-    def offsets(self, position: Sequence[Value], tap: Sequence[Value]) -> Index:
+    def offsets(self, position: Sequence[ExprLike], tap: Sequence[ExprLike]) -> Index:
         """Where a tap is, counted from the start of the padding."""
         return tuple(o * s + k * d for o, s, k, d in zip(position, self.strides, tap, self.dilations, strict=True))
 
-    def positions(self, position: Sequence[Value], tap: Sequence[Value]) -> Index:
+    def positions(self, position: Sequence[ExprLike], tap: Sequence[ExprLike]) -> Index:
         """Where a tap is, counted from the first element."""
         return tuple(offset - before for offset, before in zip(self.offsets(position, tap), self.before))
 

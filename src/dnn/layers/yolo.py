@@ -9,7 +9,7 @@ from dnn.errors import expect
 from dnn.graph import Array
 from dnn.layers.indexing import Reshaping, reshaped
 from dnn.layers.registry import host_operator, operator
-from dnn.layers.tensor import Index, Tensor, Value, compute, fold, lowest, total
+from dnn.layers.tensor import ExprLike, Index, Tensor, compute, fold, lowest, total
 from dnn.nms import NMSBoxes
 
 _SCORES = 5  # Where a row's class scores start.
@@ -40,14 +40,14 @@ def decode_region(
     expect(len(units) == 2, "the image must have 4 axes")
     rows = (images, height * width * count)
 
-    def raw(row: Index, field: Value) -> Value:
+    def raw(row: Index, field: ExprLike) -> ExprLike:
         image, cell = row[0], row[-1] // count
         return grid[image, cell // width, cell % width, row[-1] % count * fields + field]
 
-    def unit(row: Index, field: Value) -> Value:
+    def unit(row: Index, field: ExprLike) -> ExprLike:
         return raw(row, field) if squashed else 1 / (1 + hl.exp(-raw(row, field)))
 
-    def box(i: Index) -> Value:
+    def box(i: Index) -> ExprLike:
         row, field = i[:-1], i[-1]
         cell, across = row[-1] // count, field % 2 == 0
         inside = (unit(row, field) - 0.5) * scale_x_y + 0.5
@@ -62,7 +62,7 @@ def decode_region(
         top = fold(rows, grid.dtype, [classes], lowest_score, lambda m, i, r: hl.max(m, raw(i, _SCORES + r[0])), "top")
         mass = total(rows, grid.dtype, [classes], lambda i, r: hl.exp(raw(i, _SCORES + r[0]) - top[i]), "mass")
 
-    def element(i: Index) -> Value:
+    def element(i: Index) -> ExprLike:
         row, field = i[:-1], i[-1]
         share = hl.exp(raw(row, field) - top[row]) / mass[row] if softmax else unit(row, field)
         score = boxes[(*row, _SCORES - 1)] * share

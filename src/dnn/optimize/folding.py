@@ -86,7 +86,7 @@ def _operation(step: Step, constants: Constants) -> Operation:
     operation = Operation.of(step)
     if step.node.op == "Lookup":  # Its table is an argument, so that all share their code.
         table = np.array(step.node.attributes["table"], step.node.attributes["to"])
-        return operation._replace(formula=looked_up, meaning=("Lookup", table.dtype), table=table)
+        return operation._replace(formula=looked_up, cache_key=("Lookup", table.dtype), table=table)
     if step.node.op == "Rescale":  # A kernel may hand it integer sums as floats, and they need not go back.
         return operation._replace(formula=rescaled)
     if step.node.op == "Pow" and (power := _SMALL_POWERS.get(_float_exponent(step, constants))):

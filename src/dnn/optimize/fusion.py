@@ -150,23 +150,23 @@ def _can_follow(step: Step, first: Step) -> bool:
     )
 
 
-def meaning_of(step: Step) -> Hashable:
+def cache_key_of(step: Step) -> Hashable:
     """All that decides what a step computes from its inputs."""
-    values = tuple((position, repr(key_of(value.ravel().tolist()))) for position, value in step.values.items())
-    return *_formula_of(step), tuple(given and key_of(given.shape) for given in step.inputs), values
+    values = tuple((position, repr(key_of(value.ravel().tolist()))) for position, value in step.contents.items())
+    return *_formula_key_of(step), tuple(given and key_of(given.shape) for given in step.inputs), values
 
 
-def _formula_of(step: Step) -> tuple[Hashable, ...]:
+def _formula_key_of(step: Step) -> tuple[Hashable, ...]:
     """The same for an elementwise step, whose shapes are no part of its formula."""
     attributes = step.node.attributes
-    told = repr(attributes) if all(map(_is_told_by_repr, attributes.values())) else id(step.node)
+    told = repr(attributes) if all(map(_has_complete_repr, attributes.values())) else id(step.node)
     return step.node.op, told, tuple(given and given.dtype for given in step.inputs)
 
 
-def _is_told_by_repr(value: object) -> bool:
+def _has_complete_repr(value: object) -> bool:
     """Not so a large array, which is abbreviated, or a user's layer."""
     if isinstance(value, list | tuple):
-        return all(map(_is_told_by_repr, value))
+        return all(map(_has_complete_repr, value))
     return value is None or isinstance(value, int | float | str | np.generic | np.dtype)
 
 
@@ -185,7 +185,7 @@ class Operation(NamedTuple):
     formula: Callable[..., hl.Expr]
     inputs: tuple[Operand | None, ...]
     output: str
-    meaning: Hashable
+    cache_key: Hashable
     """Equal for operations whose formulas are the same."""
     is_costly: bool = False
     table: Array | None = None
@@ -199,7 +199,11 @@ class Operation(NamedTuple):
         inputs = [None if shape is None else Operand.of(name, shape, rank) for name, shape in shapes]
         inputs += [None] * (len(step.geometry.shapes) - len(inputs))
         return cls(
-            step.geometry, tuple(inputs), step.node.outputs[0], _formula_of(step), step.node.op not in CHEAP_OPERATORS
+            step.geometry,
+            tuple(inputs),
+            step.node.outputs[0],
+            _formula_key_of(step),
+            step.node.op not in CHEAP_OPERATORS,
         )
 
 
@@ -220,7 +224,7 @@ class Chain:
         return list(dict.fromkeys(operand for operand in read if operand and operand.name not in own))
 
     @property
-    def meaning(self) -> Hashable:
+    def cache_key(self) -> Hashable:
         """Equal for chains that differ only in their tensors' names."""
         own = [self.head, *(operation.output for operation in self.operations)]
         read = {operand: ~position for position, operand in enumerate(self.operands)}
@@ -228,13 +232,13 @@ class Chain:
         def place(operand: Operand | None) -> int | None:
             return operand and (own.index(operand.name) if operand.name in own else read[operand])
 
-        return tuple((operation.meaning, *map(place, operation.inputs)) for operation in self.operations)
+        return tuple((operation.cache_key, *map(place, operation.inputs)) for operation in self.operations)
 
-    def after(self, formula: Callable[..., hl.Expr], operand: Operand, meaning: Hashable = None) -> Chain:
+    def after(self, formula: Callable[..., hl.Expr], operand: Operand, cache_key: Hashable = None) -> Chain:
         """The chain that first applies `formula(head, operand)`: a layer's own bias, say."""
         assert self.head is not None
         raw = Operand(f"{self.head}\0raw", ())
-        return Chain(raw.name, (Operation(formula, (raw, operand), self.head, meaning or formula), *self.operations))
+        return Chain(raw.name, (Operation(formula, (raw, operand), self.head, cache_key or formula), *self.operations))
 
     @property
     def tables(self) -> list[Array]:

@@ -23,12 +23,12 @@ _AXIS_IS_AN_INPUT = {"CumSum", "CumProd", *(f"Reduce{name}" for name in REDUCTIO
 def with_trailing_axes_merged(step: Step) -> Step:
     """The step itself, if there are none to merge."""
     node, x = step.node, next(iter(step.inputs), None)
-    values, axes = step.values, step.values.get(1, np.empty(0))
+    contents, axes = step.contents, step.contents.get(1, np.empty(0))
     if x and node.op in _DEFAULT_AXES:
         axes = np.array(node.attributes.get("axis", _DEFAULT_AXES[node.op]) % len(x.shape))
         node = replace(node, attributes={**node.attributes, "axis": int(axes)})
     elif x and node.op in _AXIS_IS_AN_INPUT and axes.size and axes.dtype.kind == "i":
-        values = {1: (axes := np.asarray(axes % len(x.shape)))}
+        contents = {1: (axes := np.asarray(axes % len(x.shape)))}
     else:
         return step
     count = len(x.shape) - 1 - int(axes.max())
@@ -39,4 +39,4 @@ def with_trailing_axes_merged(step: Step) -> Step:
     if count < 2:
         return step
     inputs, outputs = [merged(x), *step.inputs[1:]], list(map(merged, step.outputs or ()))
-    return replace(step, node=node, inputs=inputs, outputs=outputs, values=values, geometry=None)
+    return replace(step, node=node, inputs=inputs, outputs=outputs, contents=contents, geometry=None)

@@ -49,7 +49,7 @@ def _gather(step: Step, x: View, constants: Constants) -> Views:
 
 def _pad(step: Step, x: View, _: Constants) -> Views:
     """Exporters leave many a Pad by no elements."""
-    return [x if all(same(amount, 0) for amount in step.values[1].ravel().tolist()) else None]
+    return [x if all(same(amount, 0) for amount in step.contents[1].ravel().tolist()) else None]
 
 
 def _expand(step: Step, x: View, _: Constants) -> Views:
@@ -57,7 +57,7 @@ def _expand(step: Step, x: View, _: Constants) -> Views:
 
 
 def _tile(step: Step, x: View | None, _: Constants) -> Views:
-    for axis, count in enumerate(step.values[1].tolist()):
+    for axis, count in enumerate(step.contents[1].tolist()):
         x = x and x.repeated(axis, count, is_whole=True)
     return [x]
 

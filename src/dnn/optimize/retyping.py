@@ -43,7 +43,7 @@ class _Retyping:
 
     def add(self, step: Step) -> None:
         # A narrower copy of a number that decides a shape, such as a Resize's scale, could decide another.
-        exact = step.values if self.new.itemsize < self.old.itemsize else ()
+        exact = step.contents if self.new.itemsize < self.old.itemsize else ()
         places = [at for at, given in enumerate(step.inputs) if given and given.dtype == self.old and at not in exact]
         is_opaque = step.kind is Kind.HOST or isinstance(step.geometry, Trace) or step.node.op in _TYPE_MATTERS
         is_mixed = any(given and given.dtype == self.old for at, given in enumerate(step.inputs) if at in exact)
@@ -58,7 +58,9 @@ class _Retyping:
     def resolved(self, step: Step, inputs: list[str]) -> Step:
         """The step on other inputs. Each output whose type that changes gets another name."""
         types = [self.trace.types[name] if name else None for name in inputs]
-        tensors = [each and Tensor(each.shape, each.dtype, known=step.values.get(at)) for at, each in enumerate(types)]
+        tensors = [
+            each and Tensor(each.shape, each.dtype, known=step.contents.get(at)) for at, each in enumerate(types)
+        ]
         results = step.operator.call(step.operator.function, step.node, tensors)
         names = list(step.node.outputs)
         for at, (before, after) in enumerate(zip(step.outputs or (), results)):

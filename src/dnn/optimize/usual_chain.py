@@ -32,7 +32,7 @@ def as_usual(chain: Chain, channels: Shape, constants: Constants) -> Chain:
             constants[name] = np.full(shape, value, np.float32)
         return Operand(name, shape)
 
-    if not (chain.operations and chain.operations[0].meaning is operator.add):
+    if not (chain.operations and chain.operations[0].cache_key is operator.add):
         chain = chain.after(operator.add, constant("no bias", -0.0, channels))
     (biased, *rest), own = chain.operations, {chain.head, *(each.output for each in chain.operations)}
     last, residual = biased.output, constant("no residual", -0.0, channels)
@@ -41,14 +41,14 @@ def as_usual(chain: Chain, channels: Shape, constants: Constants) -> Chain:
     def others(operation: Operation, *names: str) -> list[Operand | None] | None:
         """What it reads besides the value so far, if it is one of these operators and that is all from memory."""
         rest = [each for each in operation.inputs if not (each and each.name == last)]
-        is_named = isinstance(operation.meaning, tuple) and operation.meaning[0] in names
+        is_named = isinstance(operation.cache_key, tuple) and operation.cache_key[0] in names
         fits = is_named and len(rest) == len(operation.inputs) - 1
         return rest if fits and not any(each and each.name in own for each in rest) else None
 
     if rest and (added := others(rest[0], "Add", "Sum")) and len(added) == 1 and added[0]:
         residual, last = added[0], rest.pop(0).output
     if rest and (limits := others(rest[0], "Relu", "Clip")) is not None and rest[0].inputs[0] not in limits:
-        given = [*limits, None, None] if rest[0].meaning[0] == "Clip" else [constant("zero", 0.0), None]  # type: ignore[index]
+        given = [*limits, None, None] if rest[0].cache_key[0] == "Clip" else [constant("zero", 0.0), None]  # type: ignore[index]
         low, high, last = given[0] or low, given[1] or high, rest.pop(0).output
     if rest:
         return chain

@@ -14,7 +14,7 @@ from dnn.errors import expect
 from dnn.graph import Array, Graph, GraphBuilder, Layer, Node
 from dnn.quantizer.calibration import Grids, calibrated
 from dnn.quantizer.choice import chosen_tensors, output_axis
-from dnn.quantizer.settling import settled
+from dnn.quantizer.settling import simplified
 
 
 def quantized(
@@ -25,7 +25,7 @@ def quantized(
     )
     expect(not is_quantized, "the net is quantised already")
     remaining = iter(batches)
-    graph = settled(graph, first := next(remaining))
+    graph = simplified(graph, first := next(remaining))
     sources, inputs = chosen_tensors(graph), [given.name for given in graph.inputs]
     expect(sources, "the net has no convolution or product with float32 weights to quantise")
     measured = list(dict.fromkeys([*sources.values(), *inputs, *graph.outputs]))

@@ -12,7 +12,7 @@ _ON_RANKS = {"AlignedShape", "AxisRange"}
 """OpenCV's layers need these until their input's rank is known. ONNX has no such operators."""
 
 
-def settled(graph: Graph, sample: Mapping[str, Array]) -> Graph:
+def simplified(graph: Graph, sample: Mapping[str, Array]) -> Graph:
     wanted = {node.inputs[1] for _, node in graph.nodes() if node.op in ("Conv", "Gemm", "MatMul")}
     wanted |= {node.outputs[0] for _, node in graph.nodes() if node.op in _ON_RANKS}
     known = Tracer(graph, graph.outputs, any_size=True).trace(sample).constants

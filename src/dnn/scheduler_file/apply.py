@@ -87,15 +87,15 @@ class Directed:
             with located(self.path), in_entry(helper_name):
                 expect(helper.dimensions() == len(AXES), f"line {self.helper[0].line}: this needs an image of 4 axes")
                 level = place_helper(helper, self.helper, nests[0])
-        for stage in definition.stages:
+        for tensor in definition.stored:
             is_result = (
-                stage is definition.stages[-1] and len(outputs) == 1 and same_shape(stage.shape, outputs[0].shape)
+                tensor is definition.stored[-1] and len(outputs) == 1 and same_shape(tensor.shape, outputs[0].shape)
             )
-            if is_result and stage.domain is not None:
-                axes = dict(zip(_axis_names(stage.rank), variables(stage.rank)))
-                accumulate_inside(stage.func, stage.domain, axes, nests[0], level)
+            if is_result and tensor.domain is not None:
+                axes = dict(zip(_axis_names(tensor.rank), variables(tensor.rank)))
+                accumulate_inside(tensor.func, tensor.domain, axes, nests[0], level)
             else:
-                generic.schedule_stage(stage, machine)
+                generic.schedule_stored(tensor, machine)
         return [nest.func for nest in nests]
 
     def _output(self, output: Tensor, epilogue: Epilogue) -> Nest:

@@ -31,7 +31,7 @@ from dnn.sizes.functions import (
     same,
     same_shape,
     select,
-    settled,
+    simplified,
     typical,
 )
 from dnn.sizes.replay import Replay
@@ -59,6 +59,6 @@ __all__ = [
     "same",
     "same_shape",
     "select",
-    "settled",
+    "simplified",
     "typical",
 ]

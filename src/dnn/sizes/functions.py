@@ -9,19 +9,19 @@ from typing import Any
 from dnn.sizes.size import Size, active_scope
 
 
-def settled(size: Any) -> Any:
+def simplified(size: Any) -> Any:
     """The simplest formula that the trace has found to equal this. It may be a plain number."""
-    return active_scope.get().settled(size) if isinstance(size, Size) else size
+    return active_scope.get().simplified(size) if isinstance(size, Size) else size
 
 
 def is_fixed(*sizes: object) -> bool:
     """Whether these are the same in every call."""
-    return not any(isinstance(settled(size), Size) for size in sizes)
+    return not any(isinstance(simplified(size), Size) for size in sizes)
 
 
 def same(a: object, b: object) -> bool:
     """Whether the two are known to be equal in every call."""
-    a, b = settled(a), settled(b)
+    a, b = simplified(a), simplified(b)
     return a is b or (isinstance(a, int | float) and isinstance(b, int | float) and a == b)
 
 
@@ -31,12 +31,12 @@ def same_shape(a: Sequence[int], b: Sequence[int]) -> bool:
 
 def key_of(sizes: Sequence[Any]) -> Hashable:
     """Equal for sizes that are the `same`. Unlike the sizes themselves, it can be compared with no guard."""
-    return tuple(f"size_{each.number}" if isinstance(each, Size) else each for each in map(settled, sizes))
+    return tuple(f"size_{each.number}" if isinstance(each, Size) else each for each in map(simplified, sizes))
 
 
 def is_within(size: int, least: float = -math.inf, most: float = math.inf) -> bool:
     """Whether it is known to lie in this range in every call."""
-    size = settled(size)
+    size = simplified(size)
     low, high = active_scope.get().bounds_of(size) if isinstance(size, Size) else (size, size)
     return least <= low and high <= most
 
@@ -48,13 +48,13 @@ def current(size: Any) -> Any:
 
 def typical(size: int) -> int:
     """What to tune for, which is at least 1. It may decide how fast a kernel is, but never what it computes."""
-    size = settled(size)
+    size = simplified(size)
     return max(1, active_scope.get().guesses[size.number].typical if isinstance(size, Size) else size)
 
 
 def is_open(size: int) -> bool:
     """Whether it is likely to change, as opposed to following from sizes that the model declares."""
-    size = settled(size)
+    size = simplified(size)
     return isinstance(size, Size) and active_scope.get().guesses[size.number].is_open
 
 
@@ -80,7 +80,7 @@ def maximum(a: Any, b: Any) -> Any:
 def select(condition: Any, a: Any, b: Any) -> Any:
     """`a` where the condition is not zero."""
     if is_fixed(condition) or same(a, b):
-        return a if same(a, b) or settled(condition) else b
+        return a if same(a, b) or simplified(condition) else b
     return derived(_select, condition, a, b)
 
 

@@ -33,7 +33,7 @@ class Replay:
 
     def __init__(self, scope: Scope, wanted: Sequence[Any]) -> None:
         self._objects: dict[str, Any] = {}
-        wanted = [scope.settled(each) for each in wanted]
+        wanted = [scope.simplified(each) for each in wanted]
         lines = []
         for size in _needed(scope, [*(scope.sizes[number] for number in scope.guards), *wanted]):
             lines.append(f"{self._text(size)} = {self._formula(size, scope)}")

@@ -70,11 +70,11 @@ class Scope:
             size.symbol, size.is_real = self._symbol_count, isinstance(value, float)
             self._symbol_count += 1
             self._append(size, value, guess or Guess(value, True), bounds)
-        return self.settled(size)
+        return self.simplified(size)
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], bounds: Bounds | None = None) -> Any:
         """The function must have no effects, and be the same object each time that a layer is traced."""
-        args = tuple(map(self.settled, args))
+        args = tuple(map(self.simplified, args))
         if not any(isinstance(arg, Size) for arg in args):
             return function(*args)
         if bounds and bounds[0] == bounds[1]:
@@ -83,7 +83,7 @@ class Scope:
             size = Size(len(self.sizes))
             size.function, size.args = function, args
             self._made[key] = self._add(size, [arg.number for arg in args if isinstance(arg, Size)], bounds or ANY)
-        return self.settled(size)
+        return self.simplified(size)
 
     def polynomial(self, terms: Terms) -> Any:
         moving = {product: coefficient for product, coefficient in terms.items() if product and coefficient}
@@ -92,12 +92,12 @@ class Scope:
             return constant
         factor = common_factor(moving)
         core = self._with_terms({product: coefficient // factor for product, coefficient in moving.items()})
-        if (simpler := self.settled(core)) is not core:
+        if (simpler := self.simplified(core)) is not core:
             return self.polynomial(added({(): constant}, terms_of(simpler), factor))
         size = self._with_terms(moving | {(): constant} if constant else moving)
         if size is not core:
             self._linear[size.number] = factor, core, constant
-        return self.settled(size)
+        return self.simplified(size)
 
     def _with_terms(self, terms: Terms) -> Size:
         if len(terms) == 1 and len(product := max(terms)) == 1 and terms[product] == 1:
@@ -137,7 +137,7 @@ class Scope:
 
     # Arithmetic
 
-    def settled(self, value: Any) -> Any:
+    def simplified(self, value: Any) -> Any:
         """The simplest formula that is known to equal this."""
         while isinstance(value, Size) and value.number in self.replacements:
             value = self.replacements[value.number]
@@ -155,10 +155,10 @@ class Scope:
 
     def apply(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         """An arithmetic operator, `min` or `max`."""
-        a, b = self.settled(a), self.settled(b)
+        a, b = self.simplified(a), self.simplified(b)
         if (key := (function, _key(a), _key(b))) not in self._applied:
             self._applied[key] = self._apply(function, a, b)
-        return self.settled(self._applied[key])
+        return self.simplified(self._applied[key])
 
     def _apply(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         if function is operator.truediv or _is_real(a) or _is_real(b):
@@ -181,7 +181,7 @@ class Scope:
 
     def compare(self, function: Callable[[Any, Any], bool], a: Any, b: Any) -> bool:
         """The answer for the input in hand. Unless it is so for every input, it becomes a guard."""
-        a, b = self.settled(a), self.settled(b)
+        a, b = self.simplified(a), self.simplified(b)
         if _is_real(a) or _is_real(b):
             return bool(self.pin(self.call(_holds, (function, a, b), (0, 1))))
         difference = self.apply(operator.sub, a, b)
@@ -200,7 +200,7 @@ class Scope:
 
     def pin(self, value: Any) -> Any:
         """The value for the input in hand, with a guard that it is always so."""
-        if isinstance(size := self.settled(value), Size):
+        if isinstance(size := self.simplified(value), Size):
             value = self.values[size.number]
             self.compare(_are_identical if size.is_real else operator.eq, size, value)
             return value

@@ -57,19 +57,19 @@ class Scan(NamedTuple):
 
 
 def counted_body(loop: Node) -> Graph | None:
-    """A Loop's body as a Scan over the numbers of its turns would have it. None if it may end the loop early.
+    """A Loop's body as a Scan over the numbers of its iterations would have it. None if it may end the loop early.
 
-    A Loop's takes (turn, condition, *states, *outer) and gives (condition, *states, *rows).
+    A Loop's takes (iteration, condition, *states, *outer) and gives (condition, *states, *rows).
     """
     body: Graph = loop.attributes["body"]
     if len(loop.inputs) < 2 or (len(body.inputs), len(body.outputs)) != (len(loop.inputs), len(loop.outputs) + 1):
         return None
-    (turn, condition, *rest), going = body.inputs, body.outputs[0]
+    (iteration, condition, *rest), going = body.inputs, body.outputs[0]
     copied = {node.outputs[0]: node.inputs[0] for _, node in body.nodes() if node.op == "Identity"}
     while going in copied:
         going = copied[going]
     if loop.inputs[1] and going != condition.name and not (going in body.constants and np.all(body.constants[going])):
         return None
-    rest.insert(len(rest) - loop.attributes.get("captured", 0), turn)
+    rest.insert(len(rest) - loop.attributes.get("captured", 0), iteration)
     constants = {**body.constants, condition.name: np.array(True)}
     return replace(body, inputs=rest, outputs=body.outputs[1:], constants=constants, output_types=body.output_types[1:])

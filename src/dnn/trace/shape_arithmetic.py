@@ -23,7 +23,7 @@ import numpy as np
 from dnn.graph import Array
 from dnn.layers import Kind
 from dnn.layers.movement import Range
-from dnn.sizes import Size, derived, is_fixed, is_within, maximum, minimum, select, settled
+from dnn.sizes import Size, derived, is_fixed, is_within, maximum, minimum, select, simplified
 from dnn.trace.step import Step
 
 MOST_ELEMENTS = 64
@@ -55,7 +55,7 @@ def narrowed(contents: Array, dtype: np.dtype[Any]) -> Array:
     """An array of objects only if it must be."""
     if contents.dtype != object or not is_fixed(*contents.flat):
         return contents
-    return np.array([settled(each) for each in contents.flat], dtype).reshape(contents.shape)
+    return np.array([simplified(each) for each in contents.flat], dtype).reshape(contents.shape)
 
 
 def _objects(value: Any) -> Array:
@@ -132,7 +132,7 @@ def _divide(a: int, b: int) -> int:
 def _compare(comparison: Callable[[Any, Any], bool], a: Any, b: Any) -> Any:
     """The answer is a Size too, of 0 or 1, unless it is always the same."""
     if is_fixed(a, b):
-        return int(comparison(settled(a), settled(b)))
+        return int(comparison(simplified(a), simplified(b)))
     if not any(isinstance(each, float) or (isinstance(each, Size) and each.is_real) for each in (a, b)):
         is_never = {-1: is_within(a - b, least=0), 1: is_within(a - b, most=0)}
         is_never[0] = is_within(a - b, least=1) or is_within(a - b, most=-1)
@@ -197,7 +197,7 @@ def _elementwise(step: Step, *operands: Array | None) -> Array:
     elif result.kind == "f" and op in _ON_FLOATS and len(operands) == _ON_FLOATS[op].nin:
         formula = functools.partial(derived, _in_floats, _ON_FLOATS[op], result.type)
     elif op == "Cast" and step.inputs[0]:
-        to_integer = functools.partial(derived, int) if step.inputs[0].dtype.kind == "f" else settled
+        to_integer = functools.partial(derived, int) if step.inputs[0].dtype.kind == "f" else simplified
         formula = (lambda a: _compare(operator.ne, a, 0)) if result.kind == "b" else to_integer
     elif result.kind != "f" and op in _ON_INTEGERS and not step.node.attributes.get("fmod"):
         formula = _ON_INTEGERS[op]

@@ -23,12 +23,12 @@ Bodies = Callable[[Graph], Body]
 class Definition:
     """A step's algorithm, unscheduled.
 
-    `outputs` has a Tensor for each of the node's outputs. `stages` has every Tensor that must not be inlined
+    `outputs` has a Tensor for each of the node's outputs. `stored` has every Tensor that must not be inlined
     (reductions, mostly), producers first; an output may be among them. `tensors` has them all, inlined or not.
     """
 
     outputs: list[Tensor]
-    stages: list[Tensor]
+    stored: list[Tensor]
     tensors: list[Tensor]
 
 
@@ -37,7 +37,7 @@ class Step:
     """A node at known shapes, which may have Sizes in them.
 
     `inputs` has None where an optional input is left out. `outputs` is None for host code whose output size depends
-    on data. `values` has the contents of the inputs, by position, that the definition asks for. `geometry` is the
+    on data. `contents` has the contents of the inputs, by position, that the definition asks for. `geometry` is the
     first output's: a `Window` for convolution and pooling, a `Pointwise` for an elementwise layer. For a
     Scan that is not left to the host, it is the Trace of its body.
     """
@@ -47,7 +47,7 @@ class Step:
     operator: Operator
     inputs: list[TensorType | None]
     outputs: list[TensorType] | None = None
-    values: dict[int, Array] = field(default_factory=dict)
+    contents: dict[int, Array] = field(default_factory=dict)
     flops: int = 0
     geometry: object = None
 
@@ -58,23 +58,23 @@ class Step:
     def define(self, sources: Sequence[hl.Func | hl.ImageParam | hl.Buffer | None]) -> Definition:
         """Build the Funcs, over one source for each input, indexed by its plain coordinates, innermost first.
 
-        The source may be None for an input that is left out, empty or in `values`. Sources are read only inside
+        The source may be None for an input that is left out, empty or in `contents`. Sources are read only inside
         their shapes, provided that the outputs are computed only inside theirs.
         """
         inputs: list[Tensor | None] = []
         for position, (source, given) in enumerate(zip(sources, self.inputs, strict=True)):
             if given is None:
                 inputs.append(None)
-            elif position in self.values:
-                inputs.append(constant(self.values[position], given.dtype))
+            elif position in self.contents:
+                inputs.append(constant(self.contents[position], given.dtype))
             elif source is None:
                 inputs.append(Tensor(given.shape, given.dtype))
             else:
                 inputs.append(wrap(source, given.shape, given.dtype))
         with recording() as created:
             outputs = self.operator.call(self.operator.function, self.node, inputs)
-        stages = [tensor for tensor in created if tensor.stored and not is_empty(tensor.shape)]
-        return Definition(outputs, stages, created)
+        stored = [tensor for tensor in created if tensor.stored and not is_empty(tensor.shape)]
+        return Definition(outputs, stored, created)
 
     def run_host(self, arrays: Sequence[Array | None], bodies: Bodies) -> list[Array]:
         """Run host code."""

@@ -26,7 +26,7 @@ from dnn import limits
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Layer, Node
 from dnn.layers import Kind, Tensor, TensorType, check_supported, operator_of
-from dnn.layers.tensor import ValueNeeded, halide_type, recording
+from dnn.layers.tensor import ContentsNeeded, halide_type, recording
 from dnn.sizes import Guess, Scope, current, is_open
 from dnn.trace import shape_arithmetic
 from dnn.trace.constants import Constants
@@ -38,7 +38,7 @@ MAX_FOLDED_GROWTH = 2**24
 EARLY_SHARE, EARLY_RESTARTS = 1 / 8, 12
 """Tracing starts again at once if it learns something this early, as it does of a picture's channels, but not often."""
 
-Values = Mapping[str, Array | TensorType]
+Tensors = Mapping[str, Array | TensorType]
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Tracer:
         self._counted: dict[int, Graph] = {}
         self._body_tracers: dict[int, Tracer] = {}
 
-    def trace(self, values: Values, after: Trace | None = None, symbols: Sequence[Any] = ()) -> Trace:
+    def trace(self, values: Tensors, after: Trace | None = None, symbols: Sequence[Any] = ()) -> Trace:
         """Trace from the start, or from where `after` ended, given the tensors and the symbols that exist by then.
 
         A TensorType in place of an array serves to find shapes; the trace ends if its contents are needed.
@@ -109,7 +109,7 @@ class Tracer:
         return Trace(scope, symbols, Constants(self._fixed), types=types)
 
     def _attempt(
-        self, values: Values, after: Trace | None, scope: Scope, symbols: Symbols, early: float
+        self, values: Tensors, after: Trace | None, scope: Scope, symbols: Symbols, early: float
     ) -> Trace | None:
         trace, learnt = self._started(scope, symbols), len(scope.replacements)
         if after:
@@ -133,7 +133,7 @@ class Tracer:
         trace.outputs += [name for name in trace.formulas if name in self.wanted and name not in values]
         return trace if len(scope.replacements) == learnt else None
 
-    def _trace_node(self, trace: Trace, layer: Layer, node: Node, values: Values) -> bool:
+    def _trace_node(self, trace: Trace, layer: Layer, node: Node, values: Tensors) -> bool:
         """Add the node to the trace, as a step or as known contents. False if it needs contents that are not known."""
         if all(name in self._fixed for name in node.outputs if name):
             return True
@@ -180,7 +180,7 @@ class Tracer:
             array = shape_arithmetic.narrowed(array, trace.types[name].dtype)
             (trace.formulas if array.dtype == object else trace.constants)[name] = array
 
-    def _resolve(self, step: Step, trace: Trace, values: Values) -> list[Tensor] | None:
+    def _resolve(self, step: Step, trace: Trace, values: Tensors) -> list[Tensor] | None:
         """Fill in the step's outputs by calling its definition, again for each input whose contents it asks for."""
         rule = step.operator.shapes if step.kind is Kind.HOST else step.operator.function
         if rule is None or (step.operator.needs_numbers and self.any_size):
@@ -193,16 +193,16 @@ class Tracer:
                 with recording() as created, np.errstate(all="ignore"):
                     outputs: list[Tensor] = step.operator.call(rule, step.node, inputs)
                 break
-            except ValueNeeded as need:
+            except ContentsNeeded as need:
                 if (contents := self._contents(trace, need.tensor, values)) is None:
                     return None
-                need.tensor.known = step.values[inputs.index(need.tensor)] = contents
+                need.tensor.known = step.contents[inputs.index(need.tensor)] = contents
         step.outputs = [TensorType.of(tensor) for tensor in outputs]
         step.flops = sum(tensor.flops for tensor in created)
         step.geometry = outputs[0].geometry if outputs else None
         return outputs
 
-    def _contents(self, trace: Trace, tensor: Tensor, values: Values) -> Array | None:
+    def _contents(self, trace: Trace, tensor: Tensor, values: Tensors) -> Array | None:
         contents, given = trace.contents(tensor.name), values.get(tensor.name)
         if contents is not None or not isinstance(given, np.ndarray):
             return contents
@@ -232,7 +232,7 @@ class Tracer:
             return [trace.constants[names[0]].transpose(step.node.attributes.get("perm"))]
         return step.interpret([trace.constants.get(name) for name in names])
 
-    def _as_scan(self, loop: Step, trace: Trace, values: Values) -> Step | None:
+    def _as_scan(self, loop: Step, trace: Trace, values: Tensors) -> Step | None:
         """A Loop whose turns can be counted beforehand, as a Scan over their numbers that has been entered."""
         trips, condition, *carried = [*loop.node.inputs, "", ""][: max(len(loop.node.inputs), 2)]
         going = trace.constants.get(condition) if condition else np.array(True)
@@ -242,13 +242,13 @@ class Tracer:
         count = self._contents(trace, Tensor(trace.types[trips].shape, trace.types[trips].dtype, name=trips), values)
         if count is None or count.size != 1 or not 0 < count.item() <= limits.MAX_ITERATIONS:
             return None
-        zero, one, turns = (f"{loop.node.outputs}\0{role}" for role in ("zero", "one", "turns"))
+        zero, one, iterations = (f"{loop.node.outputs}\0{role}" for role in ("zero", "one", "turns"))
         for name, number in (zero, 0), (one, 1):
             trace.constants[name] = np.array(number, trace.types[trips].dtype)
             trace.types[name] = TensorType((), trace.types[trips].dtype)
-        self._trace_node(trace, loop.layer, Node("Range", [zero, trips, one], [turns]), values)
+        self._trace_node(trace, loop.layer, Node("Range", [zero, trips, one], [iterations]), values)
         captured = loop.node.attributes.get("captured", 0)
-        carried.insert(len(carried) - captured, turns)
+        carried.insert(len(carried) - captured, iterations)
         attributes = {
             "body": self._counted.setdefault(id(loop.node.attributes["body"]), body),
             "num_scan_inputs": 1,

@@ -40,8 +40,8 @@ def census(case, program):
         found[f"kernel: {name}"] += 1
         if name not in FAST_KERNELS or not call.is_trusted:
             continue
-        chain = next(part for part in parts if isinstance(part, Epilogue)).meaning
-        operations = [_operation_name(meaning) for meaning, *_ in chain]
+        chain = next(part for part in parts if isinstance(part, Epilogue)).cache_key
+        operations = [_operation_name(cache_key) for cache_key, *_ in chain]
         found.update(f"fused: {operation}" for operation in operations)
         found[f"swish straight after: {name}"] += operations[:2] == ["Sigmoid", "swish"] or (
             name == "standardized" and operations[:3] == ["gain", "Sigmoid", "swish"]
@@ -56,7 +56,9 @@ def census(case, program):
     return +found
 
 
-def _operation_name(meaning):
+def _operation_name(cache_key):
     return (
-        meaning[0] if isinstance(meaning, tuple) else {operator.add: "bias", operator.mul: "gain"}.get(meaning, meaning)
+        cache_key[0]
+        if isinstance(cache_key, tuple)
+        else {operator.add: "bias", operator.mul: "gain"}.get(cache_key, cache_key)
     )

@@ -14,7 +14,7 @@ def convolution():
 def operations(sketch, y):
     """Those of the first kernel's epilogue."""
     (*_, epilogue), _ = sketch.calls(y)[0].key
-    return [operation.meaning for operation in epilogue.chain.operations]
+    return [operation.cache_key for operation in epilogue.chain.operations]
 
 
 def test_batch_norm_and_scale_leave_only_weights_and_a_bias():

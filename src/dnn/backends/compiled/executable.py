@@ -24,7 +24,7 @@ from dnn.kernels.call import Built, Call, Strided
 from dnn.optimize.memory import Slot, aligned_empty
 from dnn.optimize.views import Stored
 from dnn.recycling import Recycler, continued
-from dnn.sizes import Replay, Size, Table, settled
+from dnn.sizes import Replay, Size, Table, simplified
 from dnn.trace import Bodies, Step, Trace, checked
 
 COMPILING_THREADS = 4
@@ -48,7 +48,7 @@ class _Host(NamedTuple):
 
 
 @dataclass
-class Sized:
+class SizedTrace:
     """A compiled trace at one size. It is for one thread at a time."""
 
     plan: hl.FilledPlan
@@ -99,13 +99,13 @@ class CompiledTrace:
                 arguments = map(self._argument, [*action.inputs, *action.numbers, *built.extras, *action.outputs])
                 with checked(action.layer):
                     self._template.add(run, *arguments, when=when, parallel=parallel)
-            elif isinstance(action, LoopMark) and action.turns is None:
+            elif isinstance(action, LoopMark) and action.iterations is None:
                 loop_start = position + 1
-            elif isinstance(action, LoopMark) and action.turns is not None:
-                self._template.repeat(position - loop_start, self._blank(action.turns))
+            elif isinstance(action, LoopMark) and action.iterations is not None:
+                self._template.repeat(position - loop_start, self._blank(action.iterations))
 
     def _blank(self, number: int) -> int | hl.Blank:
-        number = settled(number)
+        number = simplified(number)
         return self._blanks.setdefault(number, hl.Blank(len(self._blanks))) if isinstance(number, Size) else number
 
     def _argument(self, value: int | Strided) -> Any:
@@ -139,7 +139,7 @@ class CompiledTrace:
                 if isinstance(call, HostCall):
                     yield _Host(call.step, [*map(self._place, call.inputs)], [*map(self._place, call.outputs)])
 
-    def at(self, symbols: Sequence[Any]) -> Sized | None:
+    def at(self, symbols: Sequence[Any]) -> SizedTrace | None:
         """None if these values of the symbols fail a guard."""
         if (numbers := self.replay(symbols)) is None:
             return None
@@ -151,9 +151,9 @@ class CompiledTrace:
             with np.errstate(all="ignore"):
                 contents = np.asarray(table.function(*numbers[args])).astype(table.dtype, order="C")
             tables[memory] = _at_least(contents, needs[memory], Recycler(), memory)
-        return Sized(plan, numbers, needs, tables)
+        return SizedTrace(plan, numbers, needs, tables)
 
-    def run(self, sized: Sized, arenas: Arenas, values: Mapping[str, Array], bodies: Bodies) -> dict[str, Array]:
+    def run(self, sized: SizedTrace, arenas: Arenas, values: Mapping[str, Array], bodies: Bodies) -> dict[str, Array]:
         """The trace's outputs, which are the caller's own."""
         memories = self._memories(sized, arenas.fit(sized.needs[: DEVICE_ARENA + 1]), arenas.results, values)
         results = {}
@@ -173,7 +173,7 @@ class CompiledTrace:
         return results
 
     def _memories(
-        self, sized: Sized, arenas: Sequence[Array], others: Recycler, values: Mapping[str, Array]
+        self, sized: SizedTrace, arenas: Sequence[Array], others: Recycler, values: Mapping[str, Array]
     ) -> list[Array]:
         needs = sized.needs
         memories: list[Any] = [*arenas, *[None] * len(self._memory.others)]
@@ -187,7 +187,7 @@ class CompiledTrace:
             memories[memory] = table
         return memories
 
-    def fresh_memories(self, sized: Sized, inputs: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
+    def fresh_memories(self, sized: SizedTrace, inputs: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
         """Memories that are no longer than they must be, and where in them each input goes."""
         arenas = [aligned_empty([needed], np.uint8) for needed in sized.needs[: DEVICE_ARENA + 1]]
         memories, places = self._memories(sized, arenas, Recycler(), inputs), dict(inputs)
@@ -199,10 +199,10 @@ class CompiledTrace:
                     memories[memory] = own
         return memories, places
 
-    def outputs_in(self, sized: Sized, memories: Sequence[Array]) -> dict[str, Array]:
+    def outputs_in(self, sized: SizedTrace, memories: Sequence[Array]) -> dict[str, Array]:
         return {name: sized.array(place, memories) for name, place in self._outputs.items()}
 
-    def seconds(self, sized: Sized) -> Iterator[tuple[str, float]]:
+    def seconds(self, sized: SizedTrace) -> Iterator[tuple[str, float]]:
         """For the last run at this size, each action's layer and time."""
         yield from zip((call.layer for call in self._calls), sized.plan.step_seconds())
         for number, part in enumerate(self._parts):
@@ -221,7 +221,7 @@ def _at_least(array: Array, nbytes: int, recycler: Recycler, memory: int) -> Arr
     return longer
 
 
-def _run_host(part: _Host, sized: Sized, memories: Sequence[Array], bodies: Bodies) -> dict[str, Array]:
+def _run_host(part: _Host, sized: SizedTrace, memories: Sequence[Array], bodies: Bodies) -> dict[str, Array]:
     """Returns the results that have no place in a memory."""
     arrays, unplaced = [sized.array(place, memories) for place in part.inputs], {}
     for name, place, result in zip(part.step.node.outputs, part.outputs, part.step.run_host(arrays, bodies)):

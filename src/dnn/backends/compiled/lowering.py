@@ -18,7 +18,7 @@ from dnn.kernels import copies, elementwise, integer, plain, registry
 from dnn.kernels.algorithm import Action, Calls, HostCall
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.machine import Machine
-from dnn.kernels.site import Site, Target, merged
+from dnn.kernels.site import Destination, Site, merged
 from dnn.layers import Kind
 from dnn.layers.movement import Range
 from dnn.optimize import rearranging
@@ -166,9 +166,11 @@ class _Lowering:
         operands = [self.layouts.operand(operand, result.shape, is_blocked) for operand in chain.operands]
         if not self.machine.is_gpu:
             return elementwise.add_on_arrays(self.calls, chain, [*operands, output], cost)
-        target = merged(Target(output, chain, operands), longest_runs(output.shape, [each.shape for each in operands]))
-        assert target
-        return plain.add_chain(self.calls, chain, target.operands, target.output)
+        destination = merged(
+            Destination(output, chain, operands), longest_runs(output.shape, [each.shape for each in operands])
+        )
+        assert destination
+        return plain.add_chain(self.calls, chain, destination.operands, destination.output)
 
     def _add_concatenation(self, step: Step) -> None:
         """Join blocked images as they are, and have parts that are runs of the result written straight into it."""
@@ -196,7 +198,7 @@ class _Lowering:
         """For the first step's own definition: its inputs and the group's outputs by position, and the chain."""
         step = group[0]
         read = [position for position, given in enumerate(step.inputs) if given and not given.is_empty]
-        inputs = {at: self.layouts.plain(step.node.inputs[at]) for at in read if at not in step.values}
+        inputs = {at: self.layouts.plain(step.node.inputs[at]) for at in read if at not in step.contents}
         slots = {at: self.layouts.create(name) for at, name in enumerate(group[-1].node.outputs) if name}
         chain = chain_of(step.node.outputs[0], group[1:], self.constants)
         operands = [self.layouts.operand(operand, slots[0].shape, False) for operand in chain.operands]

@@ -20,7 +20,7 @@ from dnn.importers.protos import Fields, parse_fields
 _V1_TYPES = {"ABSVAL": "AbsVal", "RELU": "ReLU", "TANH": "TanH", "SOFTMAX_LOSS": "SoftmaxWithLoss"}
 _V1_TYPES |= {name: name for name in ("BNLL", "LRN", "MVN")}
 _MIXING_TYPES = ("Convolution", "Deconvolution", "InnerProduct")
-_PASSIVE_BLOCKS = ("loss_param", "save_output_param")
+_PASSIVE_MESSAGES = ("loss_param", "save_output_param")
 
 
 def read(model: Source | None, config: Source | None) -> Graph:
@@ -34,7 +34,7 @@ def read(model: Source | None, config: Source | None) -> Graph:
             " with ".join(dict.fromkeys(name_of(file) for file in (config, model) if file is not None))
         )
         importer.declare_inputs(_strings(net, "input"), _input_shapes(net))
-        layers = [layer for layer in _blocks(net, "layer") + _blocks(net, "layers") if _is_deployed(layer)]
+        layers = [layer for layer in _messages(net, "layer") + _messages(net, "layers") if _is_deployed(layer)]
         expect(layers, "the prototxt has no layers")
         if model is not None:
             importer.load_weights(model, {name for layer in layers for name in _strings(layer, "name")})
@@ -79,7 +79,7 @@ class _Importer:
             if old_syntax and type.isupper():
                 type = _V1_TYPES.get(type, type.title().replace("_", ""))
             if type == "Input":
-                shapes = [shape for block in _blocks(layer, "input_param") for shape in _shapes(block, "shape")]
+                shapes = [shape for message in _messages(layer, "input_param") for shape in _shapes(message, "shape")]
                 self.declare_inputs(tops, shapes)
                 return
             for bottom in bottoms:
@@ -138,14 +138,14 @@ def _strings(fields: Fields, name: str) -> list[str]:
     return values
 
 
-def _blocks(fields: Fields, name: str) -> list[Fields]:
+def _messages(fields: Fields, name: str) -> list[Fields]:
     values = fields.get(name, [])
     expect(all(isinstance(value, dict) for value in values), f"{name} must be a block in braces")
     return values
 
 
 def _shapes(fields: Fields, name: str) -> list[list[int]]:
-    return [Params(shape).integers("dim", []) for shape in _blocks(fields, name)]
+    return [Params(shape).integers("dim", []) for shape in _messages(fields, name)]
 
 
 def _input_shapes(net: Fields) -> list[list[int]]:
@@ -159,17 +159,17 @@ def _is_deployed(layer: Fields) -> bool:
     def applies(rule: Fields) -> bool:
         return rule.get("phase", ["TEST"]) in (["TEST"], [1]) and "stage" not in rule
 
-    includes = _blocks(layer, "include")
-    return any(map(applies, includes)) if includes else not any(map(applies, _blocks(layer, "exclude")))
+    includes = _messages(layer, "include")
+    return any(map(applies, includes)) if includes else not any(map(applies, _messages(layer, "exclude")))
 
 
 def _flattened(fields: Fields, inside: bool = False) -> Iterator[tuple[str, Any]]:
-    """The settings in the layer's `..._param` blocks at any depth, except those that only start or record training."""
+    """The settings in the layer's `..._param` messages at any depth, except those that only concern training."""
     for name, values in fields.items():
-        if name.endswith("filler") or name in _PASSIVE_BLOCKS or not (inside or name.endswith("_param")):
+        if name.endswith("filler") or name in _PASSIVE_MESSAGES or not (inside or name.endswith("_param")):
             continue
         if any(isinstance(value, dict) for value in values):
-            for block in _blocks(fields, name):
-                yield from _flattened(block, inside=True)
+            for message in _messages(fields, name):
+                yield from _flattened(message, inside=True)
         elif values:
             yield name, values[0] if len(values) == 1 else values

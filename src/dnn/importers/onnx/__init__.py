@@ -114,10 +114,10 @@ class _Importer:
         sequences, pending = Sequences(builder), proto.node[::-1]
         while pending:
             node = pending.pop()
-            if (turns := sequences.unrolled(node)) is not None:
-                used.update(_names_read(onnx.GraphProto(node=turns)))
-                pending += turns[::-1]
-                limits.check_node_count(len(builder.graph.constants))  # Each turn adds some, and loops may nest.
+            if (iterations := sequences.unrolled(node)) is not None:
+                used.update(_names_read(onnx.GraphProto(node=iterations)))
+                pending += iterations[::-1]
+                limits.check_node_count(len(builder.graph.constants))  # Each iteration adds some, and loops may nest.
                 continue
             expect(node.output, f"the {node.op_type} node '{node.name}' has no outputs")
             name = f"onnx_node!{node.name}" if node.name else f"onnx_node_output_0!{node.output[0]}"

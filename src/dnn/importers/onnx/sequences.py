@@ -65,7 +65,7 @@ class Sequences:
         self._built.add(name)
 
     def unrolled(self, loop: onnx.NodeProto) -> list[onnx.NodeProto] | None:
-        """The nodes to import in its place, if it is a Loop of a few turns that carries a dissolved sequence."""
+        """The nodes to import in its place, if it is a Loop of a few iterations that carries a dissolved sequence."""
         if loop.op_type != "Loop" or loop.domain or self._items.keys().isdisjoint(loop.input[2:]):
             return None
         (trips, condition, *state), constants = loop.input, self.builder.graph.constants
@@ -84,10 +84,10 @@ class Sequences:
             return None  # Each copy would start the same stream again.
 
         nodes: list[onnx.NodeProto] = []
-        for turn in range(count.item()):
+        for iteration in range(count.item()):
             own = [*(name for node in body.node for name in node.output), *(each.name for each in body.initializer)]
-            names = {name: self.builder.fresh_name(f"{name}/{turn}") for name in own if name}
-            names |= zip(takes, [self.builder.constant(turn), self.builder.constant(True), *state])
+            names = {name: self.builder.fresh_name(f"{name}/{iteration}") for name in own if name}
+            names |= zip(takes, [self.builder.constant(iteration), self.builder.constant(True), *state])
             copy = onnx.GraphProto(
                 node=[make_node("Constant", [], [each.name], value=each) for each in body.initializer]
             )

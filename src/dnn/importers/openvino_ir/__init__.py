@@ -11,7 +11,7 @@ from dnn.importers.files import Source, name_of, read_bytes
 from dnn.importers.openvino_ir import arithmetic, saturation, sequences, shapes, windows  # noqa: F401 (their rules)
 from dnn.importers.openvino_ir.document import Port, Record, attribute_value, constant, element_type, parse
 from dnn.importers.openvino_ir.rules import RULES
-from dnn.importers.translation import Step, Translator, Value
+from dnn.importers.translation import FileLayer, TensorRef, Translator
 from dnn.importers.translation.pixels import input_type, readers_of_tensors
 
 
@@ -45,26 +45,26 @@ class _Translator(Translator):
         outputs = [name for record in records if record.type == "Result" for name in record.inputs]
         expect(outputs, "the network has no Result")
         used = {name for record in records for name in record.inputs}
-        steps = []
+        file_layers = []
         for record in records:
             with located(layer=record.name):
                 for name in record.inputs:
                     expect(name in self.ports, f"an edge comes from {name}, a layer and port that do not exist")
                 expect(record.outputs or record.type == "Result", "it has no output")
                 if record.type == "Const":
-                    self.values[record.outputs[0].tensor] = Value.of(constant(record.data, weights))
+                    self.values[record.outputs[0].tensor] = TensorRef.of(constant(record.data, weights))
                 elif record.type not in ("Parameter", "Result"):
-                    steps.append(self._step(record, used))
-        readers = readers_of_tensors(step.node for step in steps)
+                    file_layers.append(self._file_layer(record, used))
+        readers = readers_of_tensors(file_layer.node for file_layer in file_layers)
         for record in records:
             if record.type == "Parameter":
                 with located(layer=record.name):
                     self.values[record.outputs[0].tensor] = self._declare_input(record, readers)
-        graph = self.translate(steps, list(dict.fromkeys(outputs)))
+        graph = self.translate(file_layers, list(dict.fromkeys(outputs)))
         graph.aliases = {name: tensor for key, tensor in graph.aliases.items() for name in self.ports[key].names}
         return graph
 
-    def _step(self, record: Record, used: set[str]) -> Step:
+    def _file_layer(self, record: Record, used: set[str]) -> FileLayer:
         read, written = record.inputs, [port.tensor for port in record.outputs]
         if record.type == "MaxPool" and written[-1] not in used:  # Indices cost time, and are rarely read.
             written = written[:1]
@@ -73,7 +73,9 @@ class _Translator(Translator):
         elif record.type in ("RNNSequence", "GRUSequence", "LSTMSequence") and len(read) > 5:
             # Lengths are compulsory, but watching for a sequence's end costs time in every step.
             read = [*read[:-4], "" if self._are_whole(read[-4], read[0]) else read[-4], *read[-3:]]
-        return Step(record.name, Node(record.type, read, written, self._attributes(record)), record.outputs[0].dtype)
+        return FileLayer(
+            record.name, Node(record.type, read, written, self._attributes(record)), record.outputs[0].dtype
+        )
 
     def _are_whole(self, lengths: str, x: str) -> bool:
         """Whether each of the lengths is x's own, either as a constant or as read from its shape."""
@@ -87,9 +89,9 @@ class _Translator(Translator):
         match operands(next(iter(operands(lengths, "Broadcast")), ""), "Gather"):
             case [shape, index, _]:
                 return operands(shape, "ShapeOf") == [x] and is_all(index, 1)
-        return any(is_all(lengths, steps) for steps in self.ports[x].shape[1:2])
+        return any(is_all(lengths, length) for length in self.ports[x].shape[1:2])
 
-    def _declare_input(self, record: Record, readers: dict[str, list[Node]]) -> Value:
+    def _declare_input(self, record: Record, readers: dict[str, list[Node]]) -> TensorRef:
         port, dtype = record.outputs[0], element_type(record.data.get("element_type", ""))
         name = record.name if record.name in port.names or not port.names else port.names[0]
         shape = None if record.data.get("shape") == "..." else port.shape
@@ -115,7 +117,7 @@ class _Translator(Translator):
             attributes["num_classes"] = 4 * sizes[1] // sizes[2]
         return attributes
 
-    def finished(self, name: str, value: Value, step: Step) -> Value:
+    def postprocessed(self, name: str, value: TensorRef, file_layer: FileLayer) -> TensorRef:
         """The file declares every shape, so rules need not work them out. No size at all may mean an unknown rank."""
         shape = self.ports[name].shape
         if value.array is not None or not shape:

@@ -11,7 +11,7 @@ from dnn.importers.openvino_ir.document import element_type
 from dnn.importers.openvino_ir.rules import define, listed, rule
 from dnn.importers.tensorflow import arithmetic as shared
 from dnn.importers.tensorflow.arithmetic import binary, reduce_over, rounding, unary
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import FLOAT, INTEGER
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
@@ -40,7 +40,7 @@ _BINARY = {
 }
 
 
-def _number(value: Value, what: str) -> float:
+def _number(value: TensorRef, what: str) -> float:
     return float(value.constant(what).item())
 
 
@@ -64,12 +64,12 @@ define(
 
 
 @rule("Divide")
-def divide(e: Emitter, a: Value, b: Value, *, m_pythondiv: bool = True) -> Value:
+def divide(e: Emitter, a: TensorRef, b: TensorRef, *, m_pythondiv: bool = True) -> TensorRef:
     return shared.floor_divide(e, a, b) if m_pythondiv and a.dtype != FLOAT else binary("Div")(e, a, b)
 
 
 @rule("FloorMod")
-def floor_modulo(e: Emitter, a: Value, b: Value) -> Value:
+def floor_modulo(e: Emitter, a: TensorRef, b: TensorRef) -> TensorRef:
     """On floats OpenVINO's remainders follow from the rounded quotient, so 1 mod 0.1 is 0 and not nearly 0.1."""
     if a.dtype != FLOAT:
         return binary("Mod")(e, a, b)
@@ -77,21 +77,21 @@ def floor_modulo(e: Emitter, a: Value, b: Value) -> Value:
 
 
 @rule("Mod")
-def modulo(e: Emitter, a: Value, b: Value) -> Value:
+def modulo(e: Emitter, a: TensorRef, b: TensorRef) -> TensorRef:
     if a.dtype != FLOAT:
         return binary("Mod", fmod=1)(e, a, b)
     return e.elementwise("Mul", e.node("Sign", a), floor_modulo(e, e.node("Abs", a), e.node("Abs", b)))
 
 
 @rule("Convert")
-def convert(e: Emitter, x: Value, *, destination_type: str) -> Value:
+def convert(e: Emitter, x: TensorRef, *, destination_type: str) -> TensorRef:
     """OpenVINO computes a network of narrower floats in float32 too, and then does not round at a Convert."""
     dtype = element_type(destination_type)
     return e.cast(x, dtype) if dtype.kind == "f" else e.converted(x, dtype)
 
 
 @rule("Clamp")
-def clamp(e: Emitter, x: Value, *, min: float, max: float) -> Value:
+def clamp(e: Emitter, x: TensorRef, *, min: float, max: float) -> TensorRef:
     if x.dtype == FLOAT:
         return shared.clip(min, max)(e, x)
     least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
@@ -100,7 +100,7 @@ def clamp(e: Emitter, x: Value, *, min: float, max: float) -> Value:
 
 
 @rule("Round")
-def round_(e: Emitter, x: Value, *, mode: str = "half_to_even") -> Value:
+def round_(e: Emitter, x: TensorRef, *, mode: str = "half_to_even") -> TensorRef:
     expect(mode in ("half_to_even", "half_away_from_zero"), f"the mode {mode} is not supported")
     if mode == "half_to_even" or x.dtype != FLOAT:
         return rounding("Round")(e, x)
@@ -108,17 +108,17 @@ def round_(e: Emitter, x: Value, *, mode: str = "half_to_even") -> Value:
 
 
 @rule("Swish")
-def swish(e: Emitter, x: Value, beta: Value | None = None) -> Value:
+def swish(e: Emitter, x: TensorRef, beta: TensorRef | None = None) -> TensorRef:
     return e.node("Mul", x, e.node("Sigmoid", e.elementwise("Mul", x, beta) if beta else x))
 
 
 @rule("Gelu")
-def gelu(e: Emitter, x: Value, *, approximation_mode: str = "erf") -> Value:
+def gelu(e: Emitter, x: TensorRef, *, approximation_mode: str = "erf") -> TensorRef:
     return e.node("Gelu", x, approximate={"erf": "none", "tanh": "tanh"}[approximation_mode])
 
 
 @rule("PReLU", "PRelu")
-def prelu(e: Emitter, x: Value, slope: Value, *, channels: int) -> Value:
+def prelu(e: Emitter, x: TensorRef, slope: TensorRef, *, channels: int) -> TensorRef:
     """A vector of slopes lies along the channels if its length allows, and otherwise broadcasts as usual.
 
     Where the number of channels is dynamic, the vector is taken to fit it.
@@ -128,7 +128,7 @@ def prelu(e: Emitter, x: Value, slope: Value, *, channels: int) -> Value:
     return binary("PRelu")(e, x, slope)
 
 
-def _grid_of_bytes(ends: list[Value], levels: int, rank: int | None) -> tuple[float, np.uint8] | None:
+def _grid_of_bytes(ends: list[TensorRef], levels: int, rank: int | None) -> tuple[float, np.uint8] | None:
     """The scale and the zero point, if the ends are the same going in and out, and zero is one of the levels."""
     arrays = [end.array for end in ends if end.array is not None and end.array.size == 1]
     if levels not in (255, 256) or len(arrays) < 4 or any(array.ndim > (rank or 0) for array in arrays):
@@ -142,8 +142,8 @@ def _grid_of_bytes(ends: list[Value], levels: int, rank: int | None) -> tuple[fl
 
 @rule("FakeQuantize")
 def fake_quantize(
-    e: Emitter, x: Value, low: Value, high: Value, out_low: Value, out_high: Value, *, levels: int
-) -> Value:
+    e: Emitter, x: TensorRef, low: TensorRef, high: TensorRef, out_low: TensorRef, out_high: TensorRef, *, levels: int
+) -> TensorRef:
     """Outside the range, which may be empty or reversed, the result is one end of the output's range."""
     if x.array is None and (grid := _grid_of_bytes([low, high, out_low, out_high], levels, x.rank)):
         return e.on_bytes(x if levels == 256 else e.elementwise("Min", x, high), *grid)
@@ -156,8 +156,8 @@ def fake_quantize(
     return e.elementwise("Where", is_below, out_low, e.elementwise("Where", is_above, out_high, inside))
 
 
-def _reduction(op: str) -> Callable[..., Value]:
-    def apply(e: Emitter, x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
+def _reduction(op: str) -> Callable[..., TensorRef]:
+    def apply(e: Emitter, x: TensorRef, axes: TensorRef, *, keep_dims: bool = False) -> TensorRef:
         if op in ("ReduceL1", "ReduceL2") and not axes.ints("the axes"):
             return e.node("Abs", x)  # The norm of each element on its own.
         return reduce_over(e, op, x, axes.ints("the axes"), keep_dims)
@@ -171,18 +171,20 @@ define(ReduceLogicalOr=_reduction("ReduceMax"), ReduceLogicalAnd=_reduction("Red
 
 @rule("CumSum")
 def cumulative_sum(
-    e: Emitter, x: Value, axis: Value | None = None, *, exclusive: bool = False, reverse: bool = False
-) -> Value:
-    return shared.cumulative_sum(e, x, axis or Value.of(0), exclusive=exclusive, reverse=reverse)
+    e: Emitter, x: TensorRef, axis: TensorRef | None = None, *, exclusive: bool = False, reverse: bool = False
+) -> TensorRef:
+    return shared.cumulative_sum(e, x, axis or TensorRef.of(0), exclusive=exclusive, reverse=reverse)
 
 
 @rule("SoftMax", "Softmax")
-def softmax(e: Emitter, x: Value, *, axis: int = 1) -> Value:
+def softmax(e: Emitter, x: TensorRef, *, axis: int = 1) -> TensorRef:
     return e.node("Softmax", x, axis=axis)
 
 
 @rule("TopK")
-def top_k(e: Emitter, x: Value, k: Value, *, axis: int, mode: str, sort: str, stable: bool = False) -> list[Value]:
+def top_k(
+    e: Emitter, x: TensorRef, k: TensorRef, *, axis: int, mode: str, sort: str, stable: bool = False
+) -> list[TensorRef]:
     """Ours is always stable, and always sorts by value."""
     expect(sort in ("value", "none"), f"sort={sort} is not supported")
     values, indices = e.nodes("TopK", 2, x, e.reshape(k, [1]), axis=axis, largest={"min": 0, "max": 1}[mode])
@@ -190,7 +192,9 @@ def top_k(e: Emitter, x: Value, k: Value, *, axis: int, mode: str, sort: str, st
 
 
 @rule("MatMul")
-def matrix_product(e: Emitter, a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+def matrix_product(
+    e: Emitter, a: TensorRef, b: TensorRef, *, transpose_a: bool = False, transpose_b: bool = False
+) -> TensorRef:
     if a.rank == b.rank == 2:
         return shared.matrix_product(e, a, b, transpose_a=transpose_a, transpose_b=transpose_b)
     return shared.batch_product(e, a, b, adj_x=transpose_a, adj_y=transpose_b)
@@ -198,23 +202,30 @@ def matrix_product(e: Emitter, a: Value, b: Value, *, transpose_a: bool = False,
 
 @rule("BatchNormInference")
 def batch_norm(
-    e: Emitter, x: Value, scale: Value, shift: Value, mean: Value, variance: Value, *, epsilon: float
-) -> Value:
+    e: Emitter,
+    x: TensorRef,
+    scale: TensorRef,
+    shift: TensorRef,
+    mean: TensorRef,
+    variance: TensorRef,
+    *,
+    epsilon: float,
+) -> TensorRef:
     return e.node("BatchNormalization", x, *map(e.blob, (scale, shift, mean, variance)), epsilon=float(epsilon))
 
 
 @rule("MVN")
 def mean_variance(
     e: Emitter,
-    x: Value,
-    axes: Value | None = None,
+    x: TensorRef,
+    axes: TensorRef | None = None,
     *,
     eps: float,
     normalize_variance: bool,
     eps_mode: str = "inside_sqrt",
     across_channels: bool = False,
     reduction_axes: list[int] | int | None = None,
-) -> Value:
+) -> TensorRef:
     """Before opset 6 the axes were attributes."""
     rank = x.known_rank()
     named = axes.ints("the axes") if axes else listed(reduction_axes or [*range(1 if across_channels else 2, rank)])
@@ -232,19 +243,23 @@ def mean_variance(
 
 
 @rule("GroupNormalization")
-def group_norm(e: Emitter, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float) -> Value:
+def group_norm(
+    e: Emitter, x: TensorRef, scale: TensorRef, bias: TensorRef, *, num_groups: int, epsilon: float
+) -> TensorRef:
     return e.node("GroupNormalization", x, e.blob(scale), e.blob(bias), num_groups=num_groups, epsilon=float(epsilon))
 
 
 @rule("NormalizeL2")
-def normalize(e: Emitter, x: Value, axes: Value, *, eps: float, eps_mode: str) -> Value:
+def normalize(e: Emitter, x: TensorRef, axes: TensorRef, *, eps: float, eps_mode: str) -> TensorRef:
     expect(axes.ints("the axes"), "an empty list of axes is not supported")
     squares = reduce_over(e, "ReduceSumSquare", x, axes.ints("the axes"), keep=True)
     return e.node("Div", x, e.node("Sqrt", e.elementwise({"add": "Add", "max": "Max"}[eps_mode], squares, eps)))
 
 
 @rule("LRN")
-def local_response(e: Emitter, x: Value, axes: Value, *, alpha: float, beta: float, bias: float, size: int) -> Value:
+def local_response(
+    e: Emitter, x: TensorRef, axes: TensorRef, *, alpha: float, beta: float, bias: float, size: int
+) -> TensorRef:
     expect(axes.ints("the axes") == [1], "only LRN across channels is supported")
     window = size - 1 + size % 2  # It is centred, so an even size loses a channel, though it still divides alpha.
     return e.node("LRN", x, alpha=alpha * window / size, beta=float(beta), bias=float(bias), size=window)

@@ -9,13 +9,13 @@ import numpy as np
 from dnn.importers.openvino_ir import arithmetic, windows  # noqa: F401 (their rules)
 from dnn.importers.openvino_ir.rules import RULES, define
 from dnn.importers.tensorflow.arithmetic import clip
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import INTEGER
 
 
-def _saturating(function: Callable[..., Value]) -> Callable[..., Value]:
+def _saturating(function: Callable[..., TensorRef]) -> Callable[..., TensorRef]:
     @functools.wraps(function)
-    def apply(e: Emitter, *inputs: Value, **attributes: Any) -> Value:
+    def apply(e: Emitter, *inputs: TensorRef, **attributes: Any) -> TensorRef:
         dtype = inputs[0].dtype
         if dtype not in (np.int8, np.uint8) or all(value.array is not None for value in inputs):
             return function(e, *inputs, **attributes)

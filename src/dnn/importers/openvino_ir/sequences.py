@@ -10,7 +10,7 @@ from dnn.graph import Node
 from dnn.importers.openvino_ir.rules import define, listed, rule
 from dnn.importers.recurrent import RECURRENT, add_recurrent
 from dnn.importers.tensorflow.arithmetic import batch_product
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import BOOLEAN, FLOAT
 
 _ACTIVATIONS = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh"}
@@ -21,14 +21,14 @@ _GATES = {"RNN": [0], "GRU": [0, 1, 2], "LSTM": [1, 3, 0, 2]}
 @rule("ScaledDotProductAttention")
 def attention(
     e: Emitter,
-    query: Value,
-    key: Value,
-    value: Value,
-    mask: Value | None = None,
-    scale: Value | None = None,
+    query: TensorRef,
+    key: TensorRef,
+    value: TensorRef,
+    mask: TensorRef | None = None,
+    scale: TensorRef | None = None,
     *,
     causal: bool = False,
-) -> Value:
+) -> TensorRef:
     """Any axes before the last two are the batch's. `causal` takes the place of the mask."""
     width = e.pick(e.shape(query), [-1])
     scale = scale or e.node("Reciprocal", e.node("Sqrt", e.cast(width, FLOAT)))
@@ -37,7 +37,7 @@ def attention(
         hidden = e.node("Expand", -np.inf, e.pick(e.shape(scores), [-2, -1]))
         scores = e.node("Add", scores, e.node("Trilu", hidden, 1))
     elif mask and mask.dtype == BOOLEAN:
-        scores = e.elementwise("Where", mask, scores, Value.of(-np.inf))
+        scores = e.elementwise("Where", mask, scores, TensorRef.of(-np.inf))
     elif mask and (mask.array is None or mask.array.any()):  # A file with a scale and no mask has a 0 here.
         scores = e.elementwise("Add", scores, mask)
     return e.node("MatMul", e.node("Softmax", scores, axis=-1), value)
@@ -46,10 +46,10 @@ def attention(
 def _run(
     e: Emitter,
     op: str,
-    x: Value,
-    states: Sequence[Value],
-    lengths: Value | None,
-    weights: Sequence[Value],
+    x: TensorRef,
+    states: Sequence[TensorRef],
+    lengths: TensorRef | None,
+    weights: Sequence[TensorRef],
     *,
     hidden_size: int,
     activations: Sequence[str] | str,
@@ -58,7 +58,7 @@ def _run(
     activations_beta: Any = (),
     clip: float = 0,
     linear_before_reset: bool = False,
-) -> list[Value]:
+) -> list[TensorRef]:
     """ONNX's layer of the same name. None of OpenVINO's three activations has an alpha or a beta."""
     names = listed(activations)
     expect(set(names) <= _ACTIVATIONS.keys(), f"the activations {names} are not supported")
@@ -66,7 +66,7 @@ def _run(
     of_input, of_state, bias = weights
     gates = len(_GATES[op])
 
-    def reordered(x: Value, parts: int, order: Sequence[int]) -> Value:
+    def reordered(x: TensorRef, parts: int, order: Sequence[int]) -> TensorRef:
         rest = e.pick(e.shape(x), range(2, x.known_rank()))
         split = e.reshape(x, e.join([0, parts, hidden_size], rest))
         return e.blob(e.reshape(e.node("Gather", split, order, axis=1), e.join([0, -1], rest)))
@@ -86,12 +86,12 @@ def _run(
     }
     results = [e.builder.fresh_name(f"{e.layer_name}/{op}") for _ in range(1 + len(states))]
     add_recurrent(e.builder, Node(op, [e.name(value) if value else "" for value in inputs], results, settings))
-    sequence, *last = map(Value, results)
+    sequence, *last = map(TensorRef, results)
     return [e.node("Transpose", sequence, perm=[0, 2, 1, 3]), *last]
 
 
-def _sequence(op: str) -> Callable[..., list[Value]]:
-    def apply(e: Emitter, x: Value, *inputs: Value, **settings: Any) -> list[Value]:
+def _sequence(op: str) -> Callable[..., list[TensorRef]]:
+    def apply(e: Emitter, x: TensorRef, *inputs: TensorRef, **settings: Any) -> list[TensorRef]:
         """The inputs are the states, the lengths unless all are whole, and the weights."""
         *states, lengths = inputs[:-3]
         return _run(e, op, x, states, lengths, inputs[-3:], **settings)
@@ -99,8 +99,8 @@ def _sequence(op: str) -> Callable[..., list[Value]]:
     return apply
 
 
-def _cell(op: str) -> Callable[..., list[Value]]:
-    def apply(e: Emitter, *inputs: Value, **settings: Any) -> list[Value]:
+def _cell(op: str) -> Callable[..., list[TensorRef]]:
+    def apply(e: Emitter, *inputs: TensorRef, **settings: Any) -> list[TensorRef]:
         """A sequence of one step, in one direction."""
         x, *states = (e.node("Unsqueeze", value, [1]) for value in inputs[:-3])
         weights = [e.node("Unsqueeze", value, [0]).shaped(value.rank_plus(1)) for value in inputs[-3:]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.importers.openvino_ir.rules import define, listed, rule
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import FLOAT, INTEGER
 
 Ints: TypeAlias = Sequence[int] | int
@@ -22,7 +22,7 @@ def _padding(auto_pad: str, pads_begin: Ints, pads_end: Ints) -> dict[str, Any]:
     return {"pads": pads} if any(pads) and auto_pad != "valid" else {}
 
 
-def _ungrouped(e: Emitter, weights: Value, grouped: bool) -> tuple[Value, int]:
+def _ungrouped(e: Emitter, weights: TensorRef, grouped: bool) -> tuple[TensorRef, int]:
     """Grouped weights have an axis for the groups, which ours merge with the next."""
     if not grouped:
         return e.blob(weights), 1
@@ -30,11 +30,11 @@ def _ungrouped(e: Emitter, weights: Value, grouped: bool) -> tuple[Value, int]:
     return e.blob(e.reshape(weights, [-1, *rest])), groups
 
 
-def _convolution(grouped: bool) -> Callable[..., Value]:
+def _convolution(grouped: bool) -> Callable[..., TensorRef]:
     def apply(
         e: Emitter,
-        x: Value,
-        weights: Value,
+        x: TensorRef,
+        weights: TensorRef,
         *,
         strides: Ints,
         dilations: Ints,
@@ -42,7 +42,7 @@ def _convolution(grouped: bool) -> Callable[..., Value]:
         pads_end: Ints = (),
         auto_pad: str = "explicit",
         output_padding: Ints = (),
-    ) -> Value:
+    ) -> TensorRef:
         expect(not any(listed(output_padding)), "only a transposed convolution has output_padding")
         weights, group = _ungrouped(e, weights, grouped)
         padding = _padding(auto_pad, pads_begin, pads_end)
@@ -51,12 +51,12 @@ def _convolution(grouped: bool) -> Callable[..., Value]:
     return apply
 
 
-def _transposed(grouped: bool) -> Callable[..., Value]:
+def _transposed(grouped: bool) -> Callable[..., TensorRef]:
     def apply(
         e: Emitter,
-        x: Value,
-        weights: Value,
-        size: Value | None = None,
+        x: TensorRef,
+        weights: TensorRef,
+        size: TensorRef | None = None,
         *,
         strides: Ints,
         dilations: Ints,
@@ -64,7 +64,7 @@ def _transposed(grouped: bool) -> Callable[..., Value]:
         pads_end: Ints = (),
         auto_pad: str = "explicit",
         output_padding: Ints = (),
-    ) -> Value:
+    ) -> TensorRef:
         """Automatic padding needs `size`, and is none without it. Here same_upper cuts more from the start."""
         weights, group = _ungrouped(e, weights, grouped)
         stride, padding = listed(strides), _padding(auto_pad, pads_begin, pads_end)
@@ -75,7 +75,7 @@ def _transposed(grouped: bool) -> Callable[..., Value]:
             return e.node("ConvTranspose", x, weights, **window, pads=pads, output_padding=extra)
         spare, axes = np.array(stride) - 1, list(range(2, 2 + len(stride)))
         full = e.node("ConvTranspose", x, weights, **window, output_padding=spare.tolist())
-        start = Value.of(padding.get("pads", [0] * len(stride))[: len(stride)])
+        start = TensorRef.of(padding.get("pads", [0] * len(stride))[: len(stride)])
         if "auto_pad" in padding:
             excess = e.elementwise("Sub", e.elementwise("Sub", e.pick(e.shape(full), axes), spare - extra), size)
             excess = e.elementwise("Add", e.elementwise("Max", excess, 0), int(auto_pad == "same_upper"))
@@ -118,21 +118,21 @@ def _pool_window(
 
 
 @rule("MaxPool")
-def max_pool(e: Emitter, x: Value, *, outputs: int, axis: int = 0, **window: Any) -> list[Value]:
+def max_pool(e: Emitter, x: TensorRef, *, outputs: int, axis: int = 0, **window: Any) -> list[TensorRef]:
     expect(outputs == 1 or axis == 0, f"indices counted from axis {axis} are not supported")
     values, *indices = e.nodes("MaxPool", outputs, x, **_pool_window(**window))
     return [values, *(replace(value, dtype=INTEGER) for value in indices)]
 
 
 @rule("AvgPool")
-def average_pool(e: Emitter, x: Value, *, exclude_pad: bool, **window: Any) -> Value:
+def average_pool(e: Emitter, x: TensorRef, *, exclude_pad: bool, **window: Any) -> TensorRef:
     """Where no padding is declared, OpenVINO does not count what rounding up adds either."""
     declared = _padding(window.get("auto_pad", "explicit"), window.get("pads_begin", ()), window.get("pads_end", ()))
     return e.node("AveragePool", x, count_include_pad=int(bool(declared) and not exclude_pad), **_pool_window(**window))
 
 
 @rule("AdaptiveAvgPool")
-def adaptive_average_pool(e: Emitter, x: Value, size: Value) -> Value:
+def adaptive_average_pool(e: Emitter, x: TensorRef, size: TensorRef) -> TensorRef:
     expect(set(size.ints("the size")) == {1}, "only adaptive pooling to a single pixel is supported")
     return e.node("GlobalAveragePool", x)
 
@@ -140,8 +140,8 @@ def adaptive_average_pool(e: Emitter, x: Value, size: Value) -> Value:
 @rule("Interpolate")
 def interpolate(
     e: Emitter,
-    x: Value,
-    *operands: Value,
+    x: TensorRef,
+    *operands: TensorRef,
     opset: int,
     mode: str,
     shape_calculation_mode: str = "sizes",
@@ -153,7 +153,7 @@ def interpolate(
     cube_coeff: float = -0.75,
     axes: Ints = (),
     align_corners: bool = True,
-) -> Value:
+) -> TensorRef:
     """Opset 1 has the sizes as its input, opset 4 the sizes, scales and axes, and opset 11 only the one that counts."""
     expect(not any(listed(pads_begin) + listed(pads_end)), "padding before interpolation is not supported")
     by_scale = {"sizes": False, "scales": True}[shape_calculation_mode]
@@ -172,8 +172,8 @@ def interpolate(
     return e.node("Resize", x, None, *([target] if by_scale else [None, target]), **attributes)
 
 
-def _blocks(op: str) -> Callable[..., Value]:
-    def apply(e: Emitter, x: Value, *, mode: str, block_size: int = 1) -> Value:
+def _blocks(op: str) -> Callable[..., TensorRef]:
+    def apply(e: Emitter, x: TensorRef, *, mode: str, block_size: int = 1) -> TensorRef:
         order = {"blocks_first": "DCR", "depth_first": "CRD"}[mode]
         return e.node(op, x, blocksize=block_size, **({"mode": order} if order == "CRD" else {}))
 
@@ -183,7 +183,7 @@ def _blocks(op: str) -> Callable[..., Value]:
 define(DepthToSpace=_blocks("DepthToSpace"), SpaceToDepth=_blocks("SpaceToDepth"))
 
 
-def _priors(e: Emitter, grid: Value, picture: Value, params: dict[str, Any]) -> Value:
+def _priors(e: Emitter, grid: TensorRef, picture: TensorRef, params: dict[str, Any]) -> TensorRef:
     """OpenVINO passes the two sizes, where OpenCV's layer takes tensors and looks only at their shapes."""
     blanks = [e.node("Expand", np.zeros((), FLOAT), e.join([1, 1], size)) for size in (grid, picture)]
     params = {key: value for key, value in params.items() if value != []}
@@ -191,7 +191,7 @@ def _priors(e: Emitter, grid: Value, picture: Value, params: dict[str, Any]) -> 
 
 
 @rule("PriorBoxClustered")
-def clustered_priors(e: Emitter, grid: Value, picture: Value, *, step: float = 0, **params: Any) -> Value:
+def clustered_priors(e: Emitter, grid: TensorRef, picture: TensorRef, *, step: float = 0, **params: Any) -> TensorRef:
     steps = {key: params.get(key) or step for key in ("step_w", "step_h")}
     return _priors(e, grid, picture, params | steps)
 
@@ -199,13 +199,13 @@ def clustered_priors(e: Emitter, grid: Value, picture: Value, *, step: float = 0
 @rule("PriorBox")
 def priors(
     e: Emitter,
-    grid: Value,
-    picture: Value,
+    grid: TensorRef,
+    picture: TensorRef,
     *,
     scale_all_sizes: bool = True,
     min_max_aspect_ratios_order: bool = True,
     **params: Any,
-) -> Value:
+) -> TensorRef:
     expect(scale_all_sizes and min_max_aspect_ratios_order, "only Caffe's sizes and order of priors are supported")
     centred = {} if params.get("step") else {"offset": 0.5}  # Without a step, OpenVINO ignores the offset.
     return _priors(e, grid, picture, {"flip": False, "clip": False} | params | centred)
@@ -214,9 +214,9 @@ def priors(
 @rule("DetectionOutput")
 def detection_output(
     e: Emitter,
-    offsets: Value,
-    scores: Value,
-    priors: Value,
+    offsets: TensorRef,
+    scores: TensorRef,
+    priors: TensorRef,
     *,
     code_type: str = "corner",
     normalized: bool = False,
@@ -227,7 +227,7 @@ def detection_output(
     input_width: int = 1,
     objectness_score: float = 0,
     **params: Any,
-) -> Value:
+) -> TensorRef:
     """The picture's size concerns only priors in pixels, and objectness only a form with five inputs."""
     expect(normalized and not decrease_label_id, "only normalised priors and Caffe's labels are supported")
     params |= {"code_type": code_type.rpartition(".")[2], "clip": clip_before_nms}

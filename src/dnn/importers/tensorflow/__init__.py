@@ -26,7 +26,7 @@ from dnn.importers.tensorflow.rewrites import (
 )
 from dnn.importers.tensorflow.rules import RULES
 from dnn.importers.tensorflow.schema import SCHEMA, attribute_value, has_elements, integer_type
-from dnn.importers.translation import Step, Translator, Value
+from dnn.importers.translation import FileLayer, TensorRef, Translator
 from dnn.importers.translation.pixels import input_type, readers_of_tensors
 
 _PASS_THROUGH = (
@@ -157,21 +157,21 @@ def _translate(nodes: Nodes, controls: dict[str, list[str]], types: dict[str, np
         return node.attributes["value"] if node and node.op == "Const" else None
 
     channels_last = not any("NC" in str(node.attributes.get("data_format")) for node in nodes.values())
-    translator, steps = Translator("TensorFlow", RULES, channels_last), []
+    translator, file_layers = Translator("TensorFlow", RULES, channels_last), []
     for name, node in nodes.items():
         if name not in needed:
             continue
         with located(layer=name):
             if node.op == "Const":
-                translator.values[node.outputs[0]] = Value.of(node.attributes["value"])
+                translator.values[node.outputs[0]] = TensorRef.of(node.attributes["value"])
             elif node.op == "Placeholder":
                 translator.values[node.outputs[0]] = _declare_input(translator, name, node, tensor_readers, constant)
             else:
-                steps.append(Step(name, node, types[name]))
+                file_layers.append(FileLayer(name, node, types[name]))
     places = execution_order(nodes)
-    steps.sort(key=lambda step: places[step.name])
+    file_layers.sort(key=lambda file_layer: places[file_layer.name])
     ends.sort(key=places.__getitem__)
-    graph = translator.translate(steps, [tensor for name in ends for tensor in nodes[name].outputs])
+    graph = translator.translate(file_layers, [tensor for name in ends for tensor in nodes[name].outputs])
     expect(ends, "no node computes anything from a Placeholder")
     graph.aliases |= {producer(name): tensor for name, tensor in graph.aliases.items() if name.endswith(":0")}
     return graph
@@ -189,7 +189,7 @@ def _declare_input(
     node: Node,
     readers: Mapping[str, list[Node]],
     constant: Callable[[str], Array | None],
-) -> Value:
+) -> TensorRef:
     """Old graphs and text graphs leave the shape out, or empty. How the input is used then tells its rank."""
     shape, dtype = node.attributes.get("shape") or None, node.attributes.get("dtype", np.dtype(np.float32))
     expect(isinstance(shape, list | None) and isinstance(dtype, np.dtype), "its shape or dtype is of the wrong kind")

@@ -10,16 +10,16 @@ import numpy as np
 from dnn.errors import expect
 from dnn.importers.tensorflow.rules import RULES, rule
 from dnn.importers.tensorflow.windows import image, swap_pairs
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import FLOAT, INTEGER
 
 
-def unary(op: str, **attributes: Any) -> Callable[[Emitter, Value], Value]:
+def unary(op: str, **attributes: Any) -> Callable[[Emitter, TensorRef], TensorRef]:
     return lambda e, x: e.node(op, x, **attributes)
 
 
-def binary(op: str, **attributes: Any) -> Callable[[Emitter, Value, Value], Value]:
-    def apply(e: Emitter, a: Value, b: Value) -> Value:
+def binary(op: str, **attributes: Any) -> Callable[[Emitter, TensorRef, TensorRef], TensorRef]:
+    def apply(e: Emitter, a: TensorRef, b: TensorRef) -> TensorRef:
         if (a.array is None) != (b.array is None):
             a, b = (e.blob(value) if value.dtype == FLOAT else value for value in e.aligned(a, b))
         return e.elementwise(op, a, b, **attributes)
@@ -27,11 +27,11 @@ def binary(op: str, **attributes: Any) -> Callable[[Emitter, Value, Value], Valu
     return apply
 
 
-def clip(low: float, high: float) -> Callable[[Emitter, Value], Value]:
+def clip(low: float, high: float) -> Callable[[Emitter, TensorRef], TensorRef]:
     return lambda e, x: e.node("Clip", x, np.array(low, x.dtype), np.array(high, x.dtype))
 
 
-def rounding(op: str) -> Callable[[Emitter, Value], Value]:
+def rounding(op: str) -> Callable[[Emitter, TensorRef], TensorRef]:
     return lambda e, x: e.node(op, x) if x.dtype == FLOAT else x
 
 
@@ -71,29 +71,29 @@ RULES.update({theirs: ("NaryEltwise", binary(ours)) for theirs, ours in _BINARY.
 
 
 @rule("NaryEltwise", "Equal")
-def equal(e: Emitter, a: Value, b: Value, *, incompatible_shape_error: bool = True) -> Value:
+def equal(e: Emitter, a: TensorRef, b: TensorRef, *, incompatible_shape_error: bool = True) -> TensorRef:
     expect(incompatible_shape_error, "incompatible_shape_error=false is not supported")
     return e.elementwise("Equal", a, b)
 
 
 @rule("NaryEltwise", "NotEqual")
-def not_equal(e: Emitter, a: Value, b: Value, *, incompatible_shape_error: bool = True) -> Value:
+def not_equal(e: Emitter, a: TensorRef, b: TensorRef, *, incompatible_shape_error: bool = True) -> TensorRef:
     return e.node("Not", equal(e, a, b, incompatible_shape_error=incompatible_shape_error))
 
 
 @rule("NaryEltwise", "AddN")
-def add_all(e: Emitter, first: Value, *others: Value) -> Value:
+def add_all(e: Emitter, first: TensorRef, *others: TensorRef) -> TensorRef:
     return reduce(partial(e.elementwise, "Add"), others, first)
 
 
 @rule("NaryEltwise", "SquaredDifference")
-def squared_difference(e: Emitter, a: Value, b: Value) -> Value:
+def squared_difference(e: Emitter, a: TensorRef, b: TensorRef) -> TensorRef:
     difference = e.elementwise("Sub", a, b)
     return e.node("Mul", difference, difference)
 
 
 @rule("NaryEltwise", "FloorDiv")
-def floor_divide(e: Emitter, a: Value, b: Value) -> Value:
+def floor_divide(e: Emitter, a: TensorRef, b: TensorRef) -> TensorRef:
     if a.dtype == FLOAT:
         return e.node("Floor", e.elementwise("Div", a, b))
     # Div rounds towards zero. That is down exactly when the two kinds of remainder agree.
@@ -103,17 +103,17 @@ def floor_divide(e: Emitter, a: Value, b: Value) -> Value:
 
 
 @rule("NaryEltwise", "FloorMod")
-def floor_modulo(e: Emitter, a: Value, b: Value) -> Value:
+def floor_modulo(e: Emitter, a: TensorRef, b: TensorRef) -> TensorRef:
     return e.elementwise("Mod", a, b)
 
 
 @rule("NaryEltwise", "SelectV2")
-def where(e: Emitter, condition: Value, a: Value, b: Value) -> Value:
+def where(e: Emitter, condition: TensorRef, a: TensorRef, b: TensorRef) -> TensorRef:
     return e.elementwise("Where", condition, a, b)
 
 
 @rule("NaryEltwise", "Select")
-def select(e: Emitter, condition: Value, a: Value, b: Value) -> Value:
+def select(e: Emitter, condition: TensorRef, a: TensorRef, b: TensorRef) -> TensorRef:
     """The older form, in which a vector of conditions chooses along the first axis."""
     if condition.rank == 1 and a.known_rank() > 1:
         condition = e.reshape(condition, [-1] + [1] * (a.known_rank() - 1))
@@ -121,31 +121,31 @@ def select(e: Emitter, condition: Value, a: Value, b: Value) -> Value:
 
 
 @rule("Shift", "BiasAdd", "BiasAddV1")
-def bias_add(e: Emitter, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
+def bias_add(e: Emitter, x: TensorRef, bias: TensorRef, *, data_format: str = "NHWC") -> TensorRef:
     if data_format == "NCHW":
         x, bias = e.plain(x), e.reshape(bias, [-1] + [1] * ((x.rank or 4) - 2))
     return binary("Add")(e, x, bias)
 
 
 @rule("ReLU", "LeakyRelu")
-def leaky_relu(e: Emitter, x: Value, *, alpha: float = 0.2) -> Value:
+def leaky_relu(e: Emitter, x: TensorRef, *, alpha: float = 0.2) -> TensorRef:
     return e.node("LeakyRelu", x, alpha=alpha)
 
 
 @rule("ReLU6", "ClipByValue")
-def clip_by_value(e: Emitter, x: Value, low: Value, high: Value) -> Value:
+def clip_by_value(e: Emitter, x: TensorRef, low: TensorRef, high: TensorRef) -> TensorRef:
     if low.rank == high.rank == 0:
         return e.node("Clip", x, low, e.node("Max", high, low))  # Where the limits cross, TensorFlow gives the low one.
     return e.elementwise("Max", e.elementwise("Min", x, high), low)
 
 
 @rule("Identity", "Cast")
-def cast(e: Emitter, x: Value, *, DstT: np.dtype[Any], Truncate: bool = False) -> Value:
+def cast(e: Emitter, x: TensorRef, *, DstT: np.dtype[Any], Truncate: bool = False) -> TensorRef:
     expect(not Truncate or DstT != np.float16, "a truncating cast to float16 is not supported")
     return e.converted(x, DstT)
 
 
-def reduce_over(e: Emitter, op: str, x: Value, axes: Sequence[int], keep: bool) -> Value:
+def reduce_over(e: Emitter, op: str, x: TensorRef, axes: Sequence[int], keep: bool) -> TensorRef:
     if not axes:
         return x
     if op in ("ReduceMean", "ReduceL2") and x.dtype not in (FLOAT, INTEGER):  # The sum outgrows the result's type.
@@ -165,8 +165,10 @@ def reduce_over(e: Emitter, op: str, x: Value, axes: Sequence[int], keep: bool) 
     return result.shaped(x.rank, 1) if keep else replace(result, moved=False).shaped(x.rank_plus(-len(stored)))
 
 
-def reduction(op: str) -> Callable[..., Value]:
-    def apply(e: Emitter, x: Value, axes: Value, *, keep_dims: bool = False, keepdims: bool = False) -> Value:
+def reduction(op: str) -> Callable[..., TensorRef]:
+    def apply(
+        e: Emitter, x: TensorRef, axes: TensorRef, *, keep_dims: bool = False, keepdims: bool = False
+    ) -> TensorRef:
         return reduce_over(e, op, x, axes.ints("the axes"), keep_dims or keepdims)
 
     return apply
@@ -178,31 +180,33 @@ RULES.update(ArgMax=("Arg", reduction("ArgMax")), ArgMin=("Arg", reduction("ArgM
 
 
 @rule("CumSum", "Cumsum")
-def cumulative_sum(e: Emitter, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+def cumulative_sum(
+    e: Emitter, x: TensorRef, axis: TensorRef, *, exclusive: bool = False, reverse: bool = False
+) -> TensorRef:
     return e.node("CumSum", x, x.axis(*axis.ints("the axis")), exclusive=int(exclusive), reverse=int(reverse))
 
 
 @rule("Softmax", "Softmax")
-def softmax(e: Emitter, x: Value, *, axis: int | None = None) -> Value:
+def softmax(e: Emitter, x: TensorRef, *, axis: int | None = None) -> TensorRef:
     """Only OpenCV's text graphs have `axis`, and it counts the axes as they are stored."""
     return e.node("Softmax", x, axis=x.axis(-1) if axis is None else axis)
 
 
 @rule("Softmax", "LogSoftmax")
-def log_softmax(e: Emitter, x: Value) -> Value:
+def log_softmax(e: Emitter, x: TensorRef) -> TensorRef:
     return e.node("LogSoftmax", x, axis=x.axis(-1))
 
 
 @rule("Normalize", "L2Normalize")
-def l2_normalize(e: Emitter, x: Value, axes: Value, epsilon: float = 1e-10) -> Value:
+def l2_normalize(e: Emitter, x: TensorRef, axes: TensorRef, epsilon: float = 1e-10) -> TensorRef:
     squares = reduce_over(e, "ReduceSumSquare", x, axes.ints("the axes"), keep=True)
     return e.elementwise("Div", x, e.node("Sqrt", e.elementwise("Add", squares, epsilon)))
 
 
 @rule("LRN", "LRN")
 def local_response(
-    e: Emitter, x: Value, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
-) -> Value:
+    e: Emitter, x: TensorRef, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+) -> TensorRef:
     size = 2 * depth_radius + 1
     return e.node("LRN", e.moved(x), size=size, bias=bias, alpha=alpha * size, beta=beta)
 
@@ -210,20 +214,20 @@ def local_response(
 @rule("BatchNorm", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(
     e: Emitter,
-    x: Value,
-    scale: Value,
-    offset: Value,
-    mean: Value,
-    variance: Value,
+    x: TensorRef,
+    scale: TensorRef,
+    offset: TensorRef,
+    mean: TensorRef,
+    variance: TensorRef,
     *,
     epsilon: float = 1e-4,
     data_format: str = "NHWC",
     is_training: bool = False,
-) -> Value:
+) -> TensorRef:
     """In training mode each picture is normalised by its own statistics, as in OpenCV. Style transfer uses that."""
     x = image(e, x, data_format)
 
-    def given(value: Value) -> bool:
+    def given(value: TensorRef) -> bool:
         return value.array is None or value.array.size > 0
 
     channels = next((value.length for value in (scale, offset, mean) if value.length), 0)
@@ -238,20 +242,20 @@ def batch_norm(
 @rule("InnerProduct", "MatMul")
 def matrix_product(
     e: Emitter,
-    a: Value,
-    b: Value,
-    bias: Value | None = None,
+    a: TensorRef,
+    b: TensorRef,
+    bias: TensorRef | None = None,
     *,
     transpose_a: bool = False,
     transpose_b: bool = False,
     loc_pred_transposed: bool = False,
-) -> Value:
+) -> TensorRef:
     """The weights are stored a row for each output, as OpenCV's InnerProduct has them."""
     a, b = e.plain(a), e.plain(b)
     if a.rank not in (2, None):  # Text graphs leave out the Reshape before a classifier.
         a = e.node("Flatten", a)
     if b.array is not None and not transpose_b:
-        b, transpose_b = Value.of(b.array.T), True
+        b, transpose_b = TensorRef.of(b.array.T), True
     if loc_pred_transposed:
         b, bias = swap_pairs(b), bias and swap_pairs(bias)
     operands = [a, e.blob(b), bias and e.blob(bias)]
@@ -259,8 +263,8 @@ def matrix_product(
 
 
 @rule("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-def batch_product(e: Emitter, a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False) -> Value:
-    def oriented(x: Value, transposed: bool) -> Value:
+def batch_product(e: Emitter, a: TensorRef, b: TensorRef, *, adj_x: bool = False, adj_y: bool = False) -> TensorRef:
+    def oriented(x: TensorRef, transposed: bool) -> TensorRef:
         if not transposed or x.rank == 1:
             return e.plain(x)
         *batch, rows, columns = range(x.known_rank())
@@ -271,7 +275,7 @@ def batch_product(e: Emitter, a: Value, b: Value, *, adj_x: bool = False, adj_y:
 
 
 @rule("Einsum", "Einsum")
-def einsum(e: Emitter, first: Value, *others: Value, equation: str) -> Value:
+def einsum(e: Emitter, first: TensorRef, *others: TensorRef, equation: str) -> TensorRef:
     _, arrow, letters = equation.replace(" ", "").partition("->")
     result = e.node("Einsum", *map(e.plain, (first, *others)), equation=equation)
     return e.presented(result.shaped(len(letters) if arrow and "." not in letters else None))

@@ -7,21 +7,21 @@ import numpy as np
 from dnn import limits
 from dnn.importers.tensorflow.arithmetic import binary
 from dnn.importers.tensorflow.rules import rule
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 
 
 @rule("PriorBox", "PriorBox")
-def prior_box(e: Emitter, features: Value, picture: Value, **params: Any) -> Value:
+def prior_box(e: Emitter, features: TensorRef, picture: TensorRef, **params: Any) -> TensorRef:
     return e.opencv_layer("PriorBox", params, features, picture).shaped(3)
 
 
 @rule("DetectionOutput", "DetectionOutput")
-def detection_output(e: Emitter, offsets: Value, scores: Value, priors: Value, **params: Any) -> Value:
+def detection_output(e: Emitter, offsets: TensorRef, scores: TensorRef, priors: TensorRef, **params: Any) -> TensorRef:
     return e.opencv_layer("DetectionOutput", params, *map(e.plain, (offsets, scores, priors))).shaped(4)
 
 
 @rule("NaryEltwise", "Mul")
-def multiply(e: Emitter, a: Value, b: Value, *, axis: int | None = None) -> Value:
+def multiply(e: Emitter, a: TensorRef, b: TensorRef, *, axis: int | None = None) -> TensorRef:
     """With `axis`, which only text graphs have, b is a vector along that axis of a as it is stored."""
     if axis is None:
         return binary("Mul")(e, a, b)
@@ -29,7 +29,7 @@ def multiply(e: Emitter, a: Value, b: Value, *, axis: int | None = None) -> Valu
 
 
 @rule("CropAndResize", "CropAndResize")
-def crop_and_resize(e: Emitter, features: Value, detections: Value, size: Value) -> Value:
+def crop_and_resize(e: Emitter, features: TensorRef, detections: TensorRef, size: TensorRef) -> TensorRef:
     """A picture for each row of a DetectionOutput. All are sampled at once, as one tall picture."""
     height, width = size.ints("the size")
     limits.check_growth([height, width, 2], 0, "a crop's grid")

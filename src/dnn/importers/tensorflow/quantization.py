@@ -7,7 +7,7 @@ import numpy as np
 from dnn.errors import expect
 from dnn.importers.tensorflow.arithmetic import clip
 from dnn.importers.tensorflow.rules import rule
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import FLOAT
 
 
@@ -15,7 +15,7 @@ def _round_half_away(number: np.float32) -> float:
     return math.copysign(math.floor(abs(float(number)) + 0.5), number)
 
 
-def round_to_grid(e: Emitter, x: Value, step: float, lowest: int, highest: int) -> Value:
+def round_to_grid(e: Emitter, x: TensorRef, step: float, lowest: int, highest: int) -> TensorRef:
     """The nearest of `step` times the integers in a range: what quantising and dequantising gives."""
     levels = e.node("Round", clip(lowest, highest)(e, e.elementwise("Div", x, step)))
     return e.elementwise("Mul", levels, step)
@@ -24,14 +24,14 @@ def round_to_grid(e: Emitter, x: Value, step: float, lowest: int, highest: int) 
 @rule("Dequantize", "Dequantize")
 def dequantize(
     e: Emitter,
-    x: Value,
-    low: Value,
-    high: Value,
+    x: TensorRef,
+    low: TensorRef,
+    high: TensorRef,
     *,
     mode: str = "MIN_COMBINED",
     narrow_range: bool = False,
     axis: int = -1,
-) -> Value:
+) -> TensorRef:
     expect(axis == -1, "a range for each channel is not supported")
     codes, bottom, top = np.iinfo(x.dtype), low.constant("the range").item(), high.constant("the range").item()
     step = (top - bottom) / (codes.max - codes.min)
@@ -44,7 +44,9 @@ def dequantize(
     return e.elementwise("Add", e.elementwise("Mul", e.cast(x, FLOAT), step), bottom - codes.min * step)
 
 
-def _fake_quantize(e: Emitter, x: Value, low: float, high: float, bits: int, narrow: bool, divides: bool) -> Value:
+def _fake_quantize(
+    e: Emitter, x: TensorRef, low: float, high: float, bits: int, narrow: bool, divides: bool
+) -> TensorRef:
     """Round to the nearest level, and a tie upwards.
 
     Values that were quantised before often lie on a tie, where float32's rounding decides. So the arithmetic is
@@ -64,15 +66,15 @@ def _fake_quantize(e: Emitter, x: Value, low: float, high: float, bits: int, nar
 
 @rule("Quantize", "FakeQuantWithMinMaxArgs")
 def fake_quantize(
-    e: Emitter, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
+    e: Emitter, x: TensorRef, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> TensorRef:
     return _fake_quantize(e, x, min, max, num_bits, narrow_range, divides=False)
 
 
 @rule("Quantize", "FakeQuantWithMinMaxVars")
 def fake_quantize_between(
-    e: Emitter, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
+    e: Emitter, x: TensorRef, low: TensorRef, high: TensorRef, *, num_bits: int = 8, narrow_range: bool = False
+) -> TensorRef:
     bottom, top = low.constant("the range").item(), high.constant("the range").item()
     if bottom == top == 0:
         return clip(0, 0)(e, x)

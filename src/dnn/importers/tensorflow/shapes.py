@@ -8,20 +8,20 @@ import numpy as np
 from dnn.errors import expect
 from dnn.importers.tensorflow.rules import RULES, rule
 from dnn.importers.tensorflow.windows import flat_pads
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import END, INTEGER, integers, to_channels_first, to_channels_last
 
 RULES.update(
     Shape=("Shape", lambda e, x: e.shape(x)),
-    Rank=("Shape", lambda e, x: Value.of(x.known_rank())),
-    Size=("Shape", lambda e, x: Value(e.node("Size", x).name, 0, INTEGER)),
+    Rank=("Shape", lambda e, x: TensorRef.of(x.known_rank())),
+    Size=("Shape", lambda e, x: TensorRef(e.node("Size", x).name, 0, INTEGER)),
     Flatten=("Flatten", lambda e, x: e.node("Flatten", e.plain(x)).shaped(2)),
     Range=("Range", lambda e, start, limit, delta: e.node("Range", start, limit, delta).shaped(1)),
 )
 
 
 @rule("Reshape", "Reshape")
-def reshape(e: Emitter, x: Value, shape: Value) -> Value:
+def reshape(e: Emitter, x: TensorRef, shape: TensorRef) -> TensorRef:
     """A size of 0 copies the input's, which OpenCV's text graphs rely on.
 
     As in OpenCV, what is made from a sequence or from NCHW is not taken for an NHWC image until it is used as one.
@@ -31,7 +31,7 @@ def reshape(e: Emitter, x: Value, shape: Value) -> Value:
 
 
 @rule("Flatten", "Squeeze")
-def squeeze(e: Emitter, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
+def squeeze(e: Emitter, x: TensorRef, *, squeeze_dims: Sequence[int] = ()) -> TensorRef:
     if not squeeze_dims:
         return e.node("Squeeze", e.plain(x)).shaped(None)
     stored = sorted(x.axis(axis) for axis in squeeze_dims)
@@ -42,17 +42,17 @@ def squeeze(e: Emitter, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     return e.presented(result.shaped(x.rank_plus(-len(stored))))
 
 
-def _unsqueezed(e: Emitter, x: Value, axes: Sequence[int]) -> Value:
+def _unsqueezed(e: Emitter, x: TensorRef, axes: Sequence[int]) -> TensorRef:
     return e.node("Unsqueeze", e.plain(x), integers(axes)).shaped(x.rank_plus(len(axes)), 1)
 
 
 @rule("Reshape", "ExpandDims")
-def expand_dims(e: Emitter, x: Value, axes: Value) -> Value:
+def expand_dims(e: Emitter, x: TensorRef, axes: TensorRef) -> TensorRef:
     return e.presented(_unsqueezed(e, x, axes.ints("the axis")))
 
 
 @rule("Permute", "Transpose")
-def transpose(e: Emitter, x: Value, permutation: Value) -> Value:
+def transpose(e: Emitter, x: TensorRef, permutation: TensorRef) -> TensorRef:
     """Transposing between NHWC and NCHW changes only our record of the layout, so users get NCHW either way."""
     order = permutation.ints("the permutation")
     rank = len(order)
@@ -60,15 +60,15 @@ def transpose(e: Emitter, x: Value, permutation: Value) -> Value:
     x = x.shaped(rank, x.length)
     may_be_image = rank in (4, 5) and x.array is None
     if x.moved and order == to_channels_first(rank):
-        return Value(x.name, rank, x.dtype)
+        return TensorRef(x.name, rank, x.dtype)
     if may_be_image and not x.moved and order == to_channels_last(rank):
-        return Value(x.name, rank, x.dtype, moved=True)
+        return TensorRef(x.name, rank, x.dtype, moved=True)
     x = x.unmoved or x
     result = replace(e.node("Transpose", x, perm=[x.axis(axis) for axis in order]), moved=False)
     return e.presented(result) if order[-1:] == [rank - 1] else result
 
 
-def concatenate(e: Emitter, parts: Sequence[Value], axis: int) -> Value:
+def concatenate(e: Emitter, parts: Sequence[TensorRef], axis: int) -> TensorRef:
     if all(part.rank == 1 for part in parts):
         return e.join(*parts)
     parts = e.aligned(*parts)
@@ -76,35 +76,35 @@ def concatenate(e: Emitter, parts: Sequence[Value], axis: int) -> Value:
 
 
 @rule("Concat", "ConcatV2")
-def concatenate_axis_last(e: Emitter, first: Value, second: Value, *others: Value) -> Value:
+def concatenate_axis_last(e: Emitter, first: TensorRef, second: TensorRef, *others: TensorRef) -> TensorRef:
     inputs = [first, second, *others]
     return concatenate(e, inputs[:-1], *inputs[-1].ints("the axis"))
 
 
 @rule("Concat", "Concat")
-def concatenate_axis_first(e: Emitter, axis: Value, first: Value, *others: Value) -> Value:
+def concatenate_axis_first(e: Emitter, axis: TensorRef, first: TensorRef, *others: TensorRef) -> TensorRef:
     return concatenate(e, [first, *others], *axis.ints("the axis"))
 
 
 @rule("Concat", "Pack")
-def stack(e: Emitter, first: Value, *others: Value, axis: int = 0) -> Value:
+def stack(e: Emitter, first: TensorRef, *others: TensorRef, axis: int = 0) -> TensorRef:
     return e.presented(concatenate(e, [_unsqueezed(e, part, [axis]) for part in (first, *others)], axis))
 
 
 @rule("Slice", "Unpack")
-def unstack(e: Emitter, x: Value, *, axis: int = 0, outputs: int) -> list[Value]:
-    parts = split(e, Value.of(axis), x, outputs=outputs)
+def unstack(e: Emitter, x: TensorRef, *, axis: int = 0, outputs: int) -> list[TensorRef]:
+    parts = split(e, TensorRef.of(axis), x, outputs=outputs)
     return [squeeze(e, part, squeeze_dims=[axis]) for part in parts]
 
 
 @rule("Slice", "Split")
-def split(e: Emitter, axis: Value, x: Value, *, outputs: int) -> list[Value]:
+def split(e: Emitter, axis: TensorRef, x: TensorRef, *, outputs: int) -> list[TensorRef]:
     parts = e.nodes("Split", outputs, x, axis=x.axis(*axis.ints("the axis")), num_outputs=outputs)
     return [part.shaped(x.rank, x.length and x.length // outputs) for part in parts]
 
 
 @rule("Slice", "SplitV")
-def split_unevenly(e: Emitter, x: Value, sizes: Value, axis: Value, *, outputs: int) -> list[Value]:
+def split_unevenly(e: Emitter, x: TensorRef, sizes: TensorRef, axis: TensorRef, *, outputs: int) -> list[TensorRef]:
     """One size may be -1, for what the others leave."""
     (along,) = axis.ints("the axis")
     if sizes.array is None or sizes.array.min() < 0:
@@ -115,7 +115,9 @@ def split_unevenly(e: Emitter, x: Value, sizes: Value, axis: Value, *, outputs: 
     return [part.shaped(x.rank, length) for part, length in zip(parts, lengths, strict=True)]
 
 
-def cut(e: Emitter, x: Value, starts: Value, ends: Value, axes: Sequence[int], steps: Sequence[int]) -> Value:
+def cut(
+    e: Emitter, x: TensorRef, starts: TensorRef, ends: TensorRef, axes: Sequence[int], steps: Sequence[int]
+) -> TensorRef:
     """Our Slice, along the file's axes."""
     result = e.node("Slice", x, starts, ends, integers([x.axis(axis) for axis in axes]), integers(steps))
     if x.length is None or starts.array is None or ends.array is None:
@@ -124,7 +126,7 @@ def cut(e: Emitter, x: Value, starts: Value, ends: Value, axes: Sequence[int], s
 
 
 @rule("Slice", "Slice")
-def slice_by_size(e: Emitter, x: Value, begin: Value, size: Value) -> Value:
+def slice_by_size(e: Emitter, x: TensorRef, begin: TensorRef, size: TensorRef) -> TensorRef:
     count = begin.axis_count() or x.known_rank()
     ends = e.elementwise("Where", e.elementwise("Less", size, 0), END, e.elementwise("Add", begin, size))
     return cut(e, x, begin, ends, range(count), [1] * count)
@@ -133,10 +135,10 @@ def slice_by_size(e: Emitter, x: Value, begin: Value, size: Value) -> Value:
 @rule("Slice", "StridedSlice")
 def strided_slice(
     e: Emitter,
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: Value,
+    x: TensorRef,
+    begin: TensorRef,
+    end: TensorRef,
+    strides: TensorRef,
     *,
     begin_mask: int = 0,
     end_mask: int = 0,
@@ -144,7 +146,7 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
     clamp_start: bool = False,
-) -> Value:
+) -> TensorRef:
     """NumPy's indexing. Bit i of a mask makes entry i open-ended, `...`, `None` or a single index.
 
     Going backwards from before the first element gives nothing, or with `clamp_start`, as in OpenVINO, that element.
@@ -182,13 +184,13 @@ def strided_slice(
 
 
 @rule("Slice", "ReverseV2")
-def reverse(e: Emitter, x: Value, axes: Value) -> Value:
+def reverse(e: Emitter, x: TensorRef, axes: TensorRef) -> TensorRef:
     along = axes.ints("the axes")
     return cut(e, x, integers([END] * len(along)), integers([-END] * len(along)), along, [-1] * len(along))
 
 
 @rule("Padding", "Pad", "PadV2")
-def pad(e: Emitter, x: Value, paddings: Value, value: Value | None = None) -> Value:
+def pad(e: Emitter, x: TensorRef, paddings: TensorRef, value: TensorRef | None = None) -> TensorRef:
     pads = _stored_pads(e, x, paddings)
     result = e.node("Pad", x, pads, value and e.reshape(value, integers([]))).shaped(x.rank)
     if x.moved and pads.array is not None and value is None:
@@ -199,7 +201,7 @@ def pad(e: Emitter, x: Value, paddings: Value, value: Value | None = None) -> Va
 
 
 @rule("Padding", "MirrorPad")
-def mirror_pad(e: Emitter, x: Value, paddings: Value, *, mode: str) -> Value:
+def mirror_pad(e: Emitter, x: TensorRef, paddings: TensorRef, *, mode: str) -> TensorRef:
     expect(mode in ("REFLECT", "SYMMETRIC"), f"the mode {mode} is not supported")
     if mode == "REFLECT":
         return e.node("Pad", x, _stored_pads(e, x, paddings), mode="reflect").shaped(x.rank)
@@ -210,36 +212,38 @@ def mirror_pad(e: Emitter, x: Value, paddings: Value, *, mode: str) -> Value:
     return x
 
 
-def _stored_pads(e: Emitter, x: Value, paddings: Value) -> Value:
+def _stored_pads(e: Emitter, x: TensorRef, paddings: TensorRef) -> TensorRef:
     if x.moved:
         paddings = e.node("Gather", paddings, to_channels_first(x.known_rank()), axis=0)
     return flat_pads(e, paddings)
 
 
 @rule("Tile", "Tile")
-def tile(e: Emitter, x: Value, repeats: Value) -> Value:
+def tile(e: Emitter, x: TensorRef, repeats: TensorRef) -> TensorRef:
     repeats = e.pick(repeats, to_channels_first(x.known_rank())) if x.moved else repeats
     return e.node("Tile", x, repeats).shaped(x.rank)
 
 
 @rule("Expand", "BroadcastTo")
-def broadcast_to(e: Emitter, x: Value, shape: Value) -> Value:
+def broadcast_to(e: Emitter, x: TensorRef, shape: TensorRef) -> TensorRef:
     return e.presented(e.node("Expand", e.plain(x), shape).shaped(shape.length))
 
 
 @rule("Expand", "Fill")
-def fill(e: Emitter, shape: Value, value: Value) -> Value:
+def fill(e: Emitter, shape: TensorRef, value: TensorRef) -> TensorRef:
     return broadcast_to(e, value, shape)
 
 
 RULES.update(
-    ZerosLike=("Expand", lambda e, x: fill(e, e.shape(x), Value.of(np.zeros((), x.dtype)))),
-    OnesLike=("Expand", lambda e, x: fill(e, e.shape(x), Value.of(np.ones((), x.dtype)))),
+    ZerosLike=("Expand", lambda e, x: fill(e, e.shape(x), TensorRef.of(np.zeros((), x.dtype)))),
+    OnesLike=("Expand", lambda e, x: fill(e, e.shape(x), TensorRef.of(np.ones((), x.dtype)))),
 )
 
 
 @rule("Gather", "Gather", "GatherV2")
-def gather(e: Emitter, x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Value:
+def gather(
+    e: Emitter, x: TensorRef, indices: TensorRef, axis: TensorRef | None = None, *, batch_dims: int = 0
+) -> TensorRef:
     (along,) = axis.ints("the axis") if axis else [0]
     if batch_dims := batch_dims + (indices.known_rank() if batch_dims < 0 else 0):
         expect(along % x.known_rank() == batch_dims, "batch_dims is supported only just before the axis")
@@ -251,7 +255,7 @@ def gather(e: Emitter, x: Value, indices: Value, axis: Value | None = None, *, b
 
 
 @rule("TopK", "TopKV2")
-def top_k(e: Emitter, x: Value, k: Value, *, sorted: bool = True) -> list[Value]:
+def top_k(e: Emitter, x: TensorRef, k: TensorRef, *, sorted: bool = True) -> list[TensorRef]:
     """Sorted order also serves when any order is allowed."""
     values, indices = (part.shaped(x.rank) for part in e.nodes("TopK", 2, x, e.reshape(k, [1]), axis=x.axis(-1)))
     return [values, replace(indices, dtype=INTEGER)]

@@ -8,13 +8,13 @@ import numpy as np
 
 from dnn.errors import expect
 from dnn.importers.tensorflow.rules import RULES, rule
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import FLOAT
 
 _CHANNELS_LAST = ("NHWC", "NDHWC")
 
 
-def image(e: Emitter, x: Value, data_format: str, rank: int | None = None) -> Value:
+def image(e: Emitter, x: TensorRef, data_format: str, rank: int | None = None) -> TensorRef:
     """The value with its channels second, whichever way the file has it."""
     expect(data_format in (*_CHANNELS_LAST, "NCHW", "NCDHW"), f"the data format {data_format} is not supported")
     return e.moved(x, rank or len(data_format)) if data_format in _CHANNELS_LAST else e.plain(x)
@@ -44,7 +44,7 @@ def padded(padding: str) -> dict[str, Any]:
     return {"auto_pad": "SAME_UPPER"} if padding == "SAME" else {}
 
 
-def convolve(e: Emitter, x: Value, weights: Value, bias: Value | None, **attributes: Any) -> Value:
+def convolve(e: Emitter, x: TensorRef, weights: TensorRef, bias: TensorRef | None, **attributes: Any) -> TensorRef:
     """A convolution, with weights in our order. It absorbs zeros that were padded on just before it."""
     if x.unpadded and "auto_pad" not in attributes:
         x, zeros = x.unpadded
@@ -56,21 +56,21 @@ def convolve(e: Emitter, x: Value, weights: Value, bias: Value | None, **attribu
     return replace(e.node("Conv", x, e.blob(weights), bias and e.blob(bias), **attributes), channels=filters)
 
 
-def swap_pairs(value: Value) -> Value:
+def swap_pairs(value: TensorRef) -> TensorRef:
     """The Object Detection API predicts (y, x, height, width), where DetectionOutput reads x first."""
     array = value.constant("weights with loc_pred_transposed")
-    return Value.of(array[np.arange(len(array)) ^ 1])
+    return TensorRef.of(array[np.arange(len(array)) ^ 1])
 
 
-def _convolution(depthwise: bool) -> Callable[..., Value]:
+def _convolution(depthwise: bool) -> Callable[..., TensorRef]:
     def apply(
         e: Emitter,
-        x: Value,
-        weights: Value,
-        bias: Value | None = None,
-        block: Value | None = None,
-        paddings: Value | None = None,
-        crops: Value | None = None,
+        x: TensorRef,
+        weights: TensorRef,
+        bias: TensorRef | None = None,
+        block: TensorRef | None = None,
+        paddings: TensorRef | None = None,
+        crops: TensorRef | None = None,
         *,
         strides: Sequence[int],
         padding: str,
@@ -78,7 +78,7 @@ def _convolution(depthwise: bool) -> Callable[..., Value]:
         dilations: Sequence[int] = (),
         data_format: str = "NHWC",
         loc_pred_transposed: bool = False,
-    ) -> Value:
+    ) -> TensorRef:
         """The inputs after the weights are those of the neighbours that `rewrites` merged into this node."""
         rank = len(strides)
         x, weights = image(e, x, data_format, rank), e.plain(weights)
@@ -112,14 +112,20 @@ RULES.update(dict.fromkeys(("Conv2D", "Conv3D"), ("Convolution", _convolution(de
 RULES["DepthwiseConv2dNative"] = ("Convolution", _convolution(depthwise=True))
 
 
-def flat_pads(e: Emitter, pairs: Value) -> Value:
+def flat_pads(e: Emitter, pairs: TensorRef) -> TensorRef:
     """From a (before, after) row for each axis to all the befores, then all the afters."""
     return e.reshape(e.node("Transpose", pairs, perm=[1, 0]), [-1])
 
 
 def deconvolve(
-    e: Emitter, x: Value, weights: Value, bias: Value | None, size: Value, strides: Sequence[int], padding: str
-) -> Value:
+    e: Emitter,
+    x: TensorRef,
+    weights: TensorRef,
+    bias: TensorRef | None,
+    size: TensorRef,
+    strides: Sequence[int],
+    padding: str,
+) -> TensorRef:
     """The transpose of the convolution that takes an image of `size` to x. Weights are (in, out, height, width)."""
     expect(padding in ("SAME", "VALID"), f"the padding {padding} is not supported")
     kernel, stride = np.array(weights.constant("the weights").shape[2:]), np.array(strides)
@@ -141,17 +147,17 @@ def deconvolve(
 @rule("Deconvolution", "Conv2DBackpropInput")
 def convolution_transposed(
     e: Emitter,
-    shape: Value,
-    weights: Value,
-    x: Value,
-    bias: Value | None = None,
+    shape: TensorRef,
+    weights: TensorRef,
+    x: TensorRef,
+    bias: TensorRef | None = None,
     *,
     strides: Sequence[int],
     padding: str,
     explicit_paddings: Sequence[int] = (),
     dilations: Sequence[int] = (),
     data_format: str = "NHWC",
-) -> Value:
+) -> TensorRef:
     expect(set(dilations) <= {1}, "dilations are not supported in a transposed convolution")
     size = shape if shape.length == 2 else e.pick(shape, _spatial(range(4), data_format))
     x, weights = image(e, x, data_format), e.node("Transpose", e.plain(weights), perm=[3, 2, 0, 1])
@@ -163,17 +169,17 @@ def convolution_transposed(
     return e.node("Slice", full, before, e.elementwise("Add", size, before), [2, 3])
 
 
-def _pooling(op: str) -> Callable[..., Value]:
+def _pooling(op: str) -> Callable[..., TensorRef]:
     def apply(
         e: Emitter,
-        x: Value,
+        x: TensorRef,
         *,
         ksize: Sequence[int],
         strides: Sequence[int],
         padding: str,
         explicit_paddings: Sequence[int] = (),
         data_format: str = "NHWC",
-    ) -> Value:
+    ) -> TensorRef:
         return e.node(
             op,
             image(e, x, data_format, len(ksize)),
@@ -189,16 +195,16 @@ RULES.update(dict.fromkeys(("MaxPool", "MaxPool3D"), ("Pooling", _pooling("MaxPo
 RULES.update(dict.fromkeys(("AvgPool", "AvgPool3D"), ("Pooling", _pooling("AveragePool"))))
 
 
-def _resizing(mode: str) -> Callable[..., Value]:
+def _resizing(mode: str) -> Callable[..., TensorRef]:
     def apply(
         e: Emitter,
-        x: Value,
-        size: Value,
-        width_factor: Value | None = None,
+        x: TensorRef,
+        size: TensorRef,
+        width_factor: TensorRef | None = None,
         *,
         align_corners: bool = False,
         half_pixel_centers: bool = False,
-    ) -> Value:
+    ) -> TensorRef:
         """In OpenCV's text graphs, three inputs are the image and a factor for each of its height and width."""
         mapping = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
         attributes = {"mode": mode, "coordinate_transformation_mode": mapping, "axes": [2, 3]}
@@ -221,16 +227,16 @@ RULES.update(ResizeBilinear=("Resize", _resizing("linear")), ResizeNearestNeighb
 @rule("Convolution", "FusedResizeAndPadConv2D")
 def resize_pad_convolve(
     e: Emitter,
-    x: Value,
-    size: Value,
-    paddings: Value,
-    weights: Value,
+    x: TensorRef,
+    size: TensorRef,
+    paddings: TensorRef,
+    weights: TensorRef,
     *,
     mode: str,
     strides: Sequence[int],
     padding: str,
     resize_align_corners: bool = False,
-) -> Value:
+) -> TensorRef:
     x = _resizing("linear")(e, x, size, align_corners=resize_align_corners)
     if paddings.constant("the paddings").any():
         x = RULES["MirrorPad"][1](e, x, paddings, mode=mode)
@@ -238,17 +244,17 @@ def resize_pad_convolve(
 
 
 @rule("DepthToSpace", "DepthToSpace")
-def depth_to_space(e: Emitter, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
+def depth_to_space(e: Emitter, x: TensorRef, *, block_size: int, data_format: str = "NHWC") -> TensorRef:
     return e.node("DepthToSpace", image(e, x, data_format), blocksize=block_size)
 
 
 @rule("SpaceToDepth", "SpaceToDepth")
-def space_to_depth(e: Emitter, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
+def space_to_depth(e: Emitter, x: TensorRef, *, block_size: int, data_format: str = "NHWC") -> TensorRef:
     return e.node("SpaceToDepth", image(e, x, data_format), blocksize=block_size)
 
 
 @rule("Reshape", "SpaceToBatchND")
-def space_to_batch(e: Emitter, x: Value, block: Value, paddings: Value) -> Value:
+def space_to_batch(e: Emitter, x: TensorRef, block: TensorRef, paddings: TensorRef) -> TensorRef:
     """Each position within a block becomes a picture of its own."""
     blocks, rank = block.ints("the block shape"), x.known_rank()
     count = len(blocks)
@@ -263,7 +269,7 @@ def space_to_batch(e: Emitter, x: Value, block: Value, paddings: Value) -> Value
 
 
 @rule("Reshape", "BatchToSpaceND")
-def batch_to_space(e: Emitter, x: Value, block: Value, crops: Value) -> Value:
+def batch_to_space(e: Emitter, x: TensorRef, block: TensorRef, crops: TensorRef) -> TensorRef:
     blocks, rank = block.ints("the block shape"), x.known_rank()
     count = len(blocks)
     sizes = e.pick(e.shape(x), range(1, rank))

@@ -1,11 +1,11 @@
-"""Recognises the loops that Keras writes for its recurrent layers, which can run with no Python between turns.
+"""Recognises the loops that Keras writes for its recurrent layers, which can run with no Python between iterations.
 
     while t < steps:                                    for t in range(start, steps):
         state = cell(xs[t], state)                          state = cell(xs[t], state)
         ys = concatenate(ys[:t], [state], ys[t + 1:])       yield state
         t = t + 1
 
-On the left two shapes change with every turn. On the right none does, and nothing is copied again and again.
+On the left two shapes change with every iteration. On the right none does, and nothing is copied again and again.
 A loop's variables are known by their places among its inputs.
 """
 
@@ -13,14 +13,14 @@ from collections.abc import Sequence
 
 from dnn.graph import Node
 from dnn.importers.tflite.subgraphs import Subgraph
-from dnn.importers.translation import Value
+from dnn.importers.translation import TensorRef
 from dnn.importers.translation.pixels import readers_of_tensors
 
 
 class _Definitions:
     def __init__(self, subgraph: Subgraph) -> None:
         self.tensors = subgraph.tensors
-        self.nodes = {step.node.outputs[0]: step.node for step in subgraph.steps}
+        self.nodes = {file_layer.node.outputs[0]: file_layer.node for file_layer in subgraph.file_layers}
 
     def operands(self, name: str, op: str) -> list[str]:
         """The inputs of the node that makes this tensor, or none unless it applies `op` along the first axis."""
@@ -41,7 +41,7 @@ class _Definitions:
 class LoopBody(_Definitions):
     """`fixed` are the variables that never change, and `counters` the integers that grow by 1."""
 
-    def __init__(self, body: Subgraph, initial: Sequence[Value]) -> None:
+    def __init__(self, body: Subgraph, initial: Sequence[TensorRef]) -> None:
         super().__init__(body)
         self.body, self.initial = body, initial
         pairs = list(enumerate(zip(body.inputs, body.outputs)))
@@ -53,10 +53,10 @@ class LoopBody(_Definitions):
         terms = self.operands(new, "Add")
         return len(terms) == 2 and terms[0] == old and self.is_all(terms[1], 1) and not self.tensors[terms[1]].shape
 
-    def limits(self, condition: Subgraph) -> list[tuple[int, Value]]:
+    def limits(self, condition: Subgraph) -> list[tuple[int, TensorRef]]:
         """Each counter that the condition tests, with what it must stay below. Empty if it tests anything else."""
         tests, found = _Definitions(condition), []
-        known = {name: Value.of(t.array) for name, t in condition.tensors.items() if t.array is not None}
+        known = {name: TensorRef.of(t.array) for name, t in condition.tensors.items() if t.array is not None}
         known |= {condition.inputs[place]: self.initial[place] for place in self.fixed}
         counters = {condition.inputs[place]: place for place in self.counters}
         waiting = list(condition.outputs)
@@ -72,8 +72,8 @@ class LoopBody(_Definitions):
         return found
 
     def collected(self) -> dict[int, tuple[int, str]]:
-        """The variables that only have a row replaced in each turn, with the counter that says which, and the row."""
-        readers, found = readers_of_tensors(step.node for step in self.body.steps), {}
+        """The variables of which each iteration only replaces a row, with the counter that says which, and the row."""
+        readers, found = readers_of_tensors(file_layer.node for file_layer in self.body.file_layers), {}
         for place, (old, new) in enumerate(zip(self.body.inputs, self.body.outputs)):
             parts = self.operands(new, "CONCATENATION")
             if len(parts) != 3 or len(readers.get(old, ())) != 2 or parts[1] not in self.tensors:

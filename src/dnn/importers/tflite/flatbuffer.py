@@ -65,9 +65,9 @@ class Table:
 
 @dataclass(frozen=True)
 class Grid:
-    """A quantised tensor's integers stand for `(integer - zero) * step`."""
+    """A quantised tensor's integers stand for `(integer - zero) * scale`."""
 
-    step: float
+    scale: float
     zero: int
     dtype: np.dtype[Any]
 
@@ -105,14 +105,14 @@ def read_tensor(tensor: Table, buffers: list[Table]) -> Tensor:
     quantization = tensor.table(4)
     if quantization and quantization.scalar(4, "byte"):  # Its `details` then take the place of the scales.
         raise error(f"the tensor '{name}' is quantised in blocks or in a custom way, which is not supported")
-    steps = quantization.vector(2, "<f4") if quantization and dtype.kind in "iu" else np.empty(0)
+    scales = quantization.vector(2, "<f4") if quantization and dtype.kind in "iu" else np.empty(0)
     zeros = quantization.vector(3, "<i8") if quantization else np.empty(0)
     zeros = zeros if len(zeros) else np.zeros(1, np.int64)
 
     if not len(stored) and 0 not in shape:
-        quantised = len(steps) and steps[0] > 0
-        expect(len(steps) <= 1, f"the tensor '{name}' has a scale for each channel, which only weights may")
-        grid = Grid(float(steps[0]), int(zeros[0]), dtype) if quantised else None
+        quantised = len(scales) and scales[0] > 0
+        expect(len(scales) <= 1, f"the tensor '{name}' has a scale for each channel, which only weights may")
+        grid = Grid(float(scales[0]), int(zeros[0]), dtype) if quantised else None
         # Where `shape_signature` has -1, `shape` holds a 1 that means nothing.
         signature = tensor.vector(7).tolist() or shape
         expect(len(signature) == len(shape), f"the tensor '{name}' has two shapes of different ranks")
@@ -125,11 +125,11 @@ def read_tensor(tensor: Table, buffers: list[Table]) -> Tensor:
         fits = len(stored) == math.prod(shape) * dtype.itemsize
         expect(fits, f"the tensor '{name}' of shape {shape} has {len(stored)} bytes of data")
         array = stored.view(dtype).reshape(shape)
-    if quantization and steps.any():
+    if quantization and scales.any():
         # Some converters gave a depthwise bias the axis of its weights, which a vector does not have.
-        along = [-1] + [1] * len(shape[quantization.scalar(6) :][1:]) if len(steps) > 1 else []
+        along = [-1] + [1] * len(shape[quantization.scalar(6) :][1:]) if len(scales) > 1 else []
         zero = zeros.reshape(along) if len(zeros) > 1 else zeros[0]
-        array = np.asarray((array.astype(np.float32) - zero.astype(np.float32)) * steps.reshape(along))
+        array = np.asarray((array.astype(np.float32) - zero.astype(np.float32)) * scales.reshape(along))
     return Tensor(name, shape, dtype, array)
 
 

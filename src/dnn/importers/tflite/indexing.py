@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from dnn.importers.tflite.operators import rule
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 from dnn.importers.translation.emitter import INTEGER, integers
 
 
-def _size(e: Emitter, x: Value, axis: int) -> Value:
+def _size(e: Emitter, x: TensorRef, axis: int) -> TensorRef:
     return e.node("Gather", e.shape(x), axis).shaped(0)
 
 
 @rule("GatherND", "GATHER_ND")
-def gather_nd(e: Emitter, x: Value, indices: Value, *, rank: int | None) -> Value:
+def gather_nd(e: Emitter, x: TensorRef, indices: TensorRef, *, rank: int | None) -> TensorRef:
     return e.presented(e.node("GatherND", e.plain(x), e.plain(indices)).shaped(rank))
 
 
 @rule("ScatterND", "SCATTER_ND")
-def scatter_nd(e: Emitter, indices: Value, updates: Value, shape: Value) -> Value:
+def scatter_nd(e: Emitter, indices: TensorRef, updates: TensorRef, shape: TensorRef) -> TensorRef:
     zeros = e.node("Expand", np.zeros((), updates.dtype), shape)
     return e.presented(
         e.node("ScatterND", zeros, e.plain(indices), e.plain(updates), reduction="add").shaped(shape.length)
@@ -27,7 +27,9 @@ def scatter_nd(e: Emitter, indices: Value, updates: Value, shape: Value) -> Valu
 
 
 @rule("OneHot", "ONE_HOT")
-def one_hot(e: Emitter, indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
+def one_hot(
+    e: Emitter, indices: TensorRef, depth: TensorRef, on: TensorRef, off: TensorRef, *, axis: int = 0
+) -> TensorRef:
     """A negative index selects nothing, where our OneHot would count it from the end."""
     indices = e.plain(indices)
     indices = e.elementwise("Where", e.elementwise("Less", indices, 0), depth, indices)
@@ -36,18 +38,20 @@ def one_hot(e: Emitter, indices: Value, depth: Value, on: Value, off: Value, *, 
 
 
 @rule("NonZero", "WHERE")
-def where(e: Emitter, condition: Value) -> Value:
+def where(e: Emitter, condition: TensorRef) -> TensorRef:
     positions = e.node("Transpose", e.node("NonZero", e.plain(condition)), perm=[1, 0])
     return replace(positions, dtype=INTEGER).shaped(2)
 
 
 @rule("ReverseSequence", "REVERSE_SEQUENCE")
-def reverse_sequence(e: Emitter, x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: int = 0) -> Value:
+def reverse_sequence(
+    e: Emitter, x: TensorRef, lengths: TensorRef, *, seq_dim: int = 0, batch_dim: int = 0
+) -> TensorRef:
     return e.node("ReverseSequence", x, lengths, batch_axis=x.axis(batch_dim), time_axis=x.axis(seq_dim))
 
 
 @rule("NaryEltwise", "MATRIX_DIAG")
-def diagonal(e: Emitter, x: Value) -> Value:
+def diagonal(e: Emitter, x: TensorRef) -> TensorRef:
     places = e.node("Range", 0, _size(e, x, -1), 1)
     is_diagonal = e.node("Equal", places, e.node("Unsqueeze", places, [1])).shaped(2)
     columns = e.node("Unsqueeze", e.plain(x), [-1]).shaped(x.rank_plus(1))
@@ -55,13 +59,13 @@ def diagonal(e: Emitter, x: Value) -> Value:
 
 
 @rule("Shape", "BROADCAST_ARGS")
-def broadcast_shapes(e: Emitter, a: Value, b: Value) -> Value:
+def broadcast_shapes(e: Emitter, a: TensorRef, b: TensorRef) -> TensorRef:
     blank = e.node("Expand", e.node("Expand", 0.0, a), b)
     return e.node("Shape", blank).shaped(1, a.length and b.length and max(a.length, b.length))
 
 
 @rule("ScatterND", "DYNAMIC_UPDATE_SLICE")
-def update_slice(e: Emitter, x: Value, update: Value, starts: Value) -> Value:
+def update_slice(e: Emitter, x: TensorRef, update: TensorRef, starts: TensorRef) -> TensorRef:
     """`x` with a box replaced, which is moved as far as it must be to fit. No shape depends on `starts`."""
     x, update, rank = e.plain(x), e.plain(update), x.known_rank()
     room = e.elementwise("Sub", e.shape(x), e.shape(update))
@@ -75,7 +79,9 @@ def update_slice(e: Emitter, x: Value, update: Value, starts: Value) -> Value:
 
 
 @rule("NonMaxSuppression", "NON_MAX_SUPPRESSION_V4")
-def suppress(e: Emitter, boxes: Value, scores: Value, most: Value, overlap: Value, least: Value) -> list[Value]:
+def suppress(
+    e: Emitter, boxes: TensorRef, scores: TensorRef, most: TensorRef, overlap: TensorRef, least: TensorRef
+) -> list[TensorRef]:
     """The indices of the boxes that are kept, filled up with zeros, and their number."""
     rows = e.node(
         "NonMaxSuppression", e.reshape(boxes, [1, -1, 4]), e.reshape(scores, [1, 1, -1]), most, overlap, least

@@ -10,7 +10,7 @@ from dnn.errors import expect
 from dnn.importers.tensorflow import arithmetic, rules, shapes, windows
 from dnn.importers.tensorflow.quantization import round_to_grid
 from dnn.importers.tflite.flatbuffer import Grid
-from dnn.importers.translation import Emitter, Rules, Value
+from dnn.importers.translation import Emitter, Rules, TensorRef
 from dnn.importers.translation.emitter import FLOAT, INTEGER, integers
 
 RULES = Rules(rules.RULES)
@@ -31,22 +31,22 @@ RULES.update(
 )
 
 
-def on_grid(e: Emitter, x: Value, grid: Grid | None) -> Value:
+def on_grid(e: Emitter, x: TensorRef, grid: Grid | None) -> TensorRef:
     """The nearest values that a tensor can hold, if it is quantised."""
     if grid is None:
         return x
     codes = np.iinfo(grid.dtype)
     if codes.bits == 8 and x.array is None and x.dtype == FLOAT and codes.min <= grid.zero <= codes.max:
-        return e.on_bytes(x, grid.step, grid.dtype.type(grid.zero))
-    return round_to_grid(e, x, grid.step, codes.min - grid.zero, codes.max - grid.zero)
+        return e.on_bytes(x, grid.scale, grid.dtype.type(grid.zero))
+    return round_to_grid(e, x, grid.scale, codes.min - grid.zero, codes.max - grid.zero)
 
 
-def _convolution(depthwise: bool) -> Callable[..., Value]:
+def _convolution(depthwise: bool) -> Callable[..., TensorRef]:
     def apply(
         e: Emitter,
-        x: Value,
-        weights: Value,
-        bias: Value | None = None,
+        x: TensorRef,
+        weights: TensorRef,
+        bias: TensorRef | None = None,
         *,
         padding: str,
         stride_w: int,
@@ -55,7 +55,7 @@ def _convolution(depthwise: bool) -> Callable[..., Value]:
         dilation_h: int,
         channels: int,
         depth_multiplier: int = 1,
-    ) -> Value:
+    ) -> TensorRef:
         """Weights are (out, height, width, in), or for a depthwise convolution (1, height, width, out)."""
         weights = e.node("Transpose", e.plain(weights), perm=[3, 0, 1, 2] if depthwise else [0, 3, 1, 2])
         if channels < 0:  # The file leaves them open.
@@ -74,15 +74,15 @@ RULES.update(CONV_2D=("Convolution", _convolution(False)), DEPTHWISE_CONV_2D=("C
 @rule("Deconvolution", "TRANSPOSE_CONV")
 def convolution_transposed(
     e: Emitter,
-    shape: Value,
-    weights: Value,
-    x: Value,
-    bias: Value | None = None,
+    shape: TensorRef,
+    weights: TensorRef,
+    x: TensorRef,
+    bias: TensorRef | None = None,
     *,
     padding: str,
     stride_w: int,
     stride_h: int,
-) -> Value:
+) -> TensorRef:
     weights = e.node("Transpose", weights, perm=[3, 0, 1, 2])
     return windows.deconvolve(e, e.moved(x), weights, bias, e.pick(shape, [1, 2]), [stride_h, stride_w], padding)
 
@@ -93,8 +93,8 @@ def _along_volume(window: dict[str, int], what: str) -> list[int]:
 
 @rule("Convolution", "CONV_3D")
 def convolution_3d(
-    e: Emitter, x: Value, weights: Value, bias: Value | None = None, *, padding: str, **window: int
-) -> Value:
+    e: Emitter, x: TensorRef, weights: TensorRef, bias: TensorRef | None = None, *, padding: str, **window: int
+) -> TensorRef:
     """Weights are (depth, height, width, in, out)."""
     weights = e.node("Transpose", e.plain(weights), perm=[4, 3, 0, 1, 2])
     steps = {"strides": _along_volume(window, "stride"), "dilations": _along_volume(window, "dilation")}
@@ -103,8 +103,15 @@ def convolution_3d(
 
 @rule("Deconvolution", "CONV_3D_TRANSPOSE")
 def convolution_3d_transposed(
-    e: Emitter, shape: Value, weights: Value, x: Value, bias: Value | None = None, *, padding: str, **window: int
-) -> Value:
+    e: Emitter,
+    shape: TensorRef,
+    weights: TensorRef,
+    x: TensorRef,
+    bias: TensorRef | None = None,
+    *,
+    padding: str,
+    **window: int,
+) -> TensorRef:
     """Weights are (depth, height, width, out, in)."""
     expect(_along_volume(window, "dilation") == [1] * 3, "dilations are not supported in a transposed convolution")
     weights, size = e.node("Transpose", e.plain(weights), perm=[4, 3, 0, 1, 2]), e.pick(shape, [1, 2, 3])
@@ -113,8 +120,8 @@ def convolution_3d_transposed(
 
 @rule("Deconvolution", "Convolution2DTransposeBias")
 def mediapipe_transposed(
-    e: Emitter, x: Value, weights: Value, bias: Value, *, shape: Sequence[int], **window: Any
-) -> Value:
+    e: Emitter, x: TensorRef, weights: TensorRef, bias: TensorRef, *, shape: Sequence[int], **window: Any
+) -> TensorRef:
     return convolution_transposed(e, integers(shape), weights, x, bias, **window)
 
 
@@ -129,19 +136,19 @@ RULES.update(
 
 
 @rule("Pooling", "L2_POOL_2D")
-def root_mean_square_pool(e: Emitter, x: Value, **window: Any) -> Value:
+def root_mean_square_pool(e: Emitter, x: TensorRef, **window: Any) -> TensorRef:
     return e.node("Sqrt", e.node("AveragePool", e.moved(e.node("Mul", x, x)), **_pool_window(**window)))
 
 
 @rule("Pooling", "MaxPoolingWithArgmax2D")
-def mediapipe_pool(e: Emitter, x: Value, **window: Any) -> list[Value]:
+def mediapipe_pool(e: Emitter, x: TensorRef, **window: Any) -> list[TensorRef]:
     """The indices are ours, not MediaPipe's. They serve only the unpooling that follows."""
     values, indices = e.nodes("MaxPool", 2, e.moved(x), **_pool_window(**window))
     return [values, replace(indices, dtype=INTEGER)]
 
 
 @rule("MaxUnpool", "MaxUnpooling2D")
-def mediapipe_unpool(e: Emitter, x: Value, indices: Value, **window: Any) -> Value:
+def mediapipe_unpool(e: Emitter, x: TensorRef, indices: TensorRef, **window: Any) -> TensorRef:
     attributes = _pool_window(**window)
     expect(attributes["kernel_shape"] == attributes["strides"], "unpooling of overlapping windows is not supported")
     attributes.pop("auto_pad", None)  # Windows that tile the picture need no padding.
@@ -150,8 +157,8 @@ def mediapipe_unpool(e: Emitter, x: Value, indices: Value, **window: Any) -> Val
 
 @rule("Gemm", "FULLY_CONNECTED")
 def fully_connected(
-    e: Emitter, x: Value, weights: Value, bias: Value | None = None, *, keep_num_dims: bool = False
-) -> Value:
+    e: Emitter, x: TensorRef, weights: TensorRef, bias: TensorRef | None = None, *, keep_num_dims: bool = False
+) -> TensorRef:
     if keep_num_dims and x.rank != 2:
         product = arithmetic.batch_product(e, x, weights, adj_y=True)
         return e.elementwise("Add", product, bias) if bias else product
@@ -160,12 +167,14 @@ def fully_connected(
 
 
 @rule("Concat", "CONCATENATION")
-def concatenation(e: Emitter, first: Value, *others: Value, axis: int = 0) -> Value:
+def concatenation(e: Emitter, first: TensorRef, *others: TensorRef, axis: int = 0) -> TensorRef:
     return shapes.concatenate(e, [first, *others], axis)
 
 
 @rule("Reshape", "RESHAPE")
-def reshape(e: Emitter, x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = (), single: bool) -> Value:
+def reshape(
+    e: Emitter, x: TensorRef, shape: TensorRef | None = None, *, new_shape: Sequence[int] = (), single: bool
+) -> TensorRef:
     """Converters often fix the batch size at 1. Where the input's is fixed as a `single` one too, we copy it."""
     shape = shape if shape and shape.rank == 1 else integers(new_shape)
     if single and shape.array is not None and len(shape.array) > 1 and shape.array[0] == 1:
@@ -174,50 +183,52 @@ def reshape(e: Emitter, x: Value, shape: Value | None = None, *, new_shape: Sequ
 
 
 @rule("Identity", "Cast")
-def cast(e: Emitter, x: Value, *, DstT: np.dtype[Any]) -> Value:
+def cast(e: Emitter, x: TensorRef, *, DstT: np.dtype[Any]) -> TensorRef:
     """Unlike TensorFlow's, it gives the nearest integer to a float that is out of range."""
     return e.narrowed(x, DstT)
 
 
 @rule("Gather", "GATHER")
-def gather(e: Emitter, x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
-    return shapes.gather(e, x, indices, Value.of(axis), batch_dims=batch_dims)
+def gather(e: Emitter, x: TensorRef, indices: TensorRef, *, axis: int = 0, batch_dims: int = 0) -> TensorRef:
+    return shapes.gather(e, x, indices, TensorRef.of(axis), batch_dims=batch_dims)
 
 
 @rule("Softmax", "SOFTMAX")
-def softmax(e: Emitter, x: Value, *, beta: float = 1.0) -> Value:
+def softmax(e: Emitter, x: TensorRef, *, beta: float = 1.0) -> TensorRef:
     return arithmetic.softmax(e, x if beta == 1 else e.elementwise("Mul", x, beta))
 
 
 @rule("Normalize", "L2_NORMALIZATION")
-def l2_normalization(e: Emitter, x: Value) -> Value:
+def l2_normalization(e: Emitter, x: TensorRef) -> TensorRef:
     norm = arithmetic.reduce_over(e, "ReduceL2", x, [-1], keep=True)
     return e.elementwise("Div", x, e.elementwise("Max", norm, 1e-6))
 
 
 @rule("Gelu", "GELU")
-def gelu(e: Emitter, x: Value, *, approximate: bool = False) -> Value:
+def gelu(e: Emitter, x: TensorRef, *, approximate: bool = False) -> TensorRef:
     return e.node("Gelu", x, approximate="tanh" if approximate else "none")
 
 
 @rule("NaryEltwise", "ATAN2")
-def angle(e: Emitter, y: Value, x: Value) -> Value:
+def angle(e: Emitter, y: TensorRef, x: TensorRef) -> TensorRef:
     """A reciprocal tells the sign even of a zero, which decides between pi and -pi."""
 
-    def is_negative(value: Value) -> Value:
+    def is_negative(value: TensorRef) -> TensorRef:
         return e.elementwise("Less", e.elementwise("Add", value, e.node("Reciprocal", value)), 0)
 
     slope = e.elementwise("Where", e.elementwise("Equal", y, 0), y, e.elementwise("Div", y, x))
-    half_turn = e.elementwise("Where", is_negative(y), Value.of(-np.pi), Value.of(np.pi))
-    return e.elementwise("Add", e.node("Atan", slope), e.elementwise("Where", is_negative(x), half_turn, Value.of(0.0)))
+    half_turn = e.elementwise("Where", is_negative(y), TensorRef.of(-np.pi), TensorRef.of(np.pi))
+    return e.elementwise(
+        "Add", e.node("Atan", slope), e.elementwise("Where", is_negative(x), half_turn, TensorRef.of(0.0))
+    )
 
 
 @rule("DetectionOutput", "TFLite_Detection_PostProcess")
 def detections(
     e: Emitter,
-    offsets: Value,
-    scores: Value,
-    anchors: Value,
+    offsets: TensorRef,
+    scores: TensorRef,
+    anchors: TensorRef,
     *,
     classes: int,
     max_detections: int,
@@ -227,7 +238,7 @@ def detections(
     y_scale: float,
     w_scale: float,
     h_scale: float,
-) -> Value:
+) -> TensorRef:
     """As in OpenCV, one (1, 1, detections, 7) blob takes the place of the four outputs, and every score is a class."""
     y, x, height, width = anchors.constant("the anchors").reshape(-1, 4).T
     corners = np.stack([x - width / 2, y - height / 2, x + width / 2, y + height / 2], axis=1)
@@ -242,5 +253,5 @@ def detections(
         "top_k": max_detections,
         "keep_top_k": max_detections,
     }
-    priors = Value.of(np.reshape([corners, variances], (1, 2, -1)))
+    priors = TensorRef.of(np.reshape([corners, variances], (1, 2, -1)))
     return e.opencv_layer("DetectionOutput", params, e.plain(offsets), e.plain(scores), priors).shaped(4)

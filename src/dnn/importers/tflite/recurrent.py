@@ -12,30 +12,30 @@ from dnn.graph import GraphBuilder
 from dnn.importers.tensorflow.arithmetic import clip
 from dnn.importers.tflite.flatbuffer import Grid
 from dnn.importers.tflite.operators import ACTIVATIONS, RULES, on_grid, rule
-from dnn.importers.translation import Emitter, Value
+from dnn.importers.translation import Emitter, TensorRef
 
-Inputs = Sequence[Value | None]
+Inputs = Sequence[TensorRef | None]
 Grids = Sequence[Grid | None]
-Cell = Callable[..., list[Value]]
+Cell = Callable[..., list[TensorRef]]
 """From an emitter, the input's share of the gates and the states, to the next states. The first is the result."""
 
 
-def _activate(e: Emitter, function: int, x: Value) -> Value:
+def _activate(e: Emitter, function: int, x: TensorRef) -> TensorRef:
     expect(not function or function in ACTIVATIONS, f"activation number {function} is not supported")
     return RULES[ACTIVATIONS[function]][1](e, x) if function else x
 
 
-def _weights(*parts: Value | None) -> list[Value]:
+def _weights(*parts: TensorRef | None) -> list[TensorRef]:
     """Those that are there, as constants that a cell's own graph can hold."""
-    return [Value.of(part.constant("a recurrent layer's weights")) for part in parts if part]
+    return [TensorRef.of(part.constant("a recurrent layer's weights")) for part in parts if part]
 
 
 def _scan(
-    e: Emitter, cell: Cell, drive: Value, states: Inputs, widths: Sequence[int], time_major: bool, backwards: bool
-) -> list[Value]:
+    e: Emitter, cell: Cell, drive: TensorRef, states: Inputs, widths: Sequence[int], time_major: bool, backwards: bool
+) -> list[TensorRef]:
     """The cell's results over the sequence, and then its last states. A state that is left out starts from zeros."""
     inner = Emitter(GraphBuilder(), channels_last=False)
-    *before, row = (Value(inner.builder.input(f"input{number}"), 2) for number in range(len(widths) + 1))
+    *before, row = (TensorRef(inner.builder.input(f"input{number}"), 2) for number in range(len(widths) + 1))
     with inner.builder.layer(e.layer_name, "Cell"):
         after = cell(inner, row, *before)
         body = [value.name for value in (*after, inner.node("Identity", after[0]))]
@@ -46,10 +46,10 @@ def _scan(
     inputs = [e.name(value) for value in (*initial, drive)]
     attributes = {"body": inner.builder.finish(body), "num_scan_inputs": 1, **settings}
     *last, sequence = e.builder.node_with_outputs("Scan", inputs, len(body), attributes)
-    return [Value(sequence, 3), *(Value(name, 2) for name in last)]
+    return [TensorRef(sequence, 3), *(TensorRef(name, 2) for name in last)]
 
 
-def _drive(e: Emitter, x: Value, weights: Value) -> Value:
+def _drive(e: Emitter, x: TensorRef, weights: TensorRef) -> TensorRef:
     expect(x.rank in (3, None), f"it needs a tensor of 3 dimensions, not {x.rank}")
     return e.node("MatMul", x, e.blob(e.node("Transpose", weights, perm=[1, 0]))).shaped(3)
 
@@ -57,17 +57,17 @@ def _drive(e: Emitter, x: Value, weights: Value) -> Value:
 @rule("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
 def rnn(
     e: Emitter,
-    x: Value,
-    of_input: Value,
-    of_state: Value,
-    bias: Value,
-    state: Value | None = None,
+    x: TensorRef,
+    of_input: TensorRef,
+    of_state: TensorRef,
+    bias: TensorRef,
+    state: TensorRef | None = None,
     *,
     grids: Grids,
     time_major: bool = False,
     function: int = 0,
-) -> list[Value]:
-    def cell(c: Emitter, drive: Value, hidden: Value) -> list[Value]:
+) -> list[TensorRef]:
+    def cell(c: Emitter, drive: TensorRef, hidden: TensorRef) -> list[TensorRef]:
         total = c.node("Add", drive, c.node("Gemm", hidden, *_weights(of_state, bias), transB=1))
         return [on_grid(c, _activate(c, function, total), grids[0])]
 
@@ -77,7 +77,7 @@ def rnn(
 
 def _lstm(
     e: Emitter,
-    x: Value,
+    x: TensorRef,
     weights: Inputs,
     states: Inputs,
     norms: Inputs,
@@ -88,7 +88,7 @@ def _lstm(
     function: int = 0,
     cell_clip: float = 0,
     projection_clip: float = 0,
-) -> list[Value]:
+) -> list[TensorRef]:
     """The gates are input, forget, cell and output. Without the first, a cell admits as much as it forgets."""
     of_input, of_state, biases = (_weights(*weights[start : start + 4]) for start in (0, 4, 11))
     peepholes, projection = [*weights[8:10], None, weights[10]], _weights(*weights[15:17])
@@ -97,10 +97,10 @@ def _lstm(
         raise error("each gate needs its two matrices and its bias, and only the input gate may be left out")
     feedback = e.node("Concat", *of_state, axis=0)
 
-    def cell(c: Emitter, drive: Value, hidden: Value, memory: Value) -> list[Value]:
+    def cell(c: Emitter, drive: TensorRef, hidden: TensorRef, memory: TensorRef) -> list[TensorRef]:
         sums = c.nodes("Split", count, c.node("Add", drive, c.node("Gemm", hidden, feedback, transB=1)), axis=1)
 
-        def gate(number: int, seen: Value) -> Value:
+        def gate(number: int, seen: TensorRef) -> TensorRef:
             total, bias = sums[number - 4], biases[number - 4]  # From the end, since the first may be missing.
             if peepholes[number]:
                 total = c.node("Add", total, c.node("Mul", seen, *_weights(peepholes[number])))
@@ -124,15 +124,15 @@ def _lstm(
 
 
 @rule("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(e: Emitter, x: Value, *others: Value | None, grids: Grids, **options: Any) -> list[Value]:
+def lstm(e: Emitter, x: TensorRef, *others: TensorRef | None, grids: Grids, **options: Any) -> list[TensorRef]:
     given = [*others, *[None] * 23]
     return _lstm(e, x, given[:17], given[17:19], given[19:23], grids, False, **options)
 
 
 @rule("LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
 def bidirectional_lstm(
-    e: Emitter, x: Value, *others: Value | None, grids: Grids, merge_outputs: bool = False, **options: Any
-) -> list[Value]:
+    e: Emitter, x: TensorRef, *others: TensorRef | None, grids: Grids, merge_outputs: bool = False, **options: Any
+) -> list[TensorRef]:
     """After the weights and the states of each direction may come a second input, for the backward one."""
     given, no_norms = [*others, *[None] * 39], [None] * 4
     expect(not any(given[39:]), "weights for an auxiliary input are not supported")

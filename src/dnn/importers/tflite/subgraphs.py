@@ -1,4 +1,4 @@
-"""A TFLite file's subgraphs as steps. The first is the network, and it may call others as branches and loops."""
+"""A TFLite file's subgraphs as lists of layers. The first is the network, and may call others as branches and loops."""
 
 import struct
 from collections import Counter
@@ -15,7 +15,7 @@ from dnn.importers.tflite.builtins import CUSTOM, builtin
 from dnn.importers.tflite.flatbuffer import Table, Tensor, read_tensor
 from dnn.importers.tflite.fourier import in_real_parts
 from dnn.importers.tflite.operators import ACTIVATIONS, RULES
-from dnn.importers.translation import Step
+from dnn.importers.translation import FileLayer
 
 _POST_PROCESS = "TFLite_Detection_PostProcess"
 # MediaPipe's operators store a C struct of ints as their options, and this many of them matter.
@@ -32,26 +32,26 @@ _STATES = {
 @dataclass
 class Subgraph:
     tensors: dict[str, Tensor]
-    steps: list[Step]
+    file_layers: list[FileLayer]
     inputs: list[str]
     outputs: list[str]
 
     def giving(self, outputs: list[str]) -> "Subgraph":
-        """The part that computes these tensors. A file lists its steps in the order in which they run."""
-        needed, steps = set(outputs), []
-        for step in reversed(self.steps):
-            if not needed.isdisjoint(step.node.outputs):
-                needed.update(step.node.inputs)
-                steps.append(step)
-        return Subgraph(self.tensors, steps[::-1], self.inputs, outputs)
+        """The part that computes these tensors. A file lists its layers in the order in which they run."""
+        needed, file_layers = set(outputs), []
+        for file_layer in reversed(self.file_layers):
+            if not needed.isdisjoint(file_layer.node.outputs):
+                needed.update(file_layer.node.inputs)
+                file_layers.append(file_layer)
+        return Subgraph(self.tensors, file_layers[::-1], self.inputs, outputs)
 
 
 @dataclass
 class ModelFile:
-    """`steps_translated` counts a subgraph once for each call, since a few nested calls can stand for very many."""
+    """`layers_translated` counts a subgraph once for each call, since a few nested calls can stand for very many."""
 
     subgraphs: dict[int, Subgraph]
-    steps_translated: int = 0
+    layers_translated: int = 0
 
 
 def parse(model: Table) -> ModelFile:
@@ -63,7 +63,7 @@ def parse(model: Table) -> ModelFile:
         if number not in subgraphs:
             expect(0 <= number < len(tables), f"the file is truncated or damaged: it has no subgraph {number}")
             subgraphs[number] = _subgraph(tables[number], codes, buffers)
-            nodes = [step.node for step in subgraphs[number].steps]
+            nodes = [file_layer.node for file_layer in subgraphs[number].file_layers]
             limits.check_node_count(count := count + len(nodes))
             waiting += [each for node in nodes if node.op in ("IF", "WHILE") for each in node.attributes.values()]
     return ModelFile(subgraphs)
@@ -75,7 +75,7 @@ def _subgraph(subgraph: Table, codes: list[Table], buffers: list[Table]) -> Subg
     for number, tensor in enumerate(listed):
         tensor.name = names.fresh_name(tensor.name or str(number))
 
-    operators, steps, tensors = subgraph.tables(3), [], list(listed)
+    operators, file_layers, tensors = subgraph.tables(3), [], list(listed)
     graph_inputs = [listed[number].name for number in subgraph.vector(1)]
     variables = _Variables(
         listed, [*subgraph.vector(2), *(n for each in operators for n in each.vector(1))], graph_inputs
@@ -94,18 +94,18 @@ def _subgraph(subgraph: Table, codes: list[Table], buffers: list[Table]) -> Subg
         attributes |= _implied_attributes(op, [tensor for tensor in inputs if tensor], outputs[0])
         written = [tensor.name for tensor in (outputs[:1] if op == _POST_PROCESS else outputs)]
         node, name = Node(op, [tensor.name if tensor else "" for tensor in inputs], written, attributes), written[0]
-        steps.append(Step(name, node, outputs[0].dtype))
+        file_layers.append(FileLayer(name, node, outputs[0].dtype))
         if activation:  # OpenCV makes it a layer of its own, with this name.
             node.outputs = [names.fresh_name(f"{name}/linear"), *written[1:]]
             function = ACTIVATIONS.get(activation, f"activation number {activation}")
-            steps.append(Step(f"{name}/activ", Node(function, node.outputs[:1], [name])))
+            file_layers.append(FileLayer(f"{name}/activ", Node(function, node.outputs[:1], [name])))
         if op == _POST_PROCESS:
             outputs[0].shape = (1, 1, attributes["max_detections"], 7)
             for tensor in outputs[1:]:
                 tensor.name = name
     graph_outputs = [listed[number].name for number in subgraph.vector(2)]
     named = {tensor.name: tensor for tensor in reversed(tensors)}
-    return Subgraph(named, in_real_parts(steps, named, graph_inputs + graph_outputs), graph_inputs, graph_outputs)
+    return Subgraph(named, in_real_parts(file_layers, named, graph_inputs + graph_outputs), graph_inputs, graph_outputs)
 
 
 class _Variables:

@@ -1,9 +1,9 @@
-"""Values, which know their layout, and the emitter that makes nodes from them.
+"""References to tensors, which know their layout, and the emitter that makes nodes from them.
 
 TensorFlow and TFLite keep an image's channels last, while our convolutions, and OpenCV's users, have them second.
-So a Value may be *moved*: the file means NHWC, and the graph stores NCHW. Operators that do not care about the order
-of axes pass the mark on, and those that name an axis renumber it. Only where the order of elements matters, as in a
-Reshape, is the tensor transposed back to the file's *plain* layout.
+So a TensorRef may be *moved*: the file means NHWC, and the graph stores NCHW. Operators that do not care about the
+order of axes pass the mark on, and those that name an axis renumber it. Only where the order of elements matters, as in
+a Reshape, is the tensor transposed back to the file's *plain* layout.
 
     file:   input -> Conv2D -> Relu -> ConcatV2(axis=3) -> Conv2D -> Reshape
     graph:  input -> Conv   -> Relu -> Concat(axis=1)   -> Conv   -> Transpose -> Reshape
@@ -40,7 +40,7 @@ def working_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class TensorRef:
     """A tensor of the graph, by `name`, or a constant `array`. Sizes are not known until the Net has an input.
 
     `length` is a vector's, which becomes a rank when the vector is used as a shape, and `channels` an image's, where
@@ -55,23 +55,23 @@ class Value:
     array: Array | None = None
     length: int | None = None
     channels: int = 0
-    unmoved: Value | None = None
-    unpadded: tuple[Value, list[int]] | None = None
+    unmoved: TensorRef | None = None
+    unpadded: tuple[TensorRef, list[int]] | None = None
 
     def __post_init__(self) -> None:
         limits.check_rank(self.rank or 0)
 
     @staticmethod
-    def of(operand: Operand) -> Value:
-        if isinstance(operand, Value):
+    def of(operand: Operand) -> TensorRef:
+        if isinstance(operand, TensorRef):
             return operand
         array = np.asarray(operand)
         if array.dtype == np.uint64:
             expect(array.max(initial=0) < 2**63, "uint64 constants from 2**63 up are not supported")
         array = np.require(array, working_type(array.dtype), ["ALIGNED"])  # Files pack constants with no gaps.
-        return Value("", array.ndim, array.dtype, array=array, length=len(array) if array.ndim == 1 else None)
+        return TensorRef("", array.ndim, array.dtype, array=array, length=len(array) if array.ndim == 1 else None)
 
-    def shaped(self, rank: int | None, length: int | None = None) -> Value:
+    def shaped(self, rank: int | None, length: int | None = None) -> TensorRef:
         """This value, with what the rule that made it knows about its shape."""
         return self if self.array is not None else replace(self, rank=rank, length=length if rank == 1 else None)
 
@@ -104,7 +104,7 @@ class Value:
         return (to_channels_last(self.rank) if self.moved else range(self.rank))[axis]
 
 
-Operand: TypeAlias = Value | ArrayLike
+Operand: TypeAlias = TensorRef | ArrayLike
 
 
 def to_channels_first(rank: int) -> list[int]:
@@ -115,9 +115,9 @@ def to_channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
 
 
-def integers(values: Sequence[int]) -> Value:
+def integers(values: Sequence[int]) -> TensorRef:
     """A constant vector, of integers even if it is empty."""
-    return Value.of(np.array(values, INTEGER))
+    return TensorRef.of(np.array(values, INTEGER))
 
 
 class Emitter:
@@ -128,45 +128,49 @@ class Emitter:
         self.channels_last = channels_last
         self.layer_name = ""
 
-    def node(self, op: str, /, *operands: Operand | None, **attributes: Any) -> Value:
+    def node(self, op: str, /, *operands: Operand | None, **attributes: Any) -> TensorRef:
         """Apply one of our operators to tensors as they are stored. The result is taken to be like the first."""
         return self.nodes(op, 1, *operands, **attributes)[0]
 
-    def nodes(self, op: str, count: int, /, *operands: Operand | None, **attributes: Any) -> list[Value]:
+    def nodes(self, op: str, count: int, /, *operands: Operand | None, **attributes: Any) -> list[TensorRef]:
         check_attributes(op, attributes)
-        inputs = [None if operand is None else Value.of(operand) for operand in operands]
+        inputs = [None if operand is None else TensorRef.of(operand) for operand in operands]
         while inputs[-1] is None:
             inputs.pop()
         if all(value is None or value.array is not None for value in inputs):
-            return [Value.of(array) for array in fold(op, count, [v.array if v else None for v in inputs], attributes)]
+            return [
+                TensorRef.of(array) for array in fold(op, count, [v.array if v else None for v in inputs], attributes)
+            ]
         names = self.builder.node_with_outputs(op, [self.name(v) if v else "" for v in inputs], count, attributes)
-        like = inputs[0] or Value()
+        like = inputs[0] or TensorRef()
         dtype = BOOLEAN if op in _PREDICATES else INTEGER if op in ("Shape", "ArgMax", "ArgMin") else like.dtype
         channels = like.channels if op.endswith("Pool") or OPERATORS[op].kind is Kind.ELEMENTWISE else 0
-        result = Value("", like.rank, attributes.get("to", dtype), like.moved, length=like.length, channels=channels)
+        result = TensorRef(
+            "", like.rank, attributes.get("to", dtype), like.moved, length=like.length, channels=channels
+        )
         return [replace(result, name=name) for name in names]
 
-    def opencv_layer(self, type: str, params: Mapping[str, Any], *values: Value) -> Value:
+    def opencv_layer(self, type: str, params: Mapping[str, Any], *values: TensorRef) -> TensorRef:
         """Add the nodes of one of OpenCV's layers that has no weights."""
         scratch, inputs = GraphBuilder(), [self.name(value) for value in values]
         (result,) = add_layer(scratch, self.builder.fresh_name(self.layer_name), type, params, [], inputs)
         self.builder.graph.constants.update(scratch.graph.constants)
         for _, node in scratch.graph.nodes():
             self.builder.node_with_outputs(node.op, node.inputs, node.outputs, node.attributes)
-        return Value(result)
+        return TensorRef(result)
 
-    def name(self, value: Value) -> str:
+    def name(self, value: TensorRef) -> str:
         """The value's tensor. A constant enters the graph here, when something first needs it."""
         return value.name or self.builder.constant(np.asarray(value.array, order="C"))
 
-    def blob(self, operand: Operand) -> Value:
+    def blob(self, operand: Operand) -> TensorRef:
         """Offer a constant to getParam and setParam, as the open layer's next blob."""
-        value = Value.of(operand)
+        value = TensorRef.of(operand)
         if value.array is None:
             return value
         return replace(value, name=self.builder.blob(np.asarray(value.array, order="C")))
 
-    def plain(self, value: Value) -> Value:
+    def plain(self, value: TensorRef) -> TensorRef:
         """The value as the file lays it out."""
         if not value.moved:
             return value
@@ -174,7 +178,7 @@ class Emitter:
             self.node("Transpose", value, perm=to_channels_last(value.known_rank())), moved=False
         )
 
-    def moved(self, value: Value, rank: int = 4) -> Value:
+    def moved(self, value: TensorRef, rank: int = 4) -> TensorRef:
         """The value with its last axis second. One of lower rank first gains leading axes, as in broadcasting."""
         if value.moved:
             expect(value.rank == rank, f"it needs a tensor of {rank} dimensions, not {value.rank}")
@@ -185,22 +189,22 @@ class Emitter:
         result = self.node("Transpose", padded, perm=to_channels_first(rank))
         return replace(result, rank=rank, moved=True, length=None, unmoved=value if value.rank == rank else None)
 
-    def presented(self, value: Value) -> Value:
+    def presented(self, value: TensorRef) -> TensorRef:
         """A freshly shaped value as users expect it: NCHW if it may be an image. Plain readers skip the transpose."""
         return self.moved(value) if self.channels_last and value.rank == 4 and value.array is None else value
 
-    def aligned(self, *operands: Operand) -> list[Value]:
+    def aligned(self, *operands: Operand) -> list[TensorRef]:
         """Operands that broadcast together, in one layout: moved if any of the highest rank already is."""
-        values = [Value.of(operand) for operand in operands]
+        values = [TensorRef.of(operand) for operand in operands]
         ranks = {value.rank for value in values if value.moved}
         rank = ranks.pop() if len(ranks) == 1 else None
         if rank and all(value.rank is not None and value.rank <= rank for value in values):
             return [value if value.rank == 0 else self.moved(value, rank) for value in values]
         return [self.plain(value) for value in values]
 
-    def elementwise(self, op: str, /, *operands: Operand, **attributes: Any) -> Value:
+    def elementwise(self, op: str, /, *operands: Operand, **attributes: Any) -> TensorRef:
         """Apply an operator that broadcasts. Python numbers take the type of the tensors beside them."""
-        dtype = [operand.dtype for operand in operands if isinstance(operand, Value)][-1]
+        dtype = [operand.dtype for operand in operands if isinstance(operand, TensorRef)][-1]
         values = self.aligned(*(np.array(x, dtype) if isinstance(x, int | float) else x for x in operands))
         result = self.node(op, *values, **attributes)
         if result.array is not None:
@@ -211,43 +215,43 @@ class Emitter:
         result = result.shaped(max(ranks) if len(ranks) == len(values) else None, length)
         return replace(result, moved=any(v.moved for v in values), dtype=dtype if op == "Where" else result.dtype)
 
-    def cast(self, value: Value, dtype: DTypeLike) -> Value:
+    def cast(self, value: TensorRef, dtype: DTypeLike) -> TensorRef:
         return value if value.dtype == working_type(dtype) else self.node("Cast", value, to=working_type(dtype))
 
-    def narrowed(self, value: Value, dtype: DTypeLike) -> Value:
+    def narrowed(self, value: TensorRef, dtype: DTypeLike) -> TensorRef:
         """The value as one of the file's types holds it, wrapped or rounded, but in that type's working type."""
         dtype = np.dtype(dtype)
         if dtype.itemsize >= working_type(dtype).itemsize:
             return self.cast(value, dtype)
         return self.cast(self.node("Cast", value, to=dtype), dtype)
 
-    def converted(self, value: Value, dtype: DTypeLike) -> Value:
+    def converted(self, value: TensorRef, dtype: DTypeLike) -> TensorRef:
         """A cast in the file. As on x86, a float that is out of an integer type's range wraps round."""
         dtype = np.dtype(dtype)
         if value.dtype == FLOAT and dtype.kind in "iu" and dtype.itemsize <= 4:
             value = self.node("Cast", value, to=INTEGER if dtype == np.uint32 else np.dtype(np.int32))
         return self.narrowed(value, dtype)
 
-    def on_bytes(self, value: Value, step: float, zero: np.integer[Any]) -> Value:
+    def on_bytes(self, value: TensorRef, scale: float, zero: np.integer[Any]) -> TensorRef:
         """The nearest reals that bytes with this scale and zero point stand for, as the integer kernels know them."""
-        real = self.node("DequantizeLinear", self.node("QuantizeLinear", value, step, zero), step, zero)
+        real = self.node("DequantizeLinear", self.node("QuantizeLinear", value, scale, zero), scale, zero)
         return replace(real, channels=value.channels)
 
-    def shape(self, value: Value) -> Value:
+    def shape(self, value: TensorRef) -> TensorRef:
         """The sizes, in the file's order. Only a list of indices keeps its declared length whatever the input."""
         if value.rank == 0 or (value.rank == 1 and value.length is not None and value.dtype == INTEGER):
             return integers([value.length or 0] * value.rank)
         sizes = replace(self.node("Shape", value), moved=False).shaped(1, value.rank)
         return self.pick(sizes, to_channels_last(value.known_rank())) if value.moved else sizes
 
-    def pick(self, vector: Value, places: Sequence[int]) -> Value:
+    def pick(self, vector: TensorRef, places: Sequence[int]) -> TensorRef:
         return self.node("Gather", vector, integers(places), axis=0).shaped(1, len(places))
 
-    def join(self, *vectors: Operand) -> Value:
-        values = [Value.of(vector) for vector in vectors]
+    def join(self, *vectors: Operand) -> TensorRef:
+        values = [TensorRef.of(vector) for vector in vectors]
         lengths = [value.length for value in values if value.length is not None]
         return self.node("Concat", *values, axis=0).shaped(1, sum(lengths) if len(lengths) == len(values) else None)
 
-    def reshape(self, value: Value, shape: Operand) -> Value:
+    def reshape(self, value: TensorRef, shape: Operand) -> TensorRef:
         """Reshape in the file's order of elements, giving a plain value."""
-        return self.node("Reshape", self.plain(value), shape).shaped(Value.of(shape).length)
+        return self.node("Reshape", self.plain(value), shape).shaped(TensorRef.of(shape).length)

@@ -24,7 +24,7 @@ import halidepy as hl
 from dnn.kernels import product
 from dnn.kernels.algorithm import at_run_time
 from dnn.kernels.call import Strided
-from dnn.kernels.epilogue import Epilogue, Value
+from dnn.kernels.epilogue import Element, Epilogue
 from dnn.kernels.loops import run_as_tasks
 from dnn.kernels.machine import FEW_TASKS, Tile, expected
 from dnn.kernels.product import Tiles, column, panel, row
@@ -59,7 +59,7 @@ class Attention(NamedTuple):
         on_scores, on_weights = self.on_scores.reading(operands[:count]), self.on_weights.reading(operands[count:])
         in_task, in_tile, in_panel, is_tall = hl.LoopLevel(), hl.LoopLevel(), hl.LoopLevel(), tile.pixels > 1
 
-        def masked(score: Value, at: Sequence[hl.Var]) -> hl.Expr:
+        def masked(score: Element, at: Sequence[hl.Var]) -> hl.Expr:
             """The keys that fill the last tile get no weight."""
             return hl.select(column < length, on_scores(score, at), -math.inf)
 
@@ -75,20 +75,22 @@ class Attention(NamedTuple):
         is_divided = bool(on_weights.chain.operations)
         weights[at] = on_weights(powers[at] * share[here], at) if is_divided else powers[at]
 
-        def finished(total: Value, at: Sequence[hl.Var]) -> hl.Expr:
+        def output_epilogue(total: Element, at: Sequence[hl.Var]) -> hl.Expr:
             return epilogue(total if is_divided else total * share[here], at)
 
         value_blocks = product.in_column_blocks(values, lanes, OUTER, in_task if is_tall else None, False)
-        output = self.second.of(weights, value_blocks, finished, OUTER, epilogue.is_costly, self.is_ragged, inner=panel)
+        output = self.second.of(
+            weights, value_blocks, output_epilogue, OUTER, epilogue.is_costly, self.is_ragged, inner=panel
+        )
         strip = hl.Var("strip")
         output.split(row, strip, row, self.row_tiles_in_task, hl.TailStrategy.GuardWithIf)
         in_task.set(hl.LoopLevel(output, run_as_tasks(output, [strip, *OUTER])))
         in_tile.set(hl.LoopLevel(output.never_partition_all(), row))
         in_panel.set(hl.LoopLevel(scores.never_partition_all(), panel))
-        for stage in scores, share, powers, *[weights] * is_divided:
-            stage.compute_at(in_tile).bound_extent(row, tile.pixels)
-        for stage in powers, *[weights] * is_divided:
-            stage.vectorize(column, lanes, hl.TailStrategy.RoundUp)
+        for func in scores, share, powers, *[weights] * is_divided:
+            func.compute_at(in_tile).bound_extent(row, tile.pixels)
+        for func in powers, *[weights] * is_divided:
+            func.vectorize(column, lanes, hl.TailStrategy.RoundUp)
         return output
 
     def _over_rows(self, matrix: hl.Func, combine: Combine, neutral: float, level: hl.LoopLevel) -> hl.Func:

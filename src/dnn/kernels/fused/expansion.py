@@ -39,7 +39,7 @@ class Expanding(NamedTuple):
         assert site.following
         conv, (scale, chain), lanes = Convolution.at(site), site.folded(in_usual_form=False), site.machine.lanes
         window, rows = windows.window_at(site.following), conv.batch * conv.rows.size
-        family = Expanding, window.kernel, window.strides, chain.meaning
+        family = Expanding, window.kernel, window.strides, chain.cache_key
         tile = site.tile(family, ceil_div(conv.outputs, lanes), conv.columns.outputs, conv.terms, rows, whole=True)
         between, operands = site.inner_epilogue(chain, 0)
         arrays = [site.image().overhanging(-2, tile.pixels), packing.packed_weights(site, scale), *operands]
@@ -53,7 +53,7 @@ class Expanding(NamedTuple):
 
 class Expansion(NamedTuple):
     expanding: Expanding
-    depthwise: windows.Windows
+    depthwise: windows.PerChannel
 
     def define(self, inputs: Sequence[hl.ImageParam], epilogue: Epilogue) -> hl.Func:
         expanded = self.expanding.define(inputs[1:], self.depthwise.columns)
@@ -99,7 +99,7 @@ def add(site: Site) -> None:
     most_rows = minimum(machine.cache_bytes // CACHE_SHARE // row_bytes, ceil_div(rows, strips))
     cut = tile.vectors, even_piece(rows, maximum(most_rows, 2 * window.kernel[0]))
 
-    family = Expansion, window.kernel, window.strides, expanding.between, chain.meaning, tile
-    algorithm = Expansion(expanding, windows.Windows.of("weighted", window, conv.batch * blocks, site, family, cut))
+    family = Expansion, window.kernel, window.strides, expanding.between, chain.cache_key, tile
+    algorithm = Expansion(expanding, windows.PerChannel.of("weighted", window, conv.batch * blocks, site, family, cut))
     inputs, work = [windows.packed_weights(second, scale), *arrays], math.prod(site.output_shape) // machine.lanes
-    second.add_on_blocks(algorithm, inputs, second.target(chain, blocked=True), work * conv.terms)
+    second.add_on_blocks(algorithm, inputs, second.destination(chain, blocked=True), work * conv.terms)

@@ -35,7 +35,7 @@ expansion of each strip's edge rows twice, and gains only where the tensor would
 
 class Separable(NamedTuple):
     expanding: Expanding | None
-    depthwise: windows.Windows
+    depthwise: windows.PerChannel
     between: Epilogue
     projection: direct.Sums
     rows_in_task: int
@@ -92,7 +92,7 @@ def add(site: Site) -> None:
     blocks, rows, columns = ceil_div(conv.inputs, machine.lanes), conv.rows.outputs, conv.columns.outputs
     first, sources = Expanding.at(site) if expanding else (None, [site.image().never_empty()])
 
-    family = Separable, first and first.between, window.kernel, window.strides, middle.meaning, late.meaning
+    family = Separable, first and first.between, window.kernel, window.strides, middle.cache_key, late.cache_key
     tile = projection.tile(family, ceil_div(conv.outputs, machine.lanes), columns, conv.terms, conv.batch * rows)
     # A strip expands its neighbours' edge rows again, so it should be much higher than the window.
     that_fit = machine.cache_bytes // expansion.CACHE_SHARE // (blocks * columns * machine.vector_bytes)
@@ -102,13 +102,13 @@ def add(site: Site) -> None:
     between, operands = depthwise.inner_epilogue(middle, tile.pixels)
     algorithm = Separable(
         first,
-        windows.Windows.of("weighted", window, conv.batch * blocks, site, (family, tile), (1, rows_in_task)),
+        windows.PerChannel.of("weighted", window, conv.batch * blocks, site, (family, tile), (1, rows_in_task)),
         between,
         direct.Sums.of(conv, tile, machine.lanes, machine.lanes),
         at_run_time(rows_in_task),
     )
     weights = windows.packed_weights(depthwise, taps_scale), packing.packed_weights(projection, scale)
-    target = projection.target(late, blocked=True)
+    destination = projection.destination(late, blocked=True)
     projection.add_on_blocks(
-        algorithm, [*weights, *operands, *sources], target, math.prod(target.output.shape[:-1]) * conv.terms
+        algorithm, [*weights, *operands, *sources], destination, math.prod(destination.output.shape[:-1]) * conv.terms
     )

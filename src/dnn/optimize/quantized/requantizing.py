@@ -77,8 +77,8 @@ class Requantizer:
         if node and node.op == "Relu":
             return node.inputs[0], 0.0, np.inf
         names = [*node.inputs, "", ""][1:3] if node else []
-        if node and all(rewriter.is_constant(name) and rewriter.value(name).size == 1 for name in names if name):
-            low, high = (rewriter.value(name).item() if name else end for name, end in zip(names, (-np.inf, np.inf)))
+        if node and all(rewriter.is_constant(name) and rewriter.contents(name).size == 1 for name in names if name):
+            low, high = (rewriter.contents(name).item() if name else end for name, end in zip(names, (-np.inf, np.inf)))
             if low <= high:
                 return node.inputs[0], low, high
         return real, -np.inf, np.inf
@@ -98,8 +98,8 @@ class Requantizer:
         """`real * scale + shift`, with no more arithmetic than `real` took."""
         rewriter, node = self.rewriter, self.rewriter.makers[real]
         if codes := rewriter.dequantized.get(real):
-            step = codes.grid.scale * scale
-            return self._rescaled(codes.tensor, step, shift - codes.grid.zero * step)
+            factor = codes.grid.scale * scale
+            return self._rescaled(codes.tensor, factor, shift - codes.grid.zero * factor)
         if node.op == "Add":
             return rewriter.add(
                 "Add", self._scaled(node.inputs[0], scale, shift), self._scaled(node.inputs[1], scale, 0)
@@ -107,7 +107,7 @@ class Requantizer:
         return self._rescaled(node.inputs[0], *(self._affine(node, scale, shift)))
 
     def _affine(self, rescale: Node, scale: Any, shift: Any) -> tuple[Array, Array]:
-        first_scale, first_shift = (self.rewriter.value(name).astype(np.float64) for name in rescale.inputs[1:])
+        first_scale, first_shift = (self.rewriter.contents(name).astype(np.float64) for name in rescale.inputs[1:])
         return first_scale * scale, first_shift * scale + shift
 
     def _rescaled(self, tensor: str, scale: Any, shift: Any) -> str:

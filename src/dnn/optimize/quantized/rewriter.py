@@ -84,23 +84,23 @@ class Rewriter:
     def is_constant(self, name: str) -> bool:
         return name in self.constants or name in self._folded
 
-    def value(self, name: str) -> Array:
+    def contents(self, name: str) -> Array:
         """The contents of a tensor that `is_constant`."""
         if name in self.constants:
             return np.asarray(self.constants[name])
         node = self.makers[name]
-        return evaluated([node], {each: self.value(each) for each in node.inputs if each})
+        return evaluated([node], {each: self.contents(each) for each in node.inputs if each})
 
     def grid_of(self, node: Node, dtype: np.dtype[Any] | None) -> Grid | None:
         """A node's, if it has one for the whole tensor. `dtype` serves if the node has no zero point."""
         _, scale, zero = [*node.inputs, ""][:3]
         if not (self.is_constant(scale) and (not zero or self.is_constant(zero))):
             return None
-        step, offset = self.value(scale), self.value(zero) if zero else np.zeros((), dtype)
-        is_float32 = step.dtype == np.float32 and node.attributes.get("precision") in (None, np.float32)
-        if not (is_float32 and step.size == offset.size == 1 and offset.dtype in BYTES):
+        factor, offset = self.contents(scale), self.contents(zero) if zero else np.zeros((), dtype)
+        is_float32 = factor.dtype == np.float32 and node.attributes.get("precision") in (None, np.float32)
+        if not (is_float32 and factor.size == offset.size == 1 and offset.dtype in BYTES):
             return None
-        return Grid(step.item(), offset.item(), offset.dtype) if 1e-30 < step.item() < 1e30 else None
+        return Grid(factor.item(), offset.item(), offset.dtype) if 1e-30 < factor.item() < 1e30 else None
 
     def add_dequantized(self, node: Node) -> bool:
         codes, (stand_in, dtype) = node.inputs[0], self.stand_ins.get(node.inputs[0], (node.inputs[0], None))

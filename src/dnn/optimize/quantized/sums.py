@@ -55,8 +55,8 @@ def spelt_out(rewriter: Rewriter, node: Node) -> Iterator[Node]:
     is_conv, (x, weights, result) = node.op == "QLinearConv", (rewriter.fresh_name() for _ in range(3))
     yield Node("DequantizeLinear", node.inputs[:3], [x])
     yield Node("DequantizeLinear", node.inputs[3:6], [weights], {"axis": 0 if is_conv else -1})
-    biases = [rewriter.value(name) for name in node.inputs[8:] if name]
-    scale = rewriter.value(node.inputs[1]).astype(np.float64).ravel() * rewriter.value(node.inputs[4]).ravel()
+    biases = [rewriter.contents(name) for name in node.inputs[8:] if name]
+    scale = rewriter.contents(node.inputs[1]).astype(np.float64).ravel() * rewriter.contents(node.inputs[4]).ravel()
     inputs = [x, weights, *(rewriter.constant(bias * scale) for bias in biases)]
     yield Node("Conv" if is_conv else "MatMul", inputs, [result], node.attributes)
     yield Node("QuantizeLinear", [result, *node.inputs[6:8]], node.outputs)
@@ -65,6 +65,6 @@ def spelt_out(rewriter: Rewriter, node: Node) -> Iterator[Node]:
 def _has_constant_grids(rewriter: Rewriter, node: Node) -> bool:
     if len(node.inputs) < 8 or not all(map(rewriter.is_constant, node.inputs[1:8])):
         return False
-    counts = {rewriter.value(name).size for name in (node.inputs[4], *node.inputs[8:]) if rewriter.is_constant(name)}
+    counts = {rewriter.contents(name).size for name in (node.inputs[4], *node.inputs[8:]) if rewriter.is_constant(name)}
     grids = (rewriter.grid_of(Node("", node.inputs[first : first + 3], []), None) for first in (0, 5))
     return all(grids) and all(map(rewriter.is_constant, filter(None, node.inputs[8:]))) and len(counts - {1}) < 2

@@ -25,16 +25,16 @@ class Quantized(NamedTuple):
 
 
 def quantized_constant(rewriter: Rewriter, name: str) -> Quantized | None:
-    if turn := rewriter.made_by(name, "Transpose"):
-        found = quantized_constant(rewriter, turn.inputs[0])
-        return found and transposed(rewriter, found, turn.attributes.get("perm"))
+    if transpose := rewriter.made_by(name, "Transpose"):
+        found = quantized_constant(rewriter, transpose.inputs[0])
+        return found and transposed(rewriter, found, transpose.attributes.get("perm"))
     node = rewriter.made_by(name, "DequantizeLinear")
     if not (node and all(map(rewriter.is_constant, filter(None, node.inputs)))) or node.attributes.get("block_size"):
         return None
     codes = node.inputs[0] if node.inputs[0] in rewriter.constants else None
-    codes = codes or rewriter.constant(values := rewriter.value(node.inputs[0]), values.dtype)
-    stored, scale = rewriter.constants[codes], rewriter.value(node.inputs[1])
-    zero = rewriter.value(node.inputs[2]) if any(node.inputs[2:]) else np.zeros((), stored.dtype)
+    codes = codes or rewriter.constant(values := rewriter.contents(node.inputs[0]), values.dtype)
+    stored, scale = rewriter.constants[codes], rewriter.contents(node.inputs[1])
+    zero = rewriter.contents(node.inputs[2]) if any(node.inputs[2:]) else np.zeros((), stored.dtype)
     axis, shape, along = node.attributes.get("axis", 1), stored.shape, [1] * len(stored.shape)
     if (scale.size, zero.size) != (1, 1):
         if not -len(shape) <= axis < len(shape) or {scale.shape, zero.shape} - {(), (1,), (shape[axis],)}:
@@ -53,9 +53,9 @@ def transposed(rewriter: Rewriter, weights: Quantized, order: list[int] | None =
 def real_constant(rewriter: Rewriter, name: str) -> Array | None:
     """An input that is left out counts as zero."""
     if not name or rewriter.is_constant(name):
-        return rewriter.value(name).astype(np.float64) if name else np.zeros(())
+        return rewriter.contents(name).astype(np.float64) if name else np.zeros(())
     found = quantized_constant(rewriter, name)
-    return found and (rewriter.value(found.codes).astype(np.float64) - found.zero) * found.scale
+    return found and (rewriter.contents(found.codes).astype(np.float64) - found.zero) * found.scale
 
 
 def recovered(rewriter: Rewriter, name: str, axis: int) -> Quantized | None:
@@ -63,7 +63,7 @@ def recovered(rewriter: Rewriter, name: str, axis: int) -> Quantized | None:
 
     A channel's largest weight is then a whole number of steps, and there are only 255 such numbers to try.
     """
-    weights = rewriter.value(name) if rewriter.is_constant(name) else np.empty(0)
+    weights = rewriter.contents(name) if rewriter.is_constant(name) else np.empty(0)
     if weights.dtype != np.float32 or weights.ndim < 2 or not weights.size or not np.isfinite(weights).all():
         return None
     moved = np.moveaxis(weights, axis, 0)

@@ -58,7 +58,7 @@ class Row(NamedTuple):
         return output
 
 
-class Turns:
+class ScanLoop:
     """A Scan's counter, and the kernels that use it."""
 
     def __init__(self, calls: Calls) -> None:
