@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import pickle
 import threading
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
@@ -131,16 +131,14 @@ def _output(graph: HighLevelGraph, source: str, port: int, lengths: tuple[int, .
 
 # In a worker.
 
-_jobs: OrderedDict[bytes, _Job] = OrderedDict()
-_jobs_lock = threading.Lock()
+_unpickled = functools.lru_cache(_MOST_NETS_IN_A_WORKER)(pickle.loads)
+_unpickling = threading.Lock()
 
 
 def _load(pickled: bytes) -> _Job:
     """All of a worker's threads get the same Net, so that it is compiled once and its weights are held once."""
-    with _jobs_lock:
-        job = _jobs[pickled] = _jobs.pop(pickled) if pickled in _jobs else pickle.loads(pickled)
-        if len(_jobs) > _MOST_NETS_IN_A_WORKER:
-            _jobs.popitem(last=False)
+    with _unpickling:  # The cache alone would let two threads that miss together each make their own.
+        job: _Job = _unpickled(pickled)
     return job
 
 

@@ -15,6 +15,7 @@ All of it is plain data, so it pickles.
 """
 
 import heapq
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -28,6 +29,21 @@ from dnn.errors import error, located
 
 Array = NDArray[Any]
 DeclaredShape = tuple[int | str | None, ...]
+
+
+class Shaped:
+    """Gives NumPy's `size` and `nbytes` to a class that stands in for an array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
 
 @dataclass

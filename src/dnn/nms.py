@@ -1,6 +1,6 @@
 """Non-maximum suppression: of boxes that overlap, keep the one with the best score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -150,21 +150,34 @@ def _candidates(scores: Array, threshold: float, top_k: int) -> Array:
     return order[:top_k] if top_k > 0 else order
 
 
+def kept_greedily(order: Array, survive: Callable[[int, Array], Array]) -> Iterator[int]:
+    """Keep the best box, drop those that it suppresses, and repeat. ONNX's NonMaxSuppression layer uses this too.
+
+    `order` has the boxes' indices, best first. `survive(best, rest)` gives a bool for each of the rest.
+    """
+    while len(order):
+        best, rest = order[0], order[1:]
+        yield best
+        order = rest[survive(best, rest)]
+
+
 def _suppress(order: Array, overlaps: Callable[[int, Array], Array], nms_threshold: float, eta: float) -> Indices:
     if nms_threshold < 0 or eta <= 0:
         raise error(f"nms_threshold must not be negative and eta must be positive, but they are {nms_threshold}, {eta}")
     threshold = np.float32(nms_threshold)
-    kept = []
     # The threshold may fall later, so each survivor remembers its largest overlap with a kept box.
     largest = np.zeros(len(order), np.float32)
-    while len(order):
-        best, order = order[0], order[1:]
-        kept.append(best)
+
+    def survive(best: int, rest: Array) -> Array:
+        nonlocal threshold, largest
         if eta < 1 and threshold > 0.5:
             threshold *= np.float32(eta)
-        largest = np.maximum(largest[1:], overlaps(best, order))
+        largest = np.maximum(largest[1:], overlaps(best, rest))
         survives = largest <= threshold
-        order, largest = order[survives], largest[survives]
+        largest = largest[survives]
+        return survives
+
+    kept = list(kept_greedily(order, survive))
     return np.array(kept, np.int32) if kept else ()
 
 

@@ -1,4 +1,8 @@
-"""Tuning: time the choices that the cost model ranks just behind its own, and keep those that are clearly faster."""
+"""Tuning: time the choices that the cost model ranks just behind its own, and keep those that are clearly faster.
+
+This is not `hl.autoschedule`'s search. That one writes a whole schedule for Funcs that have none. A fast kernel has its
+schedule already, and all that is open is a `Choice`: its register tile, and whether to use Winograd's algorithm.
+"""
 
 from __future__ import annotations
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from dnn.graph import Array, Graph
+from dnn.graph import Array, Graph, Shaped
 
 
-class Weights:
+class Weights(Shaped):
     """Stands in for a constant array, and keeps its packed forms, which all sizes and all threads share.
 
     Packing usually only reorders the elements. The original is then let go, and rebuilt if anyone asks for it, as
@@ -27,14 +26,6 @@ class Weights:
     @staticmethod
     def of(constant: Array | Weights) -> Weights:
         return constant if isinstance(constant, Weights) else Weights(constant)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         original = self._forms.get(None)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,19 +47,13 @@ class _TreeNode:
     plans: list[tuple[CompiledTrace, _TreeNode]] = field(default_factory=list)
 
 
-@dataclass
 class _Workspace:
     """All that a call writes to. Each borrows one, so calls from several threads share only weights and code."""
 
-    arenas: Arenas
-    sizes: dict[Hashable, SizedTrace | None] = field(default_factory=dict)
-
-    def sized(self, compiled: CompiledTrace, symbols: tuple[Any, ...]) -> SizedTrace | None:
-        if (key := (compiled, symbols)) not in self.sizes:
-            if len(self.sizes) >= MAX_SIZES:
-                del self.sizes[next(iter(self.sizes))]
-            self.sizes[key] = compiled.at(symbols)
-        return self.sizes[key]
+    def __init__(self, options: Options) -> None:
+        self.arenas = Arenas(options.target())
+        self.sized = functools.lru_cache(MAX_SIZES)(lambda compiled, symbols: compiled.at(symbols))
+        """`CompiledTrace.at`, which remembers the latest sizes."""
 
 
 class Runner:
@@ -71,6 +65,7 @@ class Runner:
         """Held while tracing and compiling."""
         self._switches = [] if options.interpret else list(switches(graph))
         self._roots: dict[_Start, _TreeNode] = {}
+        """Not an `lru_cache`, with which two threads could each make a root, and then compile everything twice."""
         self._idle: list[_Workspace] = []
         self._bodies: dict[int, Runner] = {}
         self._has_run = False
@@ -94,7 +89,7 @@ class Runner:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(Arenas(self.options.target()))
+            workspace = _Workspace(self.options)
         values, own, chain = dict(inputs), set[str](), list[tuple[CompiledTrace, SizedTrace]]()
         symbols, bodies = tuple[Any, ...](), functools.partial(self._body, is_dry_run)
         try:

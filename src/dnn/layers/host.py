@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from dnn.errors import expect
@@ -9,6 +11,7 @@ from dnn.graph import Array
 from dnn.layers.indexing import axis_of, expect_scalar, replaced
 from dnn.layers.registry import host_operator
 from dnn.layers.tensor import Tensor
+from dnn.nms import kept_greedily
 
 
 @host_operator("NonZero")
@@ -104,12 +107,12 @@ def non_max_suppression(
 
 
 def _suppress(low: Array, high: Array, candidates: Array, overlap: float, limit: int) -> list[int]:
+    """The overlap is not `dnn.nms`'s. ONNX rounds it otherwise, and OpenCV takes two empty boxes for the same box."""
     areas = (high - low).prod(axis=1)
-    kept: list[int] = []
-    while len(candidates) and len(kept) < limit:
-        best, rest = candidates[0], candidates[1:]
-        kept.append(best)
+
+    def survive(best: int, rest: Array) -> Array:
         shared = (np.minimum(high[best], high[rest]) - np.maximum(low[best], low[rest])).clip(0).prod(axis=1)
         with np.errstate(invalid="ignore"):  # Two empty boxes give NaN, and do not suppress each other.
-            candidates = rest[~(shared / (areas[best] + areas[rest] - shared) > overlap)]
-    return kept
+            return np.asarray(~(shared / (areas[best] + areas[rest] - shared) > overlap))
+
+    return list(itertools.islice(kept_greedily(candidates, survive), min(max(limit, 0), len(candidates))))

@@ -26,7 +26,7 @@ from numpy.typing import ArrayLike, DTypeLike
 import halidepy as hl
 from dnn import limits
 from dnn.errors import error
-from dnn.graph import Array
+from dnn.graph import Array, Shaped
 from dnn.sizes import Table, is_fixed, kernel_arguments, same, simplified
 
 Shape = tuple[int, ...]
@@ -36,21 +36,13 @@ Index = tuple[ExprLike, ...]
 
 
 @dataclass(frozen=True)
-class TensorType:
+class TensorType(Shaped):
     shape: Shape
     dtype: np.dtype[Any]
 
     @staticmethod
     def of(tensor: Array | Tensor | TensorType) -> TensorType:
         return TensorType(tuple(map(simplified, tensor.shape)), tensor.dtype)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     @property
     def is_empty(self) -> bool:
@@ -70,7 +62,7 @@ class ContentsNeeded(Exception):
         self.tensor = tensor
 
 
-class Tensor:
+class Tensor(Shaped):
     """A shape, an element type and a Func.
 
     `known` has its contents if tracing knows them, in an array of objects if some are Sizes.
@@ -107,10 +99,6 @@ class Tensor:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
     def working(self) -> np.dtype[Any]:
         """The type of the Exprs that indexing gives."""
         return np.dtype(np.float32) if self.dtype == np.float16 else self.dtype
@@ -138,6 +126,13 @@ class Tensor:
     def func(self) -> hl.Func:
         assert self._define, f"{self.name} stands only for a shape and a type"
         return self._define(self)
+
+    def interpret(self) -> Array:
+        """The contents, by halidepy's interpreter. The reference backend and all constant folding come down to this."""
+        result = np.empty(self.shape, self.dtype)
+        if result.size:
+            hl.interpret(self.func, hl.Buffer(result))
+        return result
 
     def __getitem__(self, index: ExprLike | Sequence[ExprLike]) -> ExprLike:
         index = tuple(index) if isinstance(index, tuple | list) else (index,)

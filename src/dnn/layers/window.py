@@ -71,6 +71,18 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, default: int, 
     return values
 
 
+def _checked(rank: int, auto_pad: str, *lists: Sequence[int] | None) -> tuple[Shape, Shape, Shape, Shape]:
+    """The kernel's shape, the strides, the dilations and the pads, with defaults for those that are left out."""
+    one_of(("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "auto_pad", auto_pad)
+    kernel_shape, strides, dilations, pads = lists
+    return (
+        per_axis("kernel_shape", kernel_shape, rank, 0, 1),
+        per_axis("strides", strides, rank, 1, 1),
+        per_axis("dilations", dilations, rank, 1, 1),
+        per_axis("pads", pads, 2 * rank, 0, 0),
+    )
+
+
 def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
     """SAME_UPPER puts an odd element at the end, and the other modes at the start."""
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
@@ -88,12 +100,8 @@ def sliding_window(
     groups: int = 1,
 ) -> Window:
     """Resolve ONNX's attributes for an input of these spatial sizes."""
-    one_of(("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "auto_pad", auto_pad)
     rank = len(sizes)
-    kernel = per_axis("kernel_shape", kernel_shape, rank, 0, 1)
-    strides = per_axis("strides", strides, rank, 1, 1)
-    dilations = per_axis("dilations", dilations, rank, 1, 1)
-    pads = per_axis("pads", pads, 2 * rank, 0, 0)
+    kernel, strides, dilations, pads = _checked(rank, auto_pad, kernel_shape, strides, dilations, pads)
     expect(auto_pad == "NOTSET" or not any(pads), "pads and auto_pad cannot both be given")
     axes = []
     for axis, (size, stride) in enumerate(zip(sizes, strides)):
@@ -126,12 +134,8 @@ def transposed_window(
     groups: int = 1,
 ) -> Window:
     """Resolve the attributes of a layer that spreads each input element over a window of the output."""
-    one_of(("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "auto_pad", auto_pad)
     rank = len(sizes)
-    kernel = per_axis("kernel_shape", kernel_shape, rank, 0, 1)
-    strides = per_axis("strides", strides, rank, 1, 1)
-    dilations = per_axis("dilations", dilations, rank, 1, 1)
-    pads = per_axis("pads", pads, 2 * rank, 0, 0)
+    kernel, strides, dilations, pads = _checked(rank, auto_pad, kernel_shape, strides, dilations, pads)
     extra = per_axis("output_padding", output_padding, rank, 0, 0)
     wanted = per_axis("output_shape", output_shape[-rank:], rank, 0, 1) if output_shape else None
     if wanted is None and auto_pad.startswith("SAME"):

@@ -10,7 +10,6 @@ and the host has both branches compiled at the first.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,14 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnn.graph import Array, Graph, Layer, Node
-
-COMPARISONS = {
-    "Equal": operator.eq,
-    "Less": operator.lt,
-    "LessOrEqual": operator.le,
-    "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge,
-}
+from dnn.trace.shape_arithmetic import COMPARISONS
 
 
 class Switch(NamedTuple):

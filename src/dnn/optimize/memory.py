@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dnn.graph import Array
+from dnn.graph import Array, Shaped
 from dnn.layers.tensor import Shape
 from dnn.recycling import CACHE_LINE
 from dnn.sizes import Table, ceil_div, derived, maximum, same, typical
@@ -42,7 +42,7 @@ class Storage:
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class Slot(Shaped):
     """An array that has no address yet. A reshape is another Slot on the same Storage."""
 
     storage: Storage
@@ -53,14 +53,6 @@ class Slot:
     @classmethod
     def new(cls, shape: Shape, dtype: np.dtype[Any], source: str | Table | Array | None = None) -> Slot:
         return cls(Storage(math.prod(shape) * dtype.itemsize, source), shape, dtype)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     @property
     def is_movable(self) -> bool:

@@ -146,7 +146,7 @@ def _in_floats(function: np.ufunc, type_: type, *operands: float) -> float:
         return float(function(*map(type_, operands)))
 
 
-_COMPARISONS = {
+COMPARISONS = {
     "Equal": operator.eq,
     "Less": operator.lt,
     "LessOrEqual": operator.le,
@@ -190,8 +190,8 @@ def _elementwise(step: Step, *operands: Array | None) -> Array:
     assert step.outputs
     op, result = step.node.op, step.outputs[0].dtype
     formula: Callable[..., Any]
-    if op in _COMPARISONS:
-        formula = functools.partial(_compare, _COMPARISONS[op])
+    if op in COMPARISONS:
+        formula = functools.partial(_compare, COMPARISONS[op])
     elif op == "Where":
         formula = select
     elif result.kind == "f" and op in _ON_FLOATS and len(operands) == _ON_FLOATS[op].nin:

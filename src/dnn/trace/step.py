@@ -91,14 +91,9 @@ class Step:
         sources = [
             None if array is None or not array.size else hl.Buffer(np.asarray(array, order="C")) for array in arrays
         ]
-        results = []
-        for tensor in self.define(sources).outputs:
-            result = np.empty(tensor.shape, tensor.dtype)
-            if result.size:
-                with checked(self.layer.name):
-                    hl.interpret(tensor.func, hl.Buffer(result))
-            results.append(result)
-        return results
+        outputs = self.define(sources).outputs
+        with checked(self.layer.name):
+            return [tensor.interpret() for tensor in outputs]
 
 
 @contextmanager

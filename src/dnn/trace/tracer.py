@@ -30,11 +30,11 @@ from dnn.layers.tensor import ContentsNeeded, halide_type, recording
 from dnn.sizes import Guess, Scope, current, is_open
 from dnn.trace import shape_arithmetic
 from dnn.trace.constants import Constants
+from dnn.trace.folding import fold
 from dnn.trace.scans import Scan, counted_body
 from dnn.trace.step import Step
 from dnn.trace.symbols import Symbols
 
-MAX_FOLDED_GROWTH = 2**24
 EARLY_SHARE, EARLY_RESTARTS = 1 / 8, 12
 """Tracing starts again at once if it learns something this early, as it does of a picture's channels, but not often."""
 
@@ -158,7 +158,7 @@ class Tracer:
             self._enter_scan(step, trace)
         elif self.enters_scans and node.op == "Loop":
             step = self._as_scan(step, trace, values) or step
-        results = self._evaluate(step, outputs, trace)
+        results = fold(step, outputs, trace.constants, trace.formulas, self.any_size)
         trace.types.update((name, type_) for name, type_ in zip(node.outputs, step.outputs or ()) if name)
         if results is None:
             trace.steps.append(step)
@@ -212,25 +212,6 @@ class Tracer:
             trace.scope.pin(size)
         self._record(trace, {tensor.name: trace.symbols.of_contents(trace.scope, tensor.name, given)})
         return trace.contents(tensor.name)
-
-    def _evaluate(self, step: Step, outputs: Sequence[Tensor], trace: Trace) -> list[Array] | None:
-        """The step's results, if they can be had now."""
-        known = [tensor.known for tensor in outputs if tensor.known is not None]
-        if outputs and len(known) == len(outputs):
-            return known
-        names = step.node.inputs
-        if step.kind is Kind.HOST or not all(map(trace.knows, filter(None, names))):
-            return None
-        is_small = self.any_size and shape_arithmetic.is_small(step)
-        if is_small and (results := shape_arithmetic.evaluate(step, list(map(trace.contents, names)))):
-            return results
-        if not (all(name in trace.constants for name in names if name) and _is_worth_folding(step)):
-            return None
-        if step.kind is Kind.RESHAPE and len(outputs) == 1:
-            return [trace.constants[names[0]].reshape(outputs[0].shape)]
-        if step.node.op == "Transpose":  # It may be of all the weights, and a view of them takes no time.
-            return [trace.constants[names[0]].transpose(step.node.attributes.get("perm"))]
-        return step.interpret([trace.constants.get(name) for name in names])
 
     def _as_scan(self, loop: Step, trace: Trace, values: Tensors) -> Step | None:
         """A Loop whose turns can be counted beforehand, as a Scan over their numbers that has been entered."""
@@ -306,12 +287,6 @@ class Tracer:
 
         attributes = {name: told(each) if isinstance(each, Graph) else each for name, each in node.attributes.items()}
         return replace(node, attributes=attributes)
-
-
-def _is_worth_folding(step: Step) -> bool:
-    """Asking for shapes must not fill memory, so a result far larger than its inputs is computed when the net runs."""
-    read, written = (sum(each.size for each in side or () if each) for side in (step.inputs, step.outputs))
-    return written <= read + MAX_FOLDED_GROWTH
 
 
 def _needed_nodes(graph: Graph, wanted: Sequence[str]) -> list[tuple[Layer, Node]]:

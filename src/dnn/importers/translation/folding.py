@@ -1,7 +1,11 @@
-"""Operators on constants: weights must be arrays at import, to be reordered and to become blobs.
+"""Constant folding while a file is read: weights must be arrays by then, to be reordered and to become blobs.
 
-Any operator can be folded by interpreting its definition. What files commonly do to weights and to shape arguments
-is done in NumPy, where a transpose or a reshape costs nothing.
+Any operator can be folded by interpreting its definition, just as `dnn.trace.folding` does. What files commonly do to
+weights and to shape arguments is done in NumPy, where a transpose or a reshape costs nothing.
+
+The tracer does not use these shortcuts. It serves the reference backend, whose results must be the definitions' own,
+even for a NaN or a cast that overflows. And it can leave a huge result to be computed later, where an importer must
+refuse it.
 """
 
 from collections.abc import Callable, Sequence
@@ -104,10 +108,8 @@ def fold(op: str, count: int, arrays: Sequence[Array | None], attributes: dict[s
 
 
 def _interpreted(tensor: Tensor, stored: int) -> Array:
-    result = np.empty(limits.check_growth(tensor.shape, stored), tensor.dtype)
+    limits.check_growth(tensor.shape, stored)
     try:
-        if result.size:
-            hl.interpret(tensor.func, hl.Buffer(result))
+        return tensor.interpret()
     except hl.HalideError as problem:
         raise error(problem.cause) from problem
-    return result

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 import dnn
 from dnn.importers.onnx import read_onnx
-from dnn.trace import tracer as tracing
+from dnn.trace import Tracer, folding
 from tests.dnn.onnx_models import (
     BACKENDS,
     assert_same,
@@ -298,9 +298,9 @@ def test_a_few_bytes_cannot_ask_for_gigabytes():
 
 @BACKENDS
 def test_a_constant_far_larger_than_its_inputs_is_left_for_the_run(backend, monkeypatch):
-    monkeypatch.setattr(tracing, "MAX_FOLDED_GROWTH", 3)
+    monkeypatch.setattr(folding, "MAX_FOLDED_GROWTH", 3)
     nodes = [node("Expand", "one,shape", "ones"), node("MatMul", "x,ones")]
     model = make_model(nodes, {"x": X}, constants={"one": np.float32(1), "shape": [3, 4]})
-    trace = tracing.Tracer(read_onnx(model.SerializeToString()), ["y"]).trace({"x": X})
+    trace = Tracer(read_onnx(model.SerializeToString()), ["y"]).trace({"x": X})
     assert [step.node.op for step in trace.steps] == ["Expand", "MatMul"]
     assert_same(run(model, {"x": X}, backend), [X @ np.ones((3, 4), np.float32)])
