@@ -19,15 +19,15 @@ class Options:
     fusion: bool = True
     winograd: bool = True
     machine: Machine | None = None
-    """What to choose tiles for, if not the target itself. Any gives the same results."""
+    """The processor to choose tiles for, if not the target's own. The results are the same for any."""
     scheduler: SchedulerFile = field(default_factory=SchedulerFile)
     gpu: hl.TargetFeature | None = None
     check_bounds: bool = False
-    """Whether the fast kernels check each access, as tests have them do. It slows them, and their compiling."""
+    """Whether the fast kernels check each access. Tests turn this on. It slows both running and compiling."""
     floats: Floats = "float32"
 
     def target(self) -> hl.Target:
-        """Only `gpu` moves a network to a GPU, whatever HL_JIT_TARGET says."""
+        """The target to compile for. Only `gpu` moves a network to a GPU, whatever HL_JIT_TARGET says."""
         host = hl.get_jit_target_from_environment()
         host.set_features([hl.TargetFeature.OpenCL, hl.TargetFeature.CUDA], False)
         return host.with_feature(self.gpu) if self.gpu else host

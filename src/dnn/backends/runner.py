@@ -1,8 +1,10 @@
 """Running one graph again and again, at any size and from any number of threads.
 
-What has been compiled is a tree. Its roots are traces from the graph's start, and a trace that ends early has those
-that follow it as its children. A call goes down it, taking at each level the trace whose guards it passes. Most
-networks only ever have one at each level.
+Most networks are one trace. A call checks that trace's guards, fills its sizes into the compiled plan, and runs it. If
+a guard fails, the graph is traced and compiled again, and both traces are kept.
+
+A trace ends early where a shape depends on data, and another follows it. So in general what has been compiled is a
+tree. A call goes down from a root, and takes at each level the trace whose guards it passes.
 """
 
 from __future__ import annotations
@@ -30,7 +32,7 @@ from dnn.trace import Trace, Tracer
 __all__ = ["MAX_PLANS", "Options", "Runner"]
 
 MAX_PLANS = 8
-"""How many sets of requested outputs stay compiled, and traces at one place in the tree. The oldest go first."""
+"""The most roots that are kept, and the most traces at one place in the tree. The oldest go first."""
 MAX_SIZES = 16
 """How many filled plans are kept for each thread, so that a size that returns need not be replayed."""
 
@@ -40,7 +42,10 @@ _Start = tuple[tuple[str, ...], tuple[str | None, ...]]
 
 @dataclass(eq=False)
 class _TreeNode:
-    """A place in the tree. Its list is replaced, never changed, so it can be read without the lock."""
+    """A place in the tree: the traces that may come after the trace `after`, each with the place that it leads to.
+
+    The list is replaced and never changed, so it can be read without the lock.
+    """
 
     tracer: Tracer
     after: Trace | None = None
@@ -57,7 +62,7 @@ class _Workspace:
 
 
 class Runner:
-    """Make a new one when the graph or the options change."""
+    """Runs one graph, and keeps what it has compiled. Make a new one when the graph or the options change."""
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph, self.options = graph, options
@@ -69,7 +74,7 @@ class Runner:
         self._idle: list[_Workspace] = []
         self._bodies: dict[int, Runner] = {}
         self._has_run = False
-        self._last_chain: list[tuple[CompiledTrace, SizedTrace]] = []
+        self._last_path: list[tuple[CompiledTrace, SizedTrace]] = []
         self._interpreted_seconds: dict[str, float] = {}
 
     def run(
@@ -81,32 +86,32 @@ class Runner:
     ) -> list[Array]:
         """The wanted tensors, as arrays that are the caller's own. The inputs are only read."""
         start = tuple(wanted), tuple([switch.branch(inputs) for switch in self._switches])
-        branch = self._roots.get(start) or self._new_root(start)
+        place = self._roots.get(start) or self._new_root(start)
         if self.options.interpret:
             self._interpreted_seconds = {}
-            return reference.run(branch.tracer, inputs, self._interpreted_seconds)
+            return reference.run(place.tracer, inputs, self._interpreted_seconds)
 
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = _Workspace(self.options)
-        values, own, chain = dict(inputs), set[str](), list[tuple[CompiledTrace, SizedTrace]]()
+        values, own, path = dict(inputs), set[str](), list[tuple[CompiledTrace, SizedTrace]]()
         symbols, bodies = tuple[Any, ...](), functools.partial(self._body, is_dry_run)
         try:
             with located(self.graph.source):
-                while not (branch.after and branch.after.complete):
-                    found = self._find(branch, workspace, values, symbols)
-                    compiled, sized, branch, symbols = found or self._compile(
-                        branch, workspace, values, symbols, progress
+                while not (place.after and place.after.complete):
+                    found = self._find(place, workspace, values, symbols)
+                    compiled, sized, place, symbols = found or self._compile(
+                        place, workspace, values, symbols, progress
                     )
                     results = compiled.run(sized, workspace.arenas, values, bodies)
                     values.update(results)
                     own.update(results)
-                    chain.append((compiled, sized))
+                    path.append((compiled, sized))
         finally:
             self._idle.append(workspace)
-        self._last_chain = chain
-        return [self._result(name, values, own, branch.after) for name in wanted]
+        self._last_path = path
+        return [self._result(name, values, own, place.after) for name in wanted]
 
     def _result(self, name: str, values: Mapping[str, Array], own: set[str], trace: Trace) -> Array:
         if name in own:
@@ -119,13 +124,13 @@ class Runner:
     def seconds(self) -> dict[str, float]:
         """The time that each layer took in the last run."""
         seconds = dict(self._interpreted_seconds)
-        for compiled, sized in self._last_chain:
+        for compiled, sized in self._last_path:
             for layer, taken in compiled.seconds(sized):
                 seconds[layer] = seconds.get(layer, 0.0) + taken
         return seconds
 
     def last_traces(self) -> list[CompiledTrace]:
-        return [compiled for compiled, _ in self._last_chain]
+        return [compiled for compiled, _ in self._last_path]
 
     # The tree
 
@@ -142,9 +147,10 @@ class Runner:
 
     @staticmethod
     def _find(
-        branch: _TreeNode, workspace: _Workspace, values: Mapping[str, Array], earlier: tuple[Any, ...]
+        place: _TreeNode, workspace: _Workspace, values: Mapping[str, Array], earlier: tuple[Any, ...]
     ) -> tuple[CompiledTrace, SizedTrace, _TreeNode, tuple[Any, ...]] | None:
-        for compiled, following in branch.plans:
+        """The compiled trace at this place whose guards pass, if any. `earlier` are the symbols' values so far."""
+        for compiled, following in place.plans:
             own = compiled.trace.symbols.read(values)
             if own is not None and (sized := workspace.sized(compiled, earlier + own)):
                 return compiled, sized, following, earlier + own
@@ -152,19 +158,19 @@ class Runner:
 
     def _compile(
         self,
-        branch: _TreeNode,
+        place: _TreeNode,
         workspace: _Workspace,
         values: Mapping[str, Array],
         earlier: tuple[Any, ...],
         progress: Progress | None,
     ) -> tuple[CompiledTrace, SizedTrace, _TreeNode, tuple[Any, ...]]:
         with self._lock, collector.paused():
-            if found := self._find(branch, workspace, values, earlier):  # Another thread got here first.
+            if found := self._find(place, workspace, values, earlier):  # Another thread got here first.
                 return found
-            trace = branch.tracer.trace(values, branch.after, earlier)
-            plan = CompiledTrace(trace, self.options, progress), _TreeNode(branch.tracer, trace)
-            branch.plans = [plan, *branch.plans][:MAX_PLANS]
-            found = self._find(branch, workspace, values, earlier)
+            trace = place.tracer.trace(values, place.after, earlier)
+            plan = CompiledTrace(trace, self.options, progress), _TreeNode(place.tracer, trace)
+            place.plans = [plan, *place.plans][:MAX_PLANS]
+            found = self._find(place, workspace, values, earlier)
             assert found, "an input fails the guards of its own trace"
             return found
 
@@ -181,9 +187,10 @@ class Runner:
         return self.run(self.graph.outputs, inputs, is_dry_run=is_dry_run)
 
     def _compile_ahead(self, arrays: Sequence[Array]) -> None:
-        """A decoder's first call has an empty cache, on which its other branch may fail. So that is filled out first.
+        """Compile a body that is not needed yet, by a dry run whose results are thrown away.
 
-        A body that is not meant for these inputs may fail on them anyway, and is then compiled when it is first run.
+        A decoder's first call has an empty cache, on which its other branch may fail, so empty inputs are first given
+        one row. A body that still fails is compiled when it is first needed.
         """
         if self._has_run or any(each is None for each in arrays):
             return
@@ -195,7 +202,7 @@ class Runner:
 
 
 def traces(graph: Graph, wanted: Sequence[str], inputs: Mapping[str, Array], on_gpu: bool = False) -> Iterator[Trace]:
-    """Those that a forward goes through. Only the ones whose results decide later shapes are run."""
+    """The traces that a forward goes through. Only those whose results decide later shapes are run."""
     graph = graph if on_gpu else Options().prepared(graph, wanted)
     tracer, values, trace, symbols = Tracer(graph, wanted, True, not on_gpu), dict(inputs), None, tuple[Any, ...]()
     while trace is None or not trace.complete:

@@ -1,7 +1,7 @@
 """What a fast kernel is compiled from, and the list of calls that a trace is lowered to.
 
-An algorithm is a NamedTuple with a `define` method. Its fields are all that the method knows, and they are the key of
-its machine code. A field that is marked `at_run_time` is left out of the key, and reaches `define` as a Param:
+An algorithm is a NamedTuple with a `define` method. The method knows nothing but the fields, so they are the cache key
+of its machine code. A field that is marked `at_run_time` is left out of the key, and reaches `define` as a Param:
 
     class Scale(NamedTuple):
         lanes: int
@@ -42,11 +42,12 @@ class _AtRunTime:
 
 
 def at_run_time(value: int, least: int | None = 1) -> int:
-    """Knowing its `least` value, the compiler can drop the tests for an empty loop or a division by zero."""
+    """Mark a field as an argument. Knowing its `least` value, the compiler can drop tests for empty loops and zeros."""
     return cast(int, _AtRunTime(value, least))
 
 
 def _replacing(part: Any, replacement: Callable[[_AtRunTime, str], Any], name: str = "") -> Any:
+    """A copy of an algorithm, in which each `at_run_time` field at any depth is `replacement(field, its name)`."""
     if isinstance(part, _AtRunTime):
         return replacement(part, name)
     if hasattr(part, "_fields"):
@@ -67,7 +68,7 @@ class HostCall:
 
 @dataclass
 class LoopMark:
-    """The start of a loop over the calls that follow, or with `iterations` its end. What is `kept` lasts through it."""
+    """Marks the start of a loop over calls or, if it has `iterations`, the end. `kept` stays alive in between."""
 
     kept: Sequence[Slot]
     iterations: int | None = None
@@ -77,7 +78,7 @@ Action: TypeAlias = Call | HostCall | LoopMark
 
 
 class Calls:
-    """A program's calls in order. Where tensors lie is the caller's business."""
+    """A program's calls, in order. The backend decides later where their tensors lie."""
 
     def __init__(self, machine: Machine, scope: Scope, flops: int) -> None:
         self.machine, self.scope = machine, scope
@@ -97,7 +98,11 @@ class Calls:
         tile_axes: int = 1,
         when: int = 1,
     ) -> None:
-        """`work` counts vector operations. The call is skipped where `when` is 0 or the output is empty."""
+        """Add a call of the algorithm, with `chain` over `operands` as its epilogue.
+
+        `work` counts vector operations, and decides whether to use threads. `tile_axes` is as for `Epilogue.of`. The
+        call is skipped at sizes for which `when` is 0 or the output is empty.
+        """
         epilogue, arrays = Epilogue.of(chain, operands, output, tile_axes)
         epilogue = replace(epilogue, stored=halide_type(output.stored.dtype))
         numbers, count = list[int](), len(inputs)

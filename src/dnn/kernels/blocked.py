@@ -55,26 +55,26 @@ class Axis(NamedTuple):
         return output * self.stride + tap * self.dilation - self.before
 
     def compiling_in(self, *names: str) -> Axis:
-        """With all its other numbers given at run time."""
+        """The axis with the named fields compiled in, and all the others given at run time."""
         least = {"size": 0, "before": None}
         fields = self._asdict().items()
         return Axis(*(each if name in names else at_run_time(each, least.get(name, 1)) for name, each in fields))
 
 
 def axes_of(window: Window) -> tuple[Axis, Axis, Axis]:
-    """Through a volume, down and across. Those that the window lacks have one position."""
+    """The window's three axes: through a volume, down and across. One that the window lacks has a single position."""
     own = map(Axis, window.input, window.output, window.kernel, window.strides, window.dilations, window.before)
     *_, through, down, across = Axis(1, 1), Axis(1, 1), *own
     return through, down, across
 
 
 def clamped(position: hl.Expr | hl.Var | hl.RVar, size: hl.Expr | int) -> hl.Expr:
-    """Zero even if the size is."""
+    """The nearest position inside an axis of this size. It is zero for an empty axis."""
     return hl.max(hl.min(position, size - 1), 0)
 
 
 def zero_outside(value: hl.Expr | hl.FuncRef, position: hl.Expr, size: int) -> hl.Expr:
-    """With a mask, since a `select` on a condition that all lanes share becomes a branch."""
+    """Zero where the position is outside. It masks the bits, since a `select` that all lanes share becomes a branch."""
     mask = hl.select((position >= 0) & (position < size), -1, 0)
     return hl.reinterpret(hl.Float(32), hl.reinterpret(hl.Int(32), hl.f32(value)) & mask)
 

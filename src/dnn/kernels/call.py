@@ -1,4 +1,4 @@
-"""A call: one halidepy pipeline, and the arrays and sizes that it is given. Calls of equal key share machine code."""
+"""A call: one halidepy pipeline, and the arrays and sizes that it is given. Equal cache keys share machine code."""
 
 from __future__ import annotations
 
@@ -34,17 +34,18 @@ class Strided(NamedTuple):
 
     @classmethod
     def of(cls, view: View | None) -> Strided | None:
-        """None unless one stride describes each of its axes."""
+        """The view as such an array, or None unless one stride describes each of its axes."""
         if view is None or view.ragged is not None or any(len(dims) > 1 for dims in view.axes):
             return None
         strides = [dims[0].stride if dims else 0 for dims in view.axes]
         return cls(view.first, view.shape, (*strides[:-1], strides[-1] if view.axes[-1] else 1), 0)
 
     def overhanging(self, axis: int, amount: int) -> Strided:
-        """With an axis that runs on into whatever comes next in memory, which is made long enough.
+        """The array with one axis made longer, so that it runs on into whatever comes next in memory.
 
-        A kernel computes whole tiles, and stores only the part that exists. So it never needs a second, slower loop for
-        what is left over, nor for an image that is smaller than one tile.
+        A kernel computes whole tiles, and stores only the part that exists. With tiles of 4 pixels, a row of 10 is read
+        as one of 12. So the kernel needs no second, slower loop for what is left over. The backend makes the memory
+        long enough.
         """
         longer = replaced(self.shape, axis % len(self.shape), self.shape[axis] + amount)
         return self._replace(stored=as_slot(self.stored), shape=longer)
@@ -54,7 +55,7 @@ class Strided(NamedTuple):
         return self._replace(shape=tuple(1 if same(stride, 0) else n for n, stride in zip(self.shape, self.strides)))
 
     def never_empty(self) -> Strided:
-        """For an input that is read at clamped coordinates, whose values are then not used."""
+        """The array with no size below 1. A read at clamped coordinates needs an element, even if it is not used."""
         is_safe = isinstance(self.stored, Slot) or is_fixed(*self.shape)
         return (self if is_safe else self.overhanging(0, 0))._replace(shape=tuple(maximum(n, 1) for n in self.shape))
 
@@ -118,9 +119,11 @@ class Built(NamedTuple):
 
 @dataclass(eq=False)
 class Call:
-    """`define` gives a scheduled Func for each output, from an ImageParam for each input, and the Params that it made
-    for `numbers`. Weights are inputs like any other. It must not refer to the list that holds the call: that cycle
-    would keep a dropped Net's weights alive.
+    """One run of a pipeline. It is built only if no earlier call has the same key.
+
+    `define` takes an ImageParam for each input, weights included. It returns a scheduled Func for each output, and the
+    Params that it made for `numbers`. It must not refer to the list that holds the call, since that cycle would keep a
+    dropped Net's weights alive.
     """
 
     layer: str
@@ -129,13 +132,13 @@ class Call:
     outputs: Sequence[Strided]
     define: Callable[[Sequence[hl.ImageParam]], tuple[Sequence[hl.Func], Sequence[hl.Param]]]
     key: Hashable
-    """All that decides the code, apart from the arrays' types and constraints."""
+    """The cache key: all that decides the code. The arrays' types and constraints are added to it here."""
     numbers: Sequence[int] = field(default_factory=tuple)
     when: int = 1
     parallel: int = 1
-    """At a size for which these come to zero, the call is skipped, or keeps to one thread."""
+    """At sizes for which `when` is zero the call is skipped, and where `parallel` is zero it keeps to one thread."""
     is_trusted: bool = False
-    """Whether its accesses depend on sizes alone. The random graphs check those, so it needs no checks of its own."""
+    """Whether its addresses depend on sizes alone. Tests check those on random graphs, so it runs with no checks."""
 
     def __post_init__(self) -> None:
         arrays = (*self.inputs, *self.outputs)

@@ -22,7 +22,12 @@ def stops_short(count: int, lanes: int) -> bool:
 
 
 class Channels(NamedTuple):
-    """A loop over channels in runs that stay within a block, so that the inner loop reads consecutive addresses."""
+    """A loop over the input channels, in *runs* that never cross from one block into the next.
+
+    The inner loop, over one run, then reads consecutive addresses. With 8 lanes, 24 channels are three runs of 8, and
+    12 channels are three runs of 4. For 13 the runs would be too short, so there are two of 8, and the last stops
+    short.
+    """
 
     unrolled: int
     iterations: int
@@ -60,7 +65,7 @@ class Channels(NamedTuple):
         return iterations * self.unrolled
 
     def place(self, run: hl.Expr, in_run: hl.RVar) -> tuple[hl.Expr, hl.Expr]:
-        """The lane and the block of a channel. The clamps here and in `run` only show that a run ends in its block."""
+        """The lane and the block of a channel. The clamps here and in `run` only inform bounds inference."""
         first = run * self.run
         return hl.min(first % self.lanes, self.lanes - self.run) + in_run, first // self.lanes
 

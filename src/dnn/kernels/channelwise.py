@@ -23,6 +23,7 @@ OPERATORS = (
 
 
 def applies(site: Site) -> bool:
+    """Whether the input is in blocks already, and the layer leaves the batch and the channels as they are."""
     step, shape, result = site.step, site.input_shape, site.output_shape
     if not (site.reads_blocks and len(result) == len(shape) and same_shape(result[:2], shape[:2])):
         return False

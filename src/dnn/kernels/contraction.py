@@ -99,12 +99,12 @@ def add(site: Site) -> None:
 
 
 def _chain(site: Site) -> Chain:
-    """With a Gemm's factors and its addend first."""
+    """The site's chain, preceded by a Gemm's factors and its addend."""
     chain, node, addend = site.chain(), site.step.node, [*site.step.inputs, None][2]
     alpha, beta = (np.float32(node.attributes.get(name, 1)) for name in ("alpha", "beta"))
     if node.op == "Gemm" and addend and beta:
         operand = Operand.of(node.inputs[2], addend.shape, len(site.output_shape))
-        chain = chain.after(lambda value, term: value + term * beta, operand, cache_key=("addend", beta))
+        chain = chain.preceded_by(lambda value, term: value + term * beta, operand, cache_key=("addend", beta))
     if alpha != 1:
         raw = Operand(f"{chain.head}\0unscaled", ())
         scaling = Operation(lambda value: value * alpha, (raw,), chain.head or "", ("factor", alpha))

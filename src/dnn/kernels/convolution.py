@@ -11,11 +11,11 @@ from dnn.layers.window import Window
 from dnn.sizes import ceil_div
 
 MOSTLY_INSIDE = 0.7
-"""Where a smaller share of the taps meets the image, as under a large dilation, the others are tested for."""
+"""If a smaller share of the taps meets the image, as under a large dilation, testing for the others repays itself."""
 
 
 class Convolution(NamedTuple):
-    """A layer's sizes. Its channels, which count all groups, and its window's are numbers; the rest may be Sizes."""
+    """A layer's sizes. `inputs` and `outputs` count the channels of all groups. Only the image's may be Sizes."""
 
     batch: int
     inputs: int
@@ -27,7 +27,7 @@ class Convolution(NamedTuple):
     planes: Axis | None = None
     """Only for volumes, whose output planes `batch` counts."""
     has_zero_point: bool = False
-    """If so the padding holds that, and its products count."""
+    """If so, the padding holds the zero point, and its products cannot be skipped."""
 
     @classmethod
     def at(cls, site: Site) -> Convolution:

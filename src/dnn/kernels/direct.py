@@ -46,7 +46,7 @@ x_tile = hl.Var("x_tile")
 
 
 class Sums(NamedTuple):
-    """The sums of one register tile: all of a convolution but its outer loops."""
+    """The inner loops of a convolution, which sum one register tile. Fused kernels put their own loops around them."""
 
     rows: Axis
     columns: Axis
@@ -163,7 +163,7 @@ class Direct(NamedTuple):
     sums: Sums
     task: Task
     is_padded: bool
-    """Or copied for some other reason."""
+    """Whether each task copies its input first: to pad it, to widen it or to interleave it."""
     lanes: int
     plain_channels: int | None = None
     """Given for a few planes of bytes, which are interleaved into words as they are padded."""
@@ -206,7 +206,7 @@ class Direct(NamedTuple):
 
 
 def multiplies_bfloats(site: Site) -> bool:
-    """An odd channel would share its word with a lane that may hold a NaN."""
+    """Whether to multiply pairs of bfloat16. An odd last channel would be paired with a lane that may hold a NaN."""
     return site.machine.floats == "bfloat16" and site.input_shape[1] % 2 == 0
 
 
@@ -215,6 +215,7 @@ def applies(site: Site) -> bool:
 
 
 def cycles(site: Site) -> float:
+    """The cost model's estimate of the layer's time, by which the registry chooses among kernels."""
     conv, machine = Convolution.at(site).with_whole_blocks(site.machine.lanes), site.machine
     row = machine.cycles(conv.tile(machine), ceil_div(conv.outputs, machine.lanes), typical(conv.columns.outputs))
     weight_bytes = conv.terms * ceil_div(conv.outputs, machine.lanes) * machine.vector_bytes
@@ -232,6 +233,7 @@ def add(site: Site) -> None:
 
 
 def add_words(site: Site, words: Words, chain: Chain, weights: Strided, others: Sequence[Strided] = ()) -> None:
+    """Arrange the input and the output as `add_call` takes them. `words` says how channels are multiplied."""
     conv = Convolution.at(site).with_whole_blocks(site.machine.lanes, words.terms)
     name, (batch, channels, *plane) = site.step.node.inputs[0], site.input_shape
     # A few plain channels, such as a picture's three, are read where they are.
@@ -270,6 +272,7 @@ def add_call(
     words: Words = FLOATS,
     others: Sequence[Strided] = (),
 ) -> None:
+    """Choose the tile and the tasks, and add the call. `others` are an integer layer's zero point and corrections."""
     machine, is_grouped = site.machine, conv.groups > 1
     plain_channels = conv.inputs if words.is_integer and image.shape[-1] == 1 else None
     # A float of 16 bits cannot be broadcast as it is loaded.

@@ -1,4 +1,4 @@
-"""Elementwise layers with no kernel to be the epilogue of, and copies, over arrays with any strides."""
+"""Copies, and elementwise layers that could not join another kernel's epilogue, over arrays with any strides."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from dnn.sizes import assumed, ceil_div, is_fixed, is_within, same, typical
 WORK = 4
 """What loading and storing a vector counts as, beside arithmetic."""
 FEWEST_IN_A_TASK = 2048
-"""Elements. The loops outside the innermost two are shared out as tasks, each of which has its cost."""
+"""The fewest elements that repay starting a task. The loops outside the innermost two are shared out as tasks."""
 SHUFFLED = 4
 """Elements that are up to so far apart are read or written as dense vectors, and shuffled."""
 
@@ -103,7 +103,7 @@ def extents_and_strides(loops: Sequence[Loop], position: int) -> tuple[Shape, Sh
 
 
 def with_even_count(loops: Sequence[Loop], arrays: int, least: int = 2) -> list[Loop]:
-    """With loops of one turn added outside, so that several ranks share a kernel."""
+    """Add outer loops of extent 1 until their count is even, so that tensors of several ranks share a kernel."""
     once = Loop(1, (0 if loops else 1,) * arrays)
     return [*[once] * max(least - len(loops), len(loops) % 2), *loops]
 

@@ -15,11 +15,12 @@ from dnn.optimize.views import Stored
 from dnn.sizes import same
 
 Element: TypeAlias = hl.Expr | hl.FuncRef
+"""One element of a tensor, as a kernel computes it."""
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """A chain over operands in memory, in whatever layout they share with the output. Equal ones are the same code."""
+    """A chain, with its operands laid out as the output is. Equal epilogues compile to the same code."""
 
     chain: Chain = field(default=Chain("head"), compare=False)
     cache_key: Hashable = ()
@@ -33,9 +34,10 @@ class Epilogue:
     def of(
         cls, chain: Chain, operands: Sequence[Stored | Strided], output: Strided, tile_axes: int
     ) -> tuple[Epilogue, list[Strided]]:
-        """With the arrays that it reads. Only along the innermost `tile_axes` is broadcasting part of the code.
+        """The epilogue, and the arrays that it reads.
 
-        Along the others it is a stride of zero, so a bias is read by one kernel whatever the batch and the height.
+        Along the innermost `tile_axes`, whether an operand is broadcast is compiled in. Along the other axes,
+        broadcasting is a stride of zero at run time. So one kernel reads a bias whatever the batch and the height.
         """
         arrays, flags = [], []
         for operand, given in zip(chain.operands, operands, strict=True):
@@ -48,6 +50,7 @@ class Epilogue:
         return cls(chain, chain.cache_key, (*flags, *[None] * len(tables))), [*arrays, *tables]
 
     def reading(self, params: Sequence[hl.ImageParam]) -> Epilogue:
+        """The epilogue with an ImageParam for each of its arrays, ready to be called."""
         return replace(self, params=params)
 
     @property
@@ -56,7 +59,7 @@ class Epilogue:
         return any(operation.is_costly for operation in self.chain.operations)
 
     def __call__(self, head: Element | None, coordinates: Sequence[Any]) -> hl.Expr:
-        """The value to store, given the kernel's at these coordinates of the output, innermost first."""
+        """The value to store, given the one that the kernel computed. The output's coordinates come innermost first."""
         elements = [
             param
             if flags is None
@@ -69,7 +72,7 @@ class Epilogue:
 
 
 def widened(value: Element) -> hl.Expr:
-    """Floats are only ever stored in 16 bits, and are computed in 32."""
+    """A 16-bit float as float32. That type is only for storage, and arithmetic is done in 32 bits."""
     type_ = hl.Expr(value).type()
     return hl.f32(value) if type_.is_float() and type_.bits() == 16 else hl.Expr(value)
 

@@ -20,11 +20,11 @@ from dnn.sizes import ceil_div, is_fixed, is_open, is_within, maximum, same, typ
 SHORTEST_VECTOR = 4
 """An axis shorter than this gives way to a longer one further out, at the price of strided access."""
 ACCUMULATORS = 2
-"""Vectors that a reduction keeps going at once, since each step must wait for the one before."""
+"""Vectors that a reduction keeps going at once, since each addition must wait for the one before."""
 STREAMING_ACCUMULATORS = 4
-"""The same if a step is little more than a load. Memory is slow to give less than a few cache lines from one place."""
+"""The same where an update is little more than a load. Memory is quickest when it gives several cache lines in a row."""
 SCAN_VECTORS = 128
-"""A scan keeps its slices in memory, so it can take whole pages of them in each step."""
+"""A scan keeps its slices in memory, so it can take whole pages of them in each iteration."""
 
 
 def parallel_share(work: int, machine: Machine) -> int:

@@ -39,7 +39,7 @@ def schedule_updates(func: hl.Func, shape: Shape) -> None:
 
 
 def schedule_reduction(tensor: Tensor, results: hl.Func) -> None:
-    """`results` is a copy of the tensor, over its whole shape."""
+    """Give each thread a tile of the reduction's results. `results` is the Func that stores them all."""
     assert tensor.domain is not None
     func, axes, sizes = tensor.func, variables(tensor.rank), list(tensor.shape)
     terms = [tensor.domain[axis] for axis in range(tensor.domain.dimensions())]

@@ -23,7 +23,7 @@ from dnn.kernels.site import Destination, Site
 from dnn.optimize.fusion import Operand
 
 PIECE = 256
-"""Pixels."""
+"""The pixels in a piece."""
 SHARES = 4
 """Each addition must wait for the one before, so a piece is summed in several shares at once."""
 PIECES_IN_TASK = 4
@@ -82,7 +82,7 @@ def applies(site: Site) -> bool:
 def add(site: Site) -> None:
     step, chain, (batch, channels, *plane) = site.step, site.chain(), site.input_shape
     for position, formula in (2, operator.add), (1, operator.mul):
-        chain = chain.after(formula, Operand(step.node.inputs[position], (1, channels, *[1] * len(plane))))
+        chain = chain.preceded_by(formula, Operand(step.node.inputs[position], (1, channels, *[1] * len(plane))))
     image, pixels = site.layouts.blocked(step.node.inputs[0]), math.prod(plane)
     source = Strided.dense(image.reshape((image.shape[0], batch, 1, pixels, image.shape[-1])))
     algorithm = InstanceNorm(step.node.attributes.get("epsilon", 1e-5), at_run_time(pixels))

@@ -27,7 +27,7 @@ from dnn.trace import Constants, Step
 EXACT_TAPS = 2**24 // (255 * 255)
 """A float32 holds a sum of so many products of bytes exactly."""
 SPEED_IN_16_BITS = 1.7
-"""Beside floats. A word has two products, but they take an instruction more to add."""
+"""How much faster than floats 16-bit factors are. A word has two products, but adding them takes an instruction."""
 
 
 def weights_zero(step: Step, constants: Constants) -> Array:
@@ -46,7 +46,7 @@ def has_wide_weights(step: Step, constants: Constants) -> bool:
 
 
 def _is_usual(site: Site) -> bool:
-    """Bytes, with constant weights, and one zero point for all of the input."""
+    """Whether the layer is on bytes, with constant weights, and one zero point for all of its input."""
     (x, weights, zero, *_), names = [*site.step.inputs, None], site.step.node.inputs
     if not (x and weights and x.dtype in BYTES and weights.dtype in BYTES and (not zero or same(zero.size, 1))):
         return False
@@ -97,7 +97,7 @@ def _has_one_filter_for_each_channel(step: Step, window: Window) -> bool:
 
 
 class OnFloats(NamedTuple):
-    """An algorithm for floats, given bytes less their zero point. A depthwise layer has no channels to fill words."""
+    """Runs a float algorithm on bytes, less their zero point. A depthwise layer has no channels to fill a word with."""
 
     algorithm: windows.PerChannel | winograd.Winograd
 

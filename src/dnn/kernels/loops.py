@@ -1,4 +1,4 @@
-"""Scheduling steps that several kernels share."""
+"""Pieces of schedules that several kernels share."""
 
 from __future__ import annotations
 

@@ -28,10 +28,10 @@ LOOP_INSTRUCTIONS = 3
 TALLEST_TILE = 16
 """More pixels than this take longer to compile, and run no faster."""
 SHARING = 1.04
-"""A tile that other layers are likely to have too saves compiling another kernel, so it may be this much slower."""
+"""A common tile may be this much slower than the best, since sharing it with other layers saves compiling a kernel."""
 SHARING_IF_OPEN = 1.2
 LEAST_OPEN_PIXELS = 12
-"""A tile for a row whose length is open is not fitted closely to the first that it meets, nor to a very short one."""
+"""Where a row's length is likely to change, the tile is not fitted closely to the first, nor to a very short one."""
 
 
 def even_piece(extent: int, most: int) -> int:
@@ -85,11 +85,15 @@ class Machine(hl.MachineModel):
         return size * self.cycles_per_byte(512 << 10)
 
     def from_memory(self, size: float) -> float:
-        """The same for weights, which a network has too many of to keep in a core's own cache."""
+        """The cycles that reading so many bytes of weights takes. A network's do not fit in a core's own cache."""
         return size * self.cycles_per_byte(8 << 20)
 
     def tile(self, blocks: int, pixels: int, terms: int = 1, *, whole: bool = False) -> Tile:
-        """The tile that covers blocks x pixels soonest. With `whole`, its vectors must divide the blocks."""
+        """The tile that covers blocks x pixels soonest. With `whole`, its vectors must divide the blocks.
+
+        With 16 registers, a tile of 2 vectors by 6 pixels keeps 12 sums, 2 vectors of weights and the broadcast pixel.
+        Each term then takes 8 loads for 12 multiply-adds, where a tile of 1 by 1 would take 2 loads for each.
+        """
         tiles = self.ranked_tiles(blocks, pixels, terms, whole)
         wanted = self.preferred or tiles[0]
         return min(tiles, key=lambda tile: (abs(tile.vectors - wanted.vectors), abs(tile.pixels - wanted.pixels)))

@@ -17,7 +17,7 @@ from dnn.optimize.layout import in_blocks, out_of_blocks
 
 
 def with_whole_runs(weights: Array, lanes: int) -> Array:
-    """Bounds inference cannot see that the last run stops short, so OIHW weights go on to its end."""
+    """Pad OIHW weights to a whole block of inputs, since bounds inference cannot see that the last run stops short."""
     count = weights.shape[1]
     return np.pad(weights, [(0, 0), (0, -count % lanes), (0, 0), (0, 0)]) if stops_short(count, lanes) else weights
 
@@ -56,7 +56,7 @@ def packed_weights(site: Site, scale: Array) -> Strided:
 def packed_words(
     site: Site, words: Words, form: Hashable, convert: Callable[[Array], Array], scale: Array = ONE
 ) -> Strided:
-    """Likewise, for weights that `convert` makes narrow, and that `form` tells apart from other conversions."""
+    """Like `packed_weights`, for weights that `convert` makes narrow. `form` is that conversion's cache key."""
     lanes = site.machine.lanes
     conv = Convolution.at(site).with_whole_blocks(lanes, words.terms)
 

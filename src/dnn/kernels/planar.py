@@ -27,11 +27,11 @@ from dnn.sizes import ceil_div, is_fixed, maximum, minimum, typical
 
 WIDEST_TILE = 4
 MOST_OUTPUTS = 6
-"""In a tile."""
+"""The most output channels in a tile."""
 UNALIGNED = 1.4
-"""Nearly every vector that it loads lies across two cache lines."""
+"""How much slower it runs because nearly every vector that it loads lies across two cache lines."""
 COPY_CYCLES = 8
-"""For a vector of the input, which is padded, and often comes out of blocks first."""
+"""What copying one vector costs. The input is padded, and must often come out of blocks first."""
 
 channel, vector = hl.vars("channel vector")
 
@@ -98,7 +98,7 @@ def applies(site: Site) -> bool:
 
 
 def _tile(conv: Convolution, machine: Machine) -> tuple[Tile, float]:
-    """With the cycles that one term takes over one row of one group."""
+    """The best tile, and the cycles that one term takes over one row of one group."""
     vectors, outputs = ceil_div(expected(conv.columns.outputs)[0], machine.lanes), conv.outputs // conv.groups
     tiles = [
         Tile(width, count)
@@ -130,7 +130,7 @@ def add(site: Site) -> None:
         chain, stored = site.chain(), site.layouts.plain(weights)
         taps = Strided.dense(reshaped(stored, (conv.outputs, inputs, rows.kernel, columns.kernel)), 0)
         if bias:
-            chain = chain.after(operator.add, Operand(bias, (1, conv.outputs, *[1] * len(site.input_shape[2:]))))
+            chain = chain.preceded_by(operator.add, Operand(bias, (1, conv.outputs, *[1] * len(site.input_shape[2:]))))
 
     tile, _ = _tile(conv, machine)
     width, tasks = tile.vectors * machine.lanes, ceil_div(TASKS, conv.batch * conv.groups)

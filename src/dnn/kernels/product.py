@@ -42,13 +42,13 @@ STREAMING_ROWS = 4
 MINOR = 0.05
 """A product that takes no more than this share of its network's time, as a classifier does, needs no second tile."""
 WIDEST_ROW_TILE = 8
-"""Accumulators enough to hide the latency of each."""
+"""The vectors in a tile of one row: enough sums at once to hide the latency of a multiply-add."""
 
 column, row, head, batch, block, panel, k = hl.vars("column row head batch block panel k")
 
 
 class Tiles(NamedTuple):
-    """The register tiles of a product: all of it but its outer loops."""
+    """The inner loops of a product, which sum one register tile. Attention puts its own loops around them."""
 
     tile: Tile
     lanes: int
@@ -161,7 +161,7 @@ class Product(NamedTuple):
 
 
 def is_tall(rows: int) -> int:
-    """Zero at the sizes that suit a tile of one row."""
+    """1 at the sizes that need a tile of several rows, and 0 at those that suit a tile of one."""
     if is_within(rows, most=FEW_ROWS) or is_open(rows) or typical(rows) <= FEW_ROWS:
         tall: int = minimum(maximum(rows - FEW_ROWS, 0), 1)
         return tall

@@ -29,7 +29,10 @@ from dnn.optimize.layout import BYTES
 
 
 class Kernel(NamedTuple):
-    """Whether it `applies` must not hang on the input in hand, and its `cycles` are those at typical sizes."""
+    """One entry of the registry. Of the kernels that apply to a site, the one with the fewest cycles is taken.
+
+    What `applies` answers must hold at every size of the input. `cycles` is an estimate for typical sizes.
+    """
 
     name: str
     operators: tuple[str, ...]
@@ -39,9 +42,9 @@ class Kernel(NamedTuple):
     cycles: Callable[[Site], float] = lambda _: 0
     """Zero if it is the best wherever it applies. Of several such, the first listed wins."""
     following: Callable[[Site], int] = lambda _: 0
-    """How many of the groups that follow it computes too."""
+    """For a fused kernel, how many of the following groups it computes too."""
     dtypes: tuple[DTypeLike, ...] = (np.float32,)
-    """What its first input may have."""
+    """The types that its first input may have."""
 
 
 KERNELS = (
@@ -87,7 +90,7 @@ KERNELS = (
 
 
 def best_for(site: Site) -> Kernel | None:
-    """All are for a CPU."""
+    """The fast kernel for a group of steps, or None if it has none. On a GPU no group has one."""
     tensors = [*(site.step.outputs or ()), *filter(None, site.step.inputs[:1])]
     if site.calls.machine.is_gpu or len(tensors) != 2 or any(each.is_empty for each in tensors):
         return None

@@ -32,7 +32,7 @@ column, row = hl.vars("column row")
 OPERATIONS = 16
 """About what one vector costs, over all the passes."""
 CHAINS = 4
-"""Each step of a reduction waits for the one before, so a long row is shared among so many vectors."""
+"""Each update of a reduction waits for the one before, so a long row is shared among so many vectors."""
 
 Combine: TypeAlias = Callable[[Element, Element], hl.Expr]
 
@@ -212,7 +212,7 @@ def add_standardized(site: Site) -> None:
     trailing = (1,) * (rank - 2) if step.node.op in ("InstanceNormalization", "GroupNormalization") else ()
     for position, formula in (2, operator.add), (1, operator.mul):
         if given := [*step.inputs, None, None][position]:
-            chain = chain.after(formula, Operand.of(step.node.inputs[position], (*given.shape, *trailing), rank))
+            chain = chain.preceded_by(formula, Operand.of(step.node.inputs[position], (*given.shape, *trailing), rank))
     epsilon = step.node.attributes.get("epsilon", 1e-5)
     _add(site, chain, lambda rows: Standardized(rows, epsilon, step.node.op != "RMSNormalization"))
 

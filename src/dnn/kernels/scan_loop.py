@@ -1,4 +1,4 @@
-"""The small kernels around the body of a Scan, which runs from its first turn to its last in one native call.
+"""The small kernels around the body of a Scan, all of whose iterations run in one native call.
 
 counter = 0; state = initial
 repeat length times:

@@ -15,14 +15,17 @@ WITHIN_ERROR = 1.02
 
 
 class Sharing:
-    """What a trace's earlier layers chose. Layers of one `family` have the same kernel if they choose alike."""
+    """Remembers what a trace's earlier layers chose.
+
+    A `family` is the rest of a kernel's cache key: layers of one family share machine code if they choose alike.
+    """
 
     def __init__(self, network_cycles: float) -> None:
         self.network_cycles = network_cycles
         self._chosen: defaultdict[Hashable, list[Any]] = defaultdict(list)
 
     def choose(self, family: Hashable, best: Option, cycles: Callable[[Option], float]) -> Option:
-        """An earlier layer's choice, if it is nearly as good for this one. One that does not fit takes for ever."""
+        """An earlier layer's choice if it is nearly as good as `best`. One that does not fit has infinite `cycles`."""
         most = cycles(best) * WITHIN_ERROR + NEGLIGIBLE * self.network_cycles
         if near := [option for option in self._chosen[family] if cycles(option) <= most]:
             nearest: Option = min(near, key=cycles)

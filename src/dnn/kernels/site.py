@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 
 
 class Destination(NamedTuple):
-    """Where a kernel stores its result, and what it applies first. All have their axes merged as the kernel's are."""
+    """Where a kernel stores its result, and the chain that it applies first, with that chain's operands."""
 
     output: Slot
     chain: Chain
@@ -72,17 +72,17 @@ class Site:
 
     @property
     def is_on_images(self) -> bool:
-        """Or on signals, which are images of one row, or on volumes."""
+        """Whether its input and outputs can be in blocks: images, signals (images of one row) or volumes."""
         return all(each and can_be_blocked(each) for each in (self.step.inputs[0], *(self.step.outputs or ())))
 
     @property
     def reads_blocks(self) -> bool:
-        """An image that is plain stays so, unless it is convolved."""
+        """Whether its input is in blocks already. Most kernels leave a plain image plain."""
         return self.is_on_images and self.layouts.is_blocked(self.step.node.inputs[0])
 
     @property
     def is_convolved_later(self) -> bool:
-        """If not, its result is better off plain, as the network's must be."""
+        """Whether its result leads to a convolution. If not it is better off plain, as the network's outputs are."""
         return self.group[-1].node.outputs[0] in self.layouts.before_convolutions
 
     @property
@@ -138,9 +138,10 @@ class Site:
         pack: Callable[[Array], Array],
         unpack: Callable[[Array], Array] | None = None,
     ) -> Strided:
-        """`pack` of the second input, scaled along an axis. No form depends on a size, so all sizes share it.
+        """The layer's weights, multiplied by `scale` along `axis` and then reordered by `pack`.
 
-        A convolution's weights are given with two axes of taps, however many they have.
+        `form` is the cache key of that order. It depends on no size, so all sizes share one packed copy. `pack` is
+        given a convolution's weights with two axes of taps, however many they have. See `Weights.packed` for `unpack`.
         """
         weights = self.constants.weights[self.step.node.inputs[1]]
         shape = weights.shape
@@ -154,6 +155,7 @@ class Site:
         )
 
     def destination(self, chain: Chain, blocked: bool) -> Destination:
+        """Make the place for the group's result, and fetch the chain's operands in the same layout."""
         name = self.group[-1].node.outputs[0]
         operands = [self.layouts.operand(each, self.layouts.types[name].shape, blocked) for each in chain.operands]
         return Destination(self.layouts.create(name, blocked), chain, operands)
@@ -169,6 +171,8 @@ class Site:
     def add_on_blocks(
         self, algorithm: Algorithm, inputs: Sequence[Strided], destination: Destination, work: int
     ) -> None:
+        """Add a call of an algorithm that writes images in blocks."""
+
         def add(images: Destination) -> None:
             self.calls.add(algorithm, inputs, Strided.dense(images.output), work, images.chain, images.operands, 2)
 
@@ -177,13 +181,13 @@ class Site:
     def add_on_rows(
         self, chain: Chain, runs: Sequence[int], add: Callable[[Destination], None], has_epilogue: bool = True
     ) -> None:
-        """Call `add` with a plain target, in which runs of so many axes have each been made one."""
+        """Call `add` with a plain destination, whose axes are merged by `runs`. See `merge_axes`."""
         self.add_merged(self.destination(chain, blocked=False), runs, add, has_epilogue)
 
     def add_merged(
         self, whole: Destination, runs: Sequence[int], add: Callable[[Destination], None], has_epilogue: bool = True
     ) -> None:
-        """The same in either layout. If the kernel has no epilogue, the chain is a pass of its own."""
+        """Call `add` with the destination's axes merged. A chain that cannot be its epilogue gets a call of its own."""
         if (has_epilogue or not whole.chain.operations) and (destination := merged(whole, runs)):
             return add(destination)
         # An operand, such as an attention mask, spans only some of the axes that the kernel treats as one.
@@ -199,7 +203,7 @@ def _as_images(blocked: Shape) -> Sequence[int]:
 
 
 def merged(destination: Destination, runs: Sequence[int]) -> Destination | None:
-    """See `merge_axes`."""
+    """The destination with runs of so many axes each made one, or None if an operand forbids it. See `merge_axes`."""
     arrays = []
     for array in destination.output, *destination.operands:
         if (shape := merge_axes(array.shape, destination.output.shape, runs)) is None:

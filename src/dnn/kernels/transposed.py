@@ -2,7 +2,10 @@
 
 With a stride of 2, the even outputs of a row meet only the even taps and the odd outputs only the odd ones. So each
 phase is a convolution of stride 1 with a smaller kernel. The phases become extra output channels, and are interleaved
-afterwards. No product is spent on the zeros that the plain definition puts between the inputs.
+afterwards. No product is spent on the zeros that the plain definition puts between the inputs. With four taps:
+
+    y[2*i]     = x[i] * w[0] + x[i - 1] * w[2]          phase 0
+    y[2*i + 1] = x[i] * w[1] + x[i - 1] * w[3]          phase 1
 """
 
 from __future__ import annotations
@@ -42,7 +45,7 @@ def phase_of(axis: Axis) -> Axis:
 
 
 class Phases(NamedTuple):
-    """Along one axis."""
+    """How the outputs along one axis are dealt out into phases."""
 
     stride: int
     first: int

@@ -25,7 +25,7 @@ from dnn.optimize.layout import BYTES, in_blocks
 from dnn.sizes import ceil_div, is_fixed, key_of, maximum, minimum, same_shape, typical
 
 PIXELS = 7, 8, 6, 5, 4, 3, 2, 1
-"""Accumulators enough to hide the latency of each, in order of preference: 7 divides the sides of most networks."""
+"""How many pixels to sum at once, in order of preference: 7 divides the sides of most networks' images."""
 UNROLLED_TAPS = 7
 """Unrolling a row of taps lets neighbouring pixels share their loads."""
 STRIP_BYTES = 20 * 1024
@@ -45,7 +45,7 @@ class TaskShare(NamedTuple):
 
 
 class PerChannel(NamedTuple):
-    """Combines the values under each window. The padding is whatever leaves the result as it is."""
+    """Combines the values under each window, in each channel alone. The padding leaves the result as it is."""
 
     kind: Combining
     rows: Axis
@@ -57,7 +57,7 @@ class PerChannel(NamedTuple):
     strip_rows: int
     cut: TaskShare
     lowest: int | None = None
-    """Given for the largest of some bytes."""
+    """The least value of the type, if this is max pooling of bytes."""
 
     def define(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
         output, (y_task, block_task), guard = (
@@ -72,7 +72,7 @@ class PerChannel(NamedTuple):
         return output.never_partition_all()
 
     def in_strips(self, inputs: Sequence[hl.ImageParam | hl.Func], epilogue: Epilogue) -> hl.Func:
-        """All but the loops outside a strip."""
+        """The algorithm, with the loops inside a strip scheduled. The caller orders the rest."""
         (image, *weights), rows, columns = inputs, self.rows, self.columns
         r, is_on_bytes = hl.RDom([(0, columns.kernel), (0, rows.kernel)], "r"), self.lowest is not None
         neutral = hl.i32(self.lowest) if self.lowest is not None else -math.inf if self.kind == "largest" else 0.0
@@ -162,7 +162,7 @@ class PerChannel(NamedTuple):
 
 
 def window_at(site: Site) -> Window:
-    """A signal's is given an axis of one row."""
+    """The site's window, with two axes. A signal's is given an axis of one row."""
     window = site.step.geometry
     assert isinstance(window, Window)
     if len(window.kernel) > 1:

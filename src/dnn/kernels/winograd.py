@@ -1,8 +1,25 @@
 """Winograd's F(4x4, 3x3): a 3x3 convolution of stride 1 in a quarter of the multiplications.
 
-Along one axis, four outputs of a three-tap filter g over six inputs d are `A @ ((G @ g) * (B @ d))`: evaluate both as
-polynomials at 0, 1, -1, 2, -2 and infinity, multiply, and interpolate. In two dimensions each 6x6 patch gives a 4x4
-tile for 36 multiplications, not 144, and the sum over input channels becomes 36 independent matrix products.
+The idea shows in the smallest case. Two outputs of the filter g = [1, 2, 3] over the inputs d = [1, 2, 3, 4] are 14 and
+20, and take six multiplications. These four are enough, since the sums of g are worked out once, beforehand:
+
+    m0 = (d0 - d2) * g0                 = -2
+    m1 = (d1 + d2) * (g0 + g1 + g2)/2   = 15         y0 = m0 + m1 + m2 = 14
+    m2 = (d2 - d1) * (g0 - g1 + g2)/2   =  1         y1 = m1 - m2 - m3 = 20
+    m3 = (d1 - d3) * g2                 = -6
+
+In matrices that is `A @ ((G @ g) * (B @ d))`: evaluate two polynomials at some points, multiply, and interpolate. Here
+the points are 0, 1, -1, 2, -2 and infinity, which give four outputs from six inputs. In two dimensions each 6x6 patch
+gives a 4x4 tile for 36 multiplications, not 144, and the sum over input channels becomes 36 matrix products:
+
+    weights  = G g G'                   once, in `pack`
+    for each strip of tiles:
+      patches  = B d B'                 for each tile and input channel
+      products = weights @ patches      at each of the 36 points, summed over the input channels
+      tiles    = A products A'          for each tile and output channel
+      store epilogue(tiles)
+
+A transform serves every channel on the other side of the product, so with many channels it costs little.
 (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks", 2015.)
 """
 
@@ -82,7 +99,7 @@ class Strips(NamedTuple):
     length: int
     """Tiles in all, and in one strip."""
     in_task: int
-    """Strips in a task: either one, or all of them, and then the cores share each stage of each strip."""
+    """Strips in a task: either one, or all of them, and then the cores share the work on each strip."""
     tile: Tile
     """The register tile of the products, whose pixels are tiles of the image."""
 
@@ -161,7 +178,7 @@ class Winograd(NamedTuple):
         output[HERE] = hl.undef(epilogue.stored or hl.Float(32))
         output[at] = epilogue(tiles[lane, right, down, place.z, block], at)
 
-        # With one task in all, the threads share each stage of each strip. With many, those loops run on the spot.
+        # With one task in all, the threads share the work on each strip. With many, those loops run on the spot.
         strip, task, scatter = hl.RVar("strip"), hl.RVar("task"), output.update().allow_race_conditions()
         tile, (ti, bi), guard = strips.tile, hl.vars("ti bi"), hl.TailStrategy.GuardWithIf
         scatter.split(place.z, strip, place.z, strips.length, guard).split(strip, task, strip, strips.in_task, guard)

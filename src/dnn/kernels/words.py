@@ -25,10 +25,12 @@ from dnn.optimize.layout import in_blocks
 
 
 class Words(NamedTuple):
+    """How factors are multiplied: `terms` of them to a 32-bit word. For float32 that is one."""
+
     terms: int = 1
     is_integer: bool = False
     is_dot: bool = True
-    """If not, the terms are only unrolled."""
+    """Whether a dot product sums the terms of a word. If not, their loop is only unrolled."""
 
     def domain(self, extents: Sequence[int | hl.Expr]) -> tuple[hl.RDom, hl.RVar | int]:
         """An RDom that goes over the terms of a word too, and its variable for those."""

@@ -29,7 +29,7 @@ class Switch(NamedTuple):
     number: int
 
     def branch(self, inputs: Mapping[str, Array]) -> str | None:
-        """The attribute that holds it. None if the setting is not one number; the host then says what is wrong."""
+        """The name of the branch that is taken. None if the setting is not one number, which the host will report."""
         given = inputs.get(self.setting)
         if given is None or given.size != 1:
             return None

@@ -1,10 +1,14 @@
-"""Folding: arithmetic on constants is done once, not for every element. (Tracing folds all-constant nodes.)
+"""Folding into weights: a constant factor after a convolution or a product is applied to its weights, once.
 
     a = Conv(x, w, bias)
     b = BatchNormalization(a, ...)        c = Conv(x, w * scale) + shift
     c = Mul(b, gain)
 
+Each step on the left is *affine* in the one before: for each channel it is `value * scale + shift`. So is a run of
+them. With a bias of 1, a batch norm that comes to `a * 2 + 3`, and a gain of 10, the scale is 20 and the shift is 50.
 A batch norm that has no weights to go into still becomes one multiply-add.
+
+This is not constant folding, which removes nodes that have only constant inputs, and is done in `dnn.trace.folding`.
 """
 
 from __future__ import annotations
@@ -76,13 +80,14 @@ def chain_of(head: str | None, steps: Sequence[Step], constants: Constants) -> C
 
 
 def _is_swish(gate: Step, product: Step) -> bool:
-    """Exporters write it as two operators."""
+    """Whether the two steps are `x * sigmoid(x)`, which exporters write as two operators."""
     factors = {*gate.node.inputs, *gate.node.outputs}
     is_half = any(each and each.dtype == np.float16 for each in gate.inputs)
     return (gate.node.op, product.node.op) == ("Sigmoid", "Mul") and not is_half and set(product.node.inputs) == factors
 
 
 def _operation(step: Step, constants: Constants) -> Operation:
+    """The step's formula, or a cheaper one that gives the same result."""
     operation = Operation.of(step)
     if step.node.op == "Lookup":  # Its table is an argument, so that all share their code.
         table = np.array(step.node.attributes["table"], step.node.attributes["to"])
@@ -115,9 +120,10 @@ def _float_exponent(step: Step, constants: Constants) -> float | None:
 
 
 def fold_into_weights(group: Sequence[Step], own: Affine, axis: int, constants: Constants) -> tuple[Array, Chain]:
-    """For a first step that is a weighted sum, then `own`: the factor for each output channel's weights, and the rest.
+    """The factor for each output channel's weights, and the chain of what could not be folded into them.
 
-    `axis` is the channels'. The chain begins by adding the bias.
+    The group's first step is a weighted sum, to which it applies `own`: its bias, say. `axis` is that of the output's
+    channels. The chain begins by adding the shift.
     """
     first, *rest = group
     assert first.outputs
@@ -133,7 +139,7 @@ def fold_into_weights(group: Sequence[Step], own: Affine, axis: int, constants: 
     if not total.shift.any():
         return scale, chain
     bias = np.array(total.shift, ndmin=len(shape))
-    return scale, chain.after(operator.add, _new_constant(bias, constants))
+    return scale, chain.preceded_by(operator.add, _new_constant(bias, constants))
 
 
 def _varies_only_along(axis: int, array: Array) -> bool:

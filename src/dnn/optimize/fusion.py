@@ -4,7 +4,14 @@
     b = Sigmoid(a)        c = Conv(x, w), then `c * sigmoid(c)` on each value while it is in a register
     c = Mul(a, b)
 
-Only a group's last tensor can be read from outside it, so a tensor that was asked for always ends its group.
+Steps that run as one kernel are a *group*. Only its last tensor is stored, so no step outside it may read another, and
+a tensor that was asked for always ends its group. A group grows from its first step, one reader at a time:
+
+    Conv                    a group
+    Conv, Sigmoid           not a group, since Mul is outside and reads `a`
+    Conv, Sigmoid, Mul      a group, and the longest, so it is kept
+
+The elementwise steps of a group make one formula, a `Chain`. The kernel applies that as its epilogue.
 """
 
 from __future__ import annotations
@@ -27,11 +34,11 @@ from dnn.trace import Step, Trace
 LONGEST_GROUP = 16
 CHEAP_OPERATORS = {"Add", "Sub", "Mul", "Sum", "Neg", "Abs", "Relu", "LeakyRelu", "PRelu", "Clip", "Where", "IsNaN"}
 CHEAP_OPERATORS |= {"Rescale", "Saturate", "Dequantize"}
-"""Those that take a few instructions."""
+"""The operators that take only a few instructions."""
 _TO_OR_FROM_BYTES = {"Rescale", "Saturate", "Quantize", "Dequantize", "Lookup"}
 _FLOATS = np.float32, np.float16
 _STORED = *_FLOATS, np.uint8, np.int8
-"""What a group of several steps may give."""
+"""The types that the result of a group of several steps may have."""
 
 
 def group_steps(trace: Trace, fuse: bool) -> list[list[Step]]:
@@ -82,12 +89,16 @@ def _with_branches_joined(
 
 
 def _with_attention_together(groups: list[list[Step]]) -> list[list[Step]]:
-    """Exporters may prepare an attention's values after its softmax. What leads up to that is then put off."""
+    """Make the groups of an attention neighbours, which is how its fused kernel finds them.
+
+    Exporters may prepare the values between the softmax and the second product. The softmax, and the groups that lead
+    up to it, are then put off until just before that product.
+    """
     readers: defaultdict[str, list[int]] = defaultdict(list)
     for position, group in enumerate(groups):
         for name in {name for step in group for name in step.node.inputs}:
             readers[name].append(position)
-    due = list(range(len(groups)))
+    runs_at = list(range(len(groups)))
     for position, group in reversed(list(enumerate(groups))):
         result, *others = group[-1].node.outputs
         if others or len(readers[result]) != 1 or (following := groups[readers[result][0]][0].node).inputs[0] != result:
@@ -96,25 +107,29 @@ def _with_attention_together(groups: list[list[Step]]) -> list[list[Step]]:
         if (
             group[0].node.op == "Softmax"
             if following.op == "MatMul"
-            else due[reader] != reader or following.op == "Softmax"
+            else runs_at[reader] != reader or following.op == "Softmax"
         ):
-            due[position] = due[reader]
-    return [groups[position] for position in sorted(range(len(groups)), key=due.__getitem__)]
+            runs_at[position] = runs_at[reader]
+    return [groups[position] for position in sorted(range(len(groups)), key=runs_at.__getitem__)]
 
 
 def _grow(steps: Sequence[Step], first: int, readers: Mapping[str, set[int]], free: set[int]) -> list[int]:
-    """Take on readers in order, and keep the longest group that hides all its tensors but the last."""
+    """The longest group that starts at `first`, and of which only the last tensor is read from outside."""
     members, best = [first], [first]
-    unserved: set[int] = set()
+    outside_readers: set[int] = set()
     while len(members) < LONGEST_GROUP:
-        waiting = unserved | readers[steps[members[-1]].node.outputs[0]]
+        waiting = outside_readers | readers[steps[members[-1]].node.outputs[0]]
         following = min(waiting, default=-1)
         if following not in free or not _can_follow(steps[following], steps[first]):
             break
         members.append(following)
-        unserved = waiting - {following}
+        outside_readers = waiting - {following}
         # Bytes are better stored as they are. Their Dequantize joins whichever group its reader is in.
-        if not unserved and _gives(steps[following], _STORED) and not _reads_bytes(steps[following], steps, readers):
+        if (
+            not outside_readers
+            and _gives(steps[following], _STORED)
+            and not _reads_bytes(steps[following], steps, readers)
+        ):
             best = list(members)
     return best
 
@@ -124,11 +139,12 @@ def _gives(step: Step, dtypes: Sequence[type]) -> bool:
 
 
 def _can_lead(step: Step) -> bool:
+    """Whether a group may start with this step."""
     return _gives(step, _STORED) or step.node.op in ("ConvInteger", "MatMulInteger")
 
 
 def _reads_bytes(step: Step, steps: Sequence[Step], readers: Mapping[str, set[int]]) -> bool:
-    """Whether it only makes floats of them, for one elementwise step."""
+    """Whether the step only turns bytes into floats, and has one reader, which is elementwise."""
     if not (step.node.op in ("Dequantize", "Rescale") and step.inputs[0] and step.inputs[0].dtype.itemsize == 1):
         return False
     later = readers[step.node.outputs[0]]
@@ -136,7 +152,10 @@ def _reads_bytes(step: Step, steps: Sequence[Step], readers: Mapping[str, set[in
 
 
 def _can_follow(step: Step, first: Step) -> bool:
-    """An attention's masks may be booleans. Elsewhere the result may be in blocks, which those cannot be."""
+    """Whether the step may join the group that `first` leads: it must be elementwise, and keep the shape.
+
+    Booleans may join only an attention, as its masks. Another kernel may write channel blocks, which hold no booleans.
+    """
     assert first.outputs
     dtypes: tuple[type, ...] = (*_FLOATS, np.bool_) if first.node.op in ("MatMul", "Softmax") else _FLOATS
     if step.node.op in _TO_OR_FROM_BYTES or (step.node.op == "Cast" and first.outputs[0].dtype == np.int32):
@@ -151,27 +170,27 @@ def _can_follow(step: Step, first: Step) -> bool:
 
 
 def cache_key_of(step: Step) -> Hashable:
-    """All that decides what a step computes from its inputs."""
+    """All that decides what a step computes from its inputs. Steps with equal keys can share machine code."""
     values = tuple((position, repr(key_of(value.ravel().tolist()))) for position, value in step.contents.items())
     return *_formula_key_of(step), tuple(given and key_of(given.shape) for given in step.inputs), values
 
 
 def _formula_key_of(step: Step) -> tuple[Hashable, ...]:
-    """The same for an elementwise step, whose shapes are no part of its formula."""
+    """The part of the cache key that is not about shapes. An elementwise step needs no more."""
     attributes = step.node.attributes
-    told = repr(attributes) if all(map(_has_complete_repr, attributes.values())) else id(step.node)
-    return step.node.op, told, tuple(given and given.dtype for given in step.inputs)
+    described = repr(attributes) if all(map(_has_complete_repr, attributes.values())) else id(step.node)
+    return step.node.op, described, tuple(given and given.dtype for given in step.inputs)
 
 
 def _has_complete_repr(value: object) -> bool:
-    """Not so a large array, which is abbreviated, or a user's layer."""
+    """Whether equal reprs mean equal values. They do not for a large array, which is abbreviated, or a user's layer."""
     if isinstance(value, list | tuple):
         return all(map(_has_complete_repr, value))
     return value is None or isinstance(value, int | float | str | np.generic | np.dtype)
 
 
 class Operand(NamedTuple):
-    """A tensor, with the shape under which it broadcasts, at the rank of the result."""
+    """A tensor that a chain reads. Its shape has as many axes as the result's, with 1 where it is broadcast."""
 
     name: str
     shape: Shape
@@ -182,11 +201,13 @@ class Operand(NamedTuple):
 
 
 class Operation(NamedTuple):
+    """One elementwise step: `output = formula(*inputs)`, on single elements."""
+
     formula: Callable[..., hl.Expr]
     inputs: tuple[Operand | None, ...]
     output: str
     cache_key: Hashable
-    """Equal for operations whose formulas are the same."""
+    """It is equal for operations whose formulas are the same."""
     is_costly: bool = False
     table: Array | None = None
     """An array that the formula takes whole, after its inputs."""
@@ -209,23 +230,27 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True)
 class Chain:
-    """Elementwise operations as one formula. `head` names the tensor that a kernel hands it, if there is one."""
+    """Elementwise operations as one formula.
+
+    `head` names the tensor that the kernel itself computes, and whose elements it hands to the chain. It is None where
+    there is no such kernel. In `Relu(Add(Conv(x, w), y))` the head is the convolution's result, and `y` is an operand.
+    """
 
     head: str | None
     operations: tuple[Operation, ...] = ()
     loose: Operand | None = None
-    """An operand whose strides are not to be compiled in, since other layers with this chain broadcast it otherwise."""
+    """An operand whose strides are given at run time, so that layers that broadcast it differently share one kernel."""
 
     @property
     def operands(self) -> list[Operand]:
-        """What it reads from memory."""
+        """The tensors that it reads from memory."""
         own = {self.head, *(operation.output for operation in self.operations)}
         read = (operand for operation in self.operations for operand in operation.inputs)
         return list(dict.fromkeys(operand for operand in read if operand and operand.name not in own))
 
     @property
     def cache_key(self) -> Hashable:
-        """Equal for chains that differ only in their tensors' names."""
+        """It is equal for chains that differ only in their tensors' names."""
         own = [self.head, *(operation.output for operation in self.operations)]
         read = {operand: ~position for position, operand in enumerate(self.operands)}
 
@@ -234,7 +259,7 @@ class Chain:
 
         return tuple((operation.cache_key, *map(place, operation.inputs)) for operation in self.operations)
 
-    def after(self, formula: Callable[..., hl.Expr], operand: Operand, cache_key: Hashable = None) -> Chain:
+    def preceded_by(self, formula: Callable[..., hl.Expr], operand: Operand, cache_key: Hashable = None) -> Chain:
         """The chain that first applies `formula(head, operand)`: a layer's own bias, say."""
         assert self.head is not None
         raw = Operand(f"{self.head}\0raw", ())
@@ -245,7 +270,7 @@ class Chain:
         return [operation.table for operation in self.operations if operation.table is not None]
 
     def evaluate(self, head: hl.Expr | None, elements: Sequence[hl.Expr | hl.ImageParam]) -> hl.Expr:
-        """The last operation's value, given the head's, one element of each of `operands`, and then the `tables`."""
+        """The chain's result. `elements` has one element of each of the `operands`, followed by the `tables`."""
         tables = iter(elements[len(self.operands) :])
         loaded, computed, result = dict(zip(self.operands, elements)), {self.head: head}, head
         for formula, inputs, output, *_, table in self.operations:

@@ -1,9 +1,14 @@
 """Layouts: an image is kept plain, in channel blocks, or both, and converted when a reader first needs the other.
 
-An NCHW image in blocks is an array of shape (blocks, N, H, W, lanes). A pixel's block of channels is then one vector
-whatever the width, the stride or the padding. With the blocks outermost, each part of a concatenation of channels is
-one run of memory at any batch size. Lanes past the last channel hold anything at all, and no result depends on them.
-A signal and a volume are stored likewise, with one axis fewer or more.
+A *block* is as many channels as a vector has lanes. An NCHW image in blocks is an array of shape
+(blocks, N, H, W, lanes). Here are channels a to f of pixels 0 and 1 as they lie in memory, with 4 lanes:
+
+    plain         a0 a1   b0 b1   c0 c1   d0 d1   e0 e1   f0 f1
+    in blocks     a0 b0 c0 d0   a1 b1 c1 d1   e0 f0 .. ..   e1 f1 .. ..
+
+A pixel's block of channels is one vector whatever the width, the stride or the padding. With the blocks outermost, each
+part of a concatenation of channels is one run of memory at any batch size. Lanes past the last channel hold anything at
+all, and no result depends on them. A signal and a volume are stored likewise, with one axis fewer or more.
 
 Convolutions write blocks, and the layers that treat each channel alone keep them. So a typical network converts nothing
 until its classifier or its detection heads. A tensor that only rearranges another is a view of that one, in neither
@@ -60,7 +65,11 @@ def out_of_blocks(packed: Array, count: int) -> Array:
 
 
 class Layouts:
-    """Where each tensor is. `copy(source, target, loops)` must add a kernel. `storage` gives the types of blocks."""
+    """Where each tensor is stored, and in which layouts. Asking for a layout that it lacks adds a copy to the program.
+
+    `copy(source, target, loops)` must add that kernel. `storage` maps a tensor's type to the type that its blocks are
+    stored in, where the two differ.
+    """
 
     def __init__(
         self,
@@ -88,7 +97,7 @@ class Layouts:
                 self.before_convolutions.update(step.node.inputs)
 
     def stored_as(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        """In blocks."""
+        """The type in which the blocks of such a tensor are stored."""
         return self._storage.get(dtype, dtype)
 
     def create(self, name: str, blocked: bool = False) -> Slot:
@@ -126,6 +135,7 @@ class Layouts:
         return View.of(self.plain(name)) if is_plain else self._views[name]
 
     def view_in_own_type(self, name: str) -> View:
+        """Like `view`, but never of blocks that are stored in another type."""
         view = self.view(name)
         is_own = name in self._constants or view.stored.dtype == self.types[name].dtype
         return view if is_own else View.of(self.plain(name))
@@ -134,7 +144,7 @@ class Layouts:
         return self._constants.weights[name].shape if name in self._constants else self.types[name].shape
 
     def is_blocked(self, name: str) -> bool:
-        """Or a view that has each block of channels in one vector."""
+        """Whether the tensor is in blocks already, or is a view that has each block of channels in one vector."""
         if name not in self.types or not can_be_blocked(self.types[name]):
             return False
         return self._own(name) in self._blocked or (
@@ -142,7 +152,7 @@ class Layouts:
         )
 
     def plain(self, name: str, dtype: np.dtype[Any] | None = None) -> Stored:
-        """With a `dtype`, it is cast to that."""
+        """The tensor as a dense array, cast to `dtype` if that is given."""
         if dtype is not None and dtype != self.types[name].dtype:
             if (key := (name, dtype)) not in self._converted:
                 self._converted[key] = Slot.new(self.types[name].shape, dtype)
@@ -180,7 +190,7 @@ class Layouts:
         return (view.in_blocks(self._lanes) or View.of(self.blocked(name))) if blocked else view
 
     def copy(self, source: View, target: View) -> bool:
-        """Nothing is copied if their dims do not nest in each other, which cannot be if either is dense."""
+        """Add a copy, and say whether that was possible. It needs dims that nest, as a dense view's always do."""
         parts = in_exact_parts(source, target)
         nests = list(map(loops_over, parts or ()))
         if parts is None or None in nests:
@@ -199,7 +209,7 @@ class Layouts:
         return self.blocked(operand.name, operand.shape)
 
     def operand_in_place(self, operand: Operand, result: Shape, blocked: bool) -> View:
-        """The same, but not copied if its rows can be read as vectors where they are."""
+        """Like `operand`, but not copied if its rows can be read as vectors where they are."""
         view = self._views[operand.name].reshaped(operand.shape) if operand.name in self._views else None
         if view and blocked:
             view = view.in_blocks(self._lanes) if same(operand.shape[1], result[1]) else None
@@ -212,14 +222,15 @@ class Layouts:
 
 
 def reshaped(stored: Stored, shape: Shape) -> Stored:
-    """NumPy cannot give a constant a shape that has Sizes in it."""
+    """`stored.reshape(shape)`, by way of a Slot if the shape has Sizes in it, which NumPy would not take."""
     return (stored if is_fixed(*shape) else as_slot(stored)).reshape(shape)
 
 
 def merge_axes(shape: Shape, result: Shape, counts: Sequence[int]) -> Shape | None:
     """A shape that broadcasts against `result`, after runs of `counts` axes have each been made one axis.
 
-    None if it spans only some axes of a run. A run of no axes adds an axis of size 1.
+    With a result of (2, 8, 5, 5) and counts of (1, 1, 2), the shape (1, 8, 1, 1) becomes (1, 8, 1). The shape (1, 1, 5,
+    1) gives None, since it is broadcast along only a part of the last run. A run of no axes adds an axis of size 1.
     """
     merged, start = [], 0
     for count in counts:

@@ -1,7 +1,17 @@
-"""The memory plan: tensors that are never alive together share a shelf, and the shelves lie end to end in one arena.
+"""The memory plan: tensors that are never alive together share their bytes, in one array that is called the arena.
 
-Which tensor goes on which shelf is settled once, for typical sizes. A shelf is as long as the longest thing on it, so
-every offset is a formula of the input's sizes, and the one plan is right for all of them.
+A tensor is alive from the call that writes it until the last call that reads it. The arena is cut into *shelves*, each
+of which holds one tensor at a time:
+
+    call             bytes     shelf 0     shelf 1
+    a = f(x)         256       a
+    b = g(a)         128       a           b
+    c = h(b)         192       c           b            `a` is dead, so `c` takes its shelf
+    y = b + c                  c           b            an output has memory of its own
+
+A shelf is as long as the longest tensor on it. So here shelf 1 starts at byte 256, and the arena takes 384 bytes
+instead of 576. Which tensor goes on which shelf is decided once, for typical sizes. The lengths, and so the offsets,
+are formulas of the input's sizes, which makes the one plan right for all of them.
 """
 
 from __future__ import annotations
@@ -37,7 +47,7 @@ class Storage:
 
     nbytes: int
     source: str | Table | Array | None = None
-    """What holds it, unless a kernel writes it: the input of this name, a table or a constant."""
+    """Where its contents come from: the input of this name, a table or a constant. None if a kernel writes them."""
     within: Slot | None = None
 
 
@@ -86,22 +96,27 @@ class Slot(Shaped):
 
 @dataclass(frozen=True)
 class Arena:
+    """The plan: the arena's length, and where each Storage starts in it."""
+
     nbytes: int
     starts: dict[Storage, int]
 
 
 def plan_memory(moments: Sequence[Iterable[Storage]]) -> Arena:
-    """Given what is in use at each moment, put each on the free shelf that it fits best, or else on the longest."""
-    lives: dict[Storage, tuple[int, int]] = {}
+    """Place the Storages, given those that each call uses, in the order of the calls.
+
+    Each goes on the shortest free shelf that is long enough, or else on the longest free one, or else on a new one.
+    """
+    lifetimes: dict[Storage, tuple[int, int]] = {}
     for moment, storages in enumerate(moments):
         for storage in storages:
-            lives[storage] = lives.get(storage, (moment, moment))[0], moment
+            lifetimes[storage] = lifetimes.get(storage, (moment, moment))[0], moment
 
     shelves: list[list[Storage]] = []
     free: list[tuple[int, int]] = []  # Each one's typical length, and its number, in order.
     freed_after: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     now = 0
-    for storage, (first, last) in lives.items():
+    for storage, (first, last) in lifetimes.items():
         for moment in range(now, first):
             for shelf in freed_after.pop(moment, ()):
                 bisect.insort(free, shelf)
@@ -122,6 +137,6 @@ def plan_memory(moments: Sequence[Iterable[Storage]]) -> Arena:
 
 
 def _summed(a: int, b: int) -> int:
-    """As one addition. `a + b` would list every shelf so far again, in each offset's formula."""
+    """The sum as a single addition. As a polynomial, each offset would list every shelf before it again."""
     total: int = derived(operator.add, a, b, bounds=(0, 2**62))
     return total

@@ -21,7 +21,7 @@ _AXIS_IS_AN_INPUT = {"CumSum", "CumProd", *(f"Reduce{name}" for name in REDUCTIO
 
 
 def with_trailing_axes_merged(step: Step) -> Step:
-    """The step itself, if there are none to merge."""
+    """The step on merged axes, or the very same step if there are none to merge."""
     node, x = step.node, next(iter(step.inputs), None)
     contents, axes = step.contents, step.contents.get(1, np.empty(0))
     if x and node.op in _DEFAULT_AXES:

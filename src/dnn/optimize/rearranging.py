@@ -1,4 +1,4 @@
-"""The layers that only rearrange their input, each as a rule from a view of that to a view of each output."""
+"""The layers that only rearrange their input, each as a rule: given a view of the input, it views each output."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dnn.sizes import same
 from dnn.trace import Constants, Step
 
 Views: TypeAlias = Sequence[View | None]
-"""With None for one that no strides describe."""
+"""A view for each output, or None for one that strides cannot describe."""
 Rule: TypeAlias = Callable[[Step, View, Constants], Views]
 
 

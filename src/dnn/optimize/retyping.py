@@ -24,6 +24,7 @@ _TYPE_MATTERS = {"BitCast", "CustomFuncs"}
 
 
 def retyped(trace: Trace, old: DTypeLike, new: DTypeLike) -> Trace:
+    """The trace with its layers computing in the type `new` wherever they computed in `old`."""
     if not any(given and given.dtype == old for step in trace.steps for given in step.inputs):
         return trace
     retyping = _Retyping(trace, np.dtype(old), np.dtype(new))
@@ -50,7 +51,7 @@ class _Retyping:
         if is_opaque or not places or (is_mixed and step.node.op != "Resize"):
             places = []
         inputs = [
-            self.twin(name, step.layer) if at in places else self.original(name)
+            self.converted(name, step.layer) if at in places else self.original(name)
             for at, name in enumerate(step.node.inputs)
         ]
         self.append(self.resolved(step, inputs) if places else step)
@@ -65,7 +66,7 @@ class _Retyping:
         names = list(step.node.outputs)
         for at, (before, after) in enumerate(zip(step.outputs or (), results)):
             if names[at] and before.dtype != after.dtype:
-                self.only_retyped[names[at]], names[at] = step.layer, self.twin_name(names[at])
+                self.only_retyped[names[at]], names[at] = step.layer, self.converted_name(names[at])
         node, outputs = replace(step.node, inputs=inputs, outputs=names), list(map(TensorType.of, results))
         return replace(step, node=node, inputs=types, outputs=outputs, geometry=results[0].geometry)
 
@@ -73,23 +74,26 @@ class _Retyping:
         self.trace.steps.append(step)
         self.trace.types.update((name, type_) for name, type_ in zip(step.node.outputs, step.outputs or ()) if name)
 
-    def twin_name(self, name: str) -> str:
+    def converted_name(self, name: str) -> str:
         return f"{name}\0{self.new}"
 
-    def twin(self, name: str, layer: Layer) -> str:
-        trace, twin = self.trace, self.twin_name(name)
-        if twin not in trace.types and name in trace.constants:
+    def converted(self, name: str, layer: Layer) -> str:
+        """The name of the tensor in the new type. A Cast is added if it does not exist yet."""
+        trace, converted = self.trace, self.converted_name(name)
+        if converted not in trace.types and name in trace.constants:
             values, most = trace.constants[name], np.finfo(self.new).max
             is_lossy = self.new.itemsize < self.old.itemsize  # A mask's -3e38 must not become an infinity.
             values = np.where(np.isinf(values), values, values.clip(-most, most)) if is_lossy else values
-            trace.constants[twin], trace.types[twin] = values.astype(self.new), TensorType(values.shape, self.new)
-        elif twin not in trace.types:
-            self.cast(layer, name, twin, self.new)
-        return twin
+            trace.constants[converted] = values.astype(self.new)
+            trace.types[converted] = TensorType(values.shape, self.new)
+        elif converted not in trace.types:
+            self.cast(layer, name, converted, self.new)
+        return converted
 
     def original(self, name: str) -> str:
+        """The name itself, after adding a Cast back to the file's type if that does not exist yet."""
         if layer := self.only_retyped.pop(name, None):
-            self.cast(layer, self.twin_name(name), name, self.old)
+            self.cast(layer, self.converted_name(name), name, self.old)
         return name
 
     def cast(self, layer: Layer, source: str, result: str, dtype: np.dtype[Any]) -> None:

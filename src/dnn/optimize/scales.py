@@ -21,7 +21,7 @@ from dnn.trace import Step, Trace
 
 
 def with_scales_moved(trace: Trace) -> list[Step]:
-    """The trace's steps. The types of the new tensors are added to the trace's."""
+    """The trace's steps, rewritten. The types of the new tensors are added to `trace.types`."""
     readings = Counter([*trace.outputs, *(name for step in trace.steps for name in step.node.inputs)])
     makers = {name: step for step in trace.steps for name in step.node.outputs}
     steps, moved = list[Step](), set[int]()
@@ -46,7 +46,11 @@ def with_scales_moved(trace: Trace) -> list[Step]:
 
 
 def _scales_a_view(step: Step, makers: dict[str, Step], trace: Trace) -> bool:
-    """After any other layer, it is already free. A factor from data might be infinite, and then the order matters."""
+    """Whether the step multiplies or divides a view by one known number.
+
+    After any other layer it joins that layer's epilogue, and is free already. A factor that comes from data might be
+    infinite, and moving it would then change the result.
+    """
     if step.node.op not in ("Mul", "Div") or not (
         step.outputs and (x := step.inputs[0]) and (factor := step.inputs[1])
     ):

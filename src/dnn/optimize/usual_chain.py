@@ -1,7 +1,7 @@
 """One epilogue for most layers, so that they share their machine code.
 
 A convolution or a product is usually followed by some of three things, in this order: a bias, a residual connection
-and a rectifier. Each of the combinations would be a kernel of its own. So all become the longest:
+and a rectifier. Each combination would be compiled separately. So all are written as the longest one:
 
     relu(sum + bias)     ->     clip(sum + bias + -0.0, 0, inf)
     sum + residual       ->     clip(sum + -0.0 + residual, -inf, inf)
@@ -24,7 +24,10 @@ from dnn.trace import Constants
 
 
 def as_usual(chain: Chain, channels: Shape, constants: Constants) -> Chain:
-    """`channels` is the shape of a bias. A chain that has other operations is only given a bias, if it lacks one."""
+    """The chain in the usual form. One that has other operations is only given a bias, if it lacks one.
+
+    `channels` is the shape of a bias.
+    """
     one = (1,) * len(channels)
 
     def constant(role: str, value: float, shape: Shape = one) -> Operand:
@@ -33,13 +36,13 @@ def as_usual(chain: Chain, channels: Shape, constants: Constants) -> Chain:
         return Operand(name, shape)
 
     if not (chain.operations and chain.operations[0].cache_key is operator.add):
-        chain = chain.after(operator.add, constant("no bias", -0.0, channels))
+        chain = chain.preceded_by(operator.add, constant("no bias", -0.0, channels))
     (biased, *rest), own = chain.operations, {chain.head, *(each.output for each in chain.operations)}
     last, residual = biased.output, constant("no residual", -0.0, channels)
     low, high = constant("lowest", -math.inf), constant("highest", math.inf)
 
     def others(operation: Operation, *names: str) -> list[Operand | None] | None:
-        """What it reads besides the value so far, if it is one of these operators and that is all from memory."""
+        """Its inputs besides the value so far. None unless it is one of these operators and they are all operands."""
         rest = [each for each in operation.inputs if not (each and each.name == last)]
         is_named = isinstance(operation.cache_key, tuple) and operation.cache_key[0] in names
         fits = is_named and len(rest) == len(operation.inputs) - 1

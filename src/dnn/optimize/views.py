@@ -27,7 +27,7 @@ from dnn.optimize.memory import Slot
 from dnn.sizes import ceil_div, is_fixed, is_open, same, same_shape, typical
 
 Stored: TypeAlias = Slot | Array
-"""Where a kernel finds a tensor: at a place that is settled when the network runs, or in a constant array."""
+"""Where a kernel finds a tensor: at an address that is chosen when the network runs, or in a constant array."""
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -44,7 +44,7 @@ Dims: TypeAlias = tuple[Dim, ...]
 
 
 class View(NamedTuple):
-    """Its start and its strides count elements."""
+    """A tensor that is read from `stored`, with a list of dims for each axis. Its start and strides count elements."""
 
     stored: Stored
     shape: Shape
@@ -174,7 +174,7 @@ def _count_alike(a: Shape, b: Shape) -> int:
 
 
 def _joined(dims: Iterable[Dim]) -> Dims:
-    """With neighbours made one where the inner runs on into the outer."""
+    """The dims, with two neighbours made one wherever the inner ends just where the outer's next element starts."""
     result: list[Dim] = []
     for extent, stride in dims:
         if result and same(result[-1].stride, extent * stride):
@@ -215,7 +215,7 @@ class Loop(NamedTuple):
 
 
 def loops_over(views: Sequence[View]) -> list[Loop] | None:
-    """As few loops as visit views of one shape in step, in the order in which the last one lies in memory.
+    """The fewest loops that walk several views of one shape together, in the last view's order in memory.
 
     None if their dims do not nest in each other. No axis may be ragged.
     """
@@ -233,7 +233,7 @@ def loops_over(views: Sequence[View]) -> list[Loop] | None:
 
 
 def _loops_along(axes: Sequence[Dims]) -> list[Loop] | None:
-    """For one axis of each view. That with the most dims gives the loops, into which the others must split."""
+    """The loops along one axis. The view with the most dims decides them, and the others must split to match."""
     extents = tuple(dim.extent for dim in max(axes, key=len))
     split = [_regrouped(dims, extents) or () for dims in axes]
     if not all(len(each) == len(extents) and all(len(dims) == 1 for dims in each) for each in split):

@@ -12,6 +12,9 @@ for the input in hand, and the comparison is kept as a *guard*:
     replay([101])                            # [50], with no layer traced again
     replay([2])                              # None, since a guard fails
 
+That is the shape rule of a window of 3 with a stride of 2. Its kernel is compiled once, with `count` as an argument. A
+call that fails the guard is traced afresh, and the new trace either raises the error or is kept beside the first.
+
 So a comparison that merely picks a shortcut, such as `if size == 1`, would tie the trace to some sizes for no good
 reason. Such code asks `same(size, 1)`, which is true only if it is so at every size, or looks at `typical(size)`.
 Every function here also takes plain ints, which is how the reference backend traces.

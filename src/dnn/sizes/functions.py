@@ -53,19 +53,22 @@ def typical(size: int) -> int:
 
 
 def is_open(size: int) -> bool:
-    """Whether it is likely to change, as opposed to following from sizes that the model declares."""
+    """Whether it is likely to change from call to call. A size that the model declares is not, though it may."""
     size = simplified(size)
     return isinstance(size, Size) and active_scope.get().guesses[size.number].is_open
 
 
 def assumed(size: int, most: int) -> int:
-    """A number in its place, if the model declares it to be this small and it is. That does add a guard."""
+    """The size as a plain number, if the model declares it and it is at most `most`. That adds a guard."""
     value = typical(size)
     return value if not is_open(size) and current(size) == value <= most and value <= size <= value else size
 
 
 def derived(function: Callable[..., Any], *args: Any, bounds: tuple[int, int] | None = None) -> Any:
-    """`function(*args)`, to be called again for each new size. It is a module's own function, and gives a number."""
+    """A Size for `function(*args)`, which is called again for each new input. The function must give a number.
+
+    Pass a module's own function and no lambda, since two calls are known to be equal by their function's identity.
+    """
     return active_scope.get().call(function, args, bounds) if _has_size(args) else function(*args)
 
 

@@ -11,7 +11,7 @@ from dnn.weights import Weights
 
 
 class Constants(MutableMapping[str, Array]):
-    """A dictionary of arrays that holds each as `Weights`, so that it keeps no original alive once it is packed."""
+    """A dictionary of arrays. It holds each as `Weights`, which lets the original go once a kernel has packed it."""
 
     def __init__(self, *sources: Mapping[str, Array | Weights]) -> None:
         self.weights: dict[str, Weights] = {}

@@ -1,4 +1,9 @@
-"""A Scan's inputs and outputs, sorted by their parts in it, and the Loops that are really Scans."""
+"""ONNX's Scan, which runs its body once for each row of a sequence, and the Loops that are really Scans.
+
+for row in sequence:
+    state, result = body(state, row)
+    results.append(result)
+"""
 
 from __future__ import annotations
 
@@ -31,7 +36,7 @@ class Scanned(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """The first `carried` inputs and outputs are its states."""
+    """The first `carried` inputs and outputs are its states, which one iteration hands to the next."""
 
     carried: int
     inputs: list[Scanned]
@@ -57,9 +62,10 @@ class Scan(NamedTuple):
 
 
 def counted_body(loop: Node) -> Graph | None:
-    """A Loop's body as a Scan over the numbers of its iterations would have it. None if it may end the loop early.
+    """The Loop's body, rewritten for a Scan over 0, 1, 2... None if it may end the loop early.
 
-    A Loop's takes (iteration, condition, *states, *outer) and gives (condition, *states, *rows).
+    A Loop's body takes (iteration, condition, *states, *outer) and gives (condition, *states, *rows).
+    The Scan's takes (*states, iteration, *outer) and gives (*states, *rows).
     """
     body: Graph = loop.attributes["body"]
     if len(loop.inputs) < 2 or (len(body.inputs), len(body.outputs)) != (len(loop.inputs), len(loop.outputs) + 1):

@@ -35,12 +35,13 @@ class _NoRule(Exception):
 
 
 def is_small(step: Step) -> bool:
+    """Whether all of the step's tensors are short enough to be arithmetic on a shape."""
     tensors = [each for each in (*step.inputs, *(step.outputs or ())) if each]
     return all(each.dtype in _TYPES and is_fixed(*each.shape) and each.size <= MOST_ELEMENTS for each in tensors)
 
 
 def evaluate(step: Step, arrays: Sequence[Array | None]) -> list[Array] | None:
-    """The outputs of a step that `is_small`, each of its own type if it has no Size in it. None if there is no rule."""
+    """The outputs of a step that `is_small`, or None if there is no rule for it."""
     assert step.outputs
     rule: Callable[..., Any] = _reshaped if step.kind is Kind.RESHAPE else _RULES.get(step.node.op, _elementwise)
     try:
@@ -52,7 +53,7 @@ def evaluate(step: Step, arrays: Sequence[Array | None]) -> list[Array] | None:
 
 
 def narrowed(contents: Array, dtype: np.dtype[Any]) -> Array:
-    """An array of objects only if it must be."""
+    """The array in its own type if no element is a Size. Otherwise it stays an array of objects."""
     if contents.dtype != object or not is_fixed(*contents.flat):
         return contents
     return np.array([simplified(each) for each in contents.flat], dtype).reshape(contents.shape)

@@ -1,4 +1,4 @@
-"""A step: one node of a trace, and the three things that can be done with it."""
+"""A step: one node of a trace. It can be defined as Funcs, interpreted, or, if it is host code, run in Python."""
 
 from __future__ import annotations
 
@@ -37,9 +37,10 @@ class Step:
     """A node at known shapes, which may have Sizes in them.
 
     `inputs` has None where an optional input is left out. `outputs` is None for host code whose output size depends
-    on data. `contents` has the contents of the inputs, by position, that the definition asks for. `geometry` is the
-    first output's: a `Window` for convolution and pooling, a `Pointwise` for an elementwise layer. For a
-    Scan that is not left to the host, it is the Trace of its body.
+    on data. `contents` has the elements of those inputs that the definition looks at, by position.
+
+    `geometry` is what the layer parsed from its attributes, so that no kernel need parse them again: a `Window` for
+    convolution and pooling, a `Pointwise` for an elementwise layer, and for a compiled Scan the Trace of its body.
     """
 
     layer: Layer
@@ -77,7 +78,7 @@ class Step:
         return Definition(outputs, stored, created)
 
     def run_host(self, arrays: Sequence[Array | None], bodies: Bodies) -> list[Array]:
-        """Run host code."""
+        """Run a layer that is written in Python, on NumPy arrays."""
         attributes = {
             name: bodies(value) if isinstance(value, Graph) else value for name, value in self.node.attributes.items()
         }

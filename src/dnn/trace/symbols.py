@@ -18,17 +18,17 @@ LEAST_GUESS = 32
 
 @dataclass
 class Symbols:
-    """How to read the symbols that one trace adds to those of the traces before it."""
+    """The symbols that one trace adds to those of the traces before it, and where a call finds their values."""
 
     guesses: dict[Hashable, Guess]
-    """Those of the first call, by the symbol's name. A later trace keeps to them, and so chooses the same kernels."""
+    """Each symbol's typical value, taken from the first call. Later traces keep it, and so choose the same kernels."""
     sources: dict[tuple[str, bool], tuple[int, np.dtype[Any], int]] = field(default_factory=dict)
-    """In order: a tensor, whether its contents are read or its shape, its rank, its type and how many that gives."""
+    """From (a tensor's name, whether its elements are the symbols or its shape) to (rank, type, number of symbols)."""
 
     def of_shape(
         self, scope: Scope, name: str, array: Array | TensorType, declared: DeclaredShape | None
     ) -> TensorType:
-        """A declared size is a symbol too, since `setInput` takes any shape."""
+        """The tensor's type with a symbol for each axis, even a declared one, since `setInput` takes any shape."""
         rank = len(array.shape)
         self.sources[name, False] = rank, array.dtype, rank
         declared = declared if declared and len(declared) == rank else None
@@ -41,6 +41,7 @@ class Symbols:
         return TensorType(tuple(shape), array.dtype)
 
     def of_contents(self, scope: Scope, name: str, array: Array) -> Array:
+        """The array with a symbol for each element."""
         self.sources[name, True] = array.ndim, array.dtype, array.size
         contents = np.empty(array.size, object)
         for position, number in enumerate(_numbers(array)):
@@ -50,7 +51,7 @@ class Symbols:
         return contents.reshape(array.shape)
 
     def read(self, values: Mapping[str, Array]) -> tuple[Any, ...] | None:
-        """None if a tensor is of another rank or type, which makes for another program."""
+        """The symbols' values in one call. None if a tensor has another rank or type, and so needs another trace."""
         numbers: list[Any] = []
         for (name, is_contents), (rank, dtype, count) in self.sources.items():
             array = values.get(name)

@@ -1,16 +1,22 @@
 """Tracing: from a graph and its inputs to a straight list of steps, each with a formula for every shape.
 
-Nodes that depend only on constants and shapes are evaluated here and leave no step. Where a layer needs contents that
-a step has yet to compute, or follows host code whose output size depends on data, the trace ends early, and the rest
-is traced once that much has run:
+The tracer visits the nodes in order, and calls each one's definition to learn the shapes of its outputs. A node that
+depends only on constants and shapes is folded (folding.py). Every other becomes a `Step`. For x of shape (n, 3, h, w):
+
+    a = Conv(x, weights)               a step, whose output has the shape (n, 8, h - 2, w - 2)
+    s = Concat(Shape(a)[:1], [-1])     folded, to [n, -1]
+    y = Reshape(a, s)                  a step, whose output has the shape (n, 8 * (h - 2) * (w - 2))
+
+With `any_size`, n, h and w are symbols (see `dnn.sizes`). The convolution checks that its window fits, which leaves the
+guards h >= 3 and w >= 3, and the trace serves every input that passes its guards.
+
+A shape may depend on data, as NonZero's does. The trace then ends early, and the rest is traced once that much has run:
 
     tracer, values, trace = Tracer(graph, wanted), dict(inputs), None
     while trace is None or not trace.complete:
         trace = tracer.trace(values, after=trace)
         values |= run(trace)                         # reads trace.inputs and trace.constants, gives trace.outputs
     results = [trace.constants[name] if name in trace.constants else values[name] for name in wanted]
-
-With `any_size`, the inputs' axes are symbols (see `dnn.sizes`), and a trace serves every input that passes its guards.
 """
 
 from __future__ import annotations
@@ -36,9 +42,11 @@ from dnn.trace.step import Step
 from dnn.trace.symbols import Symbols
 
 EARLY_SHARE, EARLY_RESTARTS = 1 / 8, 12
-"""Tracing starts again at once if it learns something this early, as it does of a picture's channels, but not often."""
+"""A guard may show that a Size is a number, as the first convolution does of a picture's channels. If that happens in
+this share of the nodes, tracing starts again without finishing the rest. It does that at most so many times."""
 
 Tensors = Mapping[str, Array | TensorType]
+"""The tensors that exist when a trace starts, by name."""
 
 
 @dataclass
@@ -75,7 +83,7 @@ class Tracer:
     """Traces the part of a graph that the wanted tensors need. Make a new one when the graph changes."""
 
     def __init__(self, graph: Graph, wanted: Sequence[str], any_size: bool = False, enters_scans: bool = False) -> None:
-        """If it `enters_scans`, it traces their bodies too, where those keep their shapes and have no host code."""
+        """With `enters_scans` a Scan's body is traced too, if it has no host code and its states keep their shapes."""
         self.graph, self.wanted, self.any_size, self.enters_scans = graph, list(wanted), any_size, enters_scans
         self.nodes = _needed_nodes(graph, wanted)
         check_supported(replace(graph, layers=[replace(layer, nodes=[node]) for layer, node in self.nodes]))
@@ -105,12 +113,14 @@ class Tracer:
         return trace
 
     def _started(self, scope: Scope, symbols: Symbols) -> Trace:
+        """A trace with no steps yet, which knows the graph's constants."""
         types = {name: TensorType(each.shape, each.dtype) for name, each in self._fixed.weights.items()}
         return Trace(scope, symbols, Constants(self._fixed), types=types)
 
     def _attempt(
         self, values: Tensors, after: Trace | None, scope: Scope, symbols: Symbols, early: float
     ) -> Trace | None:
+        """One pass over the nodes. None if it learnt that two Sizes are equal, so that another must follow."""
         trace, learnt = self._started(scope, symbols), len(scope.replacements)
         if after:
             trace.constants = Constants(self._fixed, after.constants)
@@ -176,6 +186,7 @@ class Tracer:
 
     @staticmethod
     def _record(trace: Trace, contents: Mapping[str, Array]) -> None:
+        """Note the contents of tensors: as constants, or as formulas if some of their elements are Sizes."""
         for name, array in contents.items():
             array = shape_arithmetic.narrowed(array, trace.types[name].dtype)
             (trace.formulas if array.dtype == object else trace.constants)[name] = array
@@ -203,6 +214,7 @@ class Tracer:
         return outputs
 
     def _contents(self, trace: Trace, tensor: Tensor, values: Tensors) -> Array | None:
+        """The contents that a definition asked for, or None if a step has yet to compute them."""
         contents, given = trace.contents(tensor.name), values.get(tensor.name)
         if contents is not None or not isinstance(given, np.ndarray):
             return contents
@@ -214,7 +226,7 @@ class Tracer:
         return trace.contents(tensor.name)
 
     def _as_scan(self, loop: Step, trace: Trace, values: Tensors) -> Step | None:
-        """A Loop whose turns can be counted beforehand, as a Scan over their numbers that has been entered."""
+        """A Loop whose iterations can be counted beforehand, as a Scan over 0, 1, 2... with its body traced."""
         trips, condition, *carried = [*loop.node.inputs, "", ""][: max(len(loop.node.inputs), 2)]
         going = trace.constants.get(condition) if condition else np.array(True)
         body = counted_body(loop.node)

@@ -31,6 +31,12 @@ def test_tensors_alive_together_never_overlap_at_any_size(tensors, length):
             assert low[1] <= high[0]
 
 
+def test_the_worked_example_is_planned_as_it_says():
+    a, b, c = Storage(256), Storage(128), Storage(192)
+    arena = plan_memory([[a], [a, b], [b, c], [b, c]])
+    assert (arena.nbytes, arena.starts) == (384, {a: 0, c: 0, b: 256})
+
+
 def test_a_chain_needs_room_for_two():
     assert plan_memory(list(itertools.pairwise(Storage(640) for _ in range(20)))).nbytes == 1280
 

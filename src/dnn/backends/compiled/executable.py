@@ -1,5 +1,11 @@
-"""A compiled trace. All that depends on the input's size is a blank in its `hl.PlanTemplate`, so a new size costs one
-replay of the trace's arithmetic and one filling of the template: tens of microseconds, and no compiler.
+"""A compiled trace: machine code for each of its calls, chained in one `hl.PlanTemplate`.
+
+All that depends on the input's size is a blank in that template. So a new size costs one replay of the trace's
+arithmetic and one filling of the blanks: tens of microseconds, and no compiler.
+
+    compiled = CompiledTrace(trace, options)        # once
+    sized = compiled.at(symbols)                    # for each new size
+    compiled.run(sized, arenas, inputs, bodies)     # for each call
 """
 
 from __future__ import annotations
@@ -28,13 +34,13 @@ from dnn.sizes import Replay, Size, Table, simplified
 from dnn.trace import Bodies, Step, Trace, checked
 
 COMPILING_THREADS = 4
-"""One lowers and one is in LLVM. The others let either get ahead, since kernels differ much in size."""
+"""One thread lowers a kernel while another is in LLVM. Two more let either get ahead, since kernels differ in size."""
 
 Progress = Callable[[int, int], None]
 
 
 class _Place(NamedTuple):
-    """A Slot as Python sees it. Its offset and then its shape are a run of the replay's numbers."""
+    """Where a Slot lies. `numbers` picks its offset, and then its shape, out of the replay's results."""
 
     memory: int
     dtype: np.dtype[Any]
@@ -66,7 +72,7 @@ class SizedTrace:
 
 
 class CompiledTrace:
-    """Nothing in it changes once it is made, so threads may share it."""
+    """A trace as machine code, for any size that passes its guards. It never changes, so threads may share it."""
 
     def __init__(
         self, trace: Trace, options: Options, progress: Progress | None = None, program: Program | None = None
@@ -119,6 +125,7 @@ class CompiledTrace:
         return hl.Buffer(stored) if self._has_gpu else hl.View(stored, shape, strides)
 
     def _want(self, numbers: Sequence[Any]) -> slice:
+        """Have the replay compute these Sizes too, and say where they will be among its results."""
         self._wanted += numbers
         return slice(len(self._wanted) - len(numbers), len(self._wanted))
 
@@ -129,7 +136,7 @@ class CompiledTrace:
         return _Place(memory, stored.dtype, self._want([offset, *stored.shape]))
 
     def _in_parts(self, actions: Sequence[Action]) -> Iterator[range | _Host]:
-        """Each run of kernels is one native call."""
+        """Split the program at its host code. Each range of kernels in between is one native call."""
         start = 0
         for on_host, run in itertools.groupby(actions, lambda action: isinstance(action, HostCall)):
             calls = [action for action in run if not isinstance(action, LoopMark)]
@@ -140,7 +147,7 @@ class CompiledTrace:
                     yield _Host(call.step, [*map(self._place, call.inputs)], [*map(self._place, call.outputs)])
 
     def at(self, symbols: Sequence[Any]) -> SizedTrace | None:
-        """None if these values of the symbols fail a guard."""
+        """The trace at these values of its symbols, or None if they fail a guard."""
         if (numbers := self.replay(symbols)) is None:
             return None
         with checked():
@@ -222,7 +229,7 @@ def _at_least(array: Array, nbytes: int, recycler: Recycler, memory: int) -> Arr
 
 
 def _run_host(part: _Host, sized: SizedTrace, memories: Sequence[Array], bodies: Bodies) -> dict[str, Array]:
-    """Returns the results that have no place in a memory."""
+    """Run host code, and return those of its results that have no place in a memory."""
     arrays, unplaced = [sized.array(place, memories) for place in part.inputs], {}
     for name, place, result in zip(part.step.node.outputs, part.outputs, part.step.run_host(arrays, bodies)):
         if place is not None:
@@ -234,7 +241,7 @@ def _run_host(part: _Host, sized: SizedTrace, memories: Sequence[Array], bodies:
 
 
 def refuse_absent_weights(trace: Trace) -> None:
-    """A bare definition fails when it reaches a layer with no weights, which should not wait for a compilation."""
+    """A model that was read without its weights file must fail now, and not after a long compilation."""
     for step in trace.steps:
         if step.node.op == "AbsentWeights":
             step.run_host([np.empty(0)], interpreted)

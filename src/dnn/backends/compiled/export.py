@@ -66,7 +66,7 @@ def export(
 
 
 def last_tensors_before(graph: Graph, layers: Collection[str], wanted: Collection[str]) -> list[str]:
-    """Those that can be computed without these layers, and that are wanted or read by what cannot be."""
+    """The tensors that can be computed without these layers, and that are either wanted or read by the rest."""
     computed, lost, last = set[str](), set[str](), dict[str, None]()
     varying = {given.name for given in graph.inputs}
     for layer in graph.layers:

@@ -1,4 +1,13 @@
-"""From a trace to a program: kernels and host steps, over tensors that have layouts but no addresses yet."""
+"""From a trace to a program: a list of calls, over tensors that have layouts but no addresses yet.
+
+The steps are fused into groups, and each group in turn adds the calls that it needs. That may be none:
+
+    a = Conv(x, w); b = Relu(a)      one call of a fast kernel, with the Relu as its epilogue. It writes channel blocks.
+    c = Transpose(b)                 no call, since `c` is a view of `b`
+    d = TopK(c)                      one call that copies `c` into a plain array, and then host code
+
+`_Lowering._add` lists all the cases.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +69,7 @@ class _Lowering:
         self.layouts = Layouts(trace, self.constants, self.machine.lanes, copy, self._storage())
 
     def _storage(self) -> dict[np.dtype[Any], np.dtype[Any]]:
-        """Blocks are stored as the convolutions multiply them."""
+        """The types that blocks are stored in, which are those that the convolutions multiply."""
         convolutions = [step for step in self.trace.steps if step.node.op == "ConvInteger"]
         has_wide = any(integer.has_wide_weights(step, self.constants) for step in convolutions)
         widened = BYTES if has_wide or not self.machine.has_byte_dot else ()
@@ -97,6 +106,10 @@ class _Lowering:
         return Site(group, self.layouts, self.constants, self.calls, self.options.choice(group[0].layer.name))
 
     def _add(self, site: Site, directed: Directed | None) -> registry.Kernel | None:
+        """Add the calls for one group, and return its fast kernel if it got one.
+
+        `directed` is given where a scheduler file has directives for the group.
+        """
         group, step = site.group, site.step
         outputs = [name for name in group[-1].node.outputs if name]
         self.calls.layer = step.layer.name
@@ -133,12 +146,12 @@ class _Lowering:
         return None
 
     def _rearranged(self, step: Step) -> list[View]:
-        """Its outputs as views, if they can all be. A GPU copies whole arrays, and so is given none."""
+        """The step's outputs as views, or [] unless all can be. A GPU copies whole arrays, so it gets no views."""
         name, rule = step.node.inputs[0] if step.node.inputs else "", rearranging.RULES.get(step.node.op)
         if rule is None or self.machine.is_gpu or self.types[name].is_empty:
             return []
         views = rule(step, self.layouts.view(name, blocked=True), self.constants)
-        # What the dims of one view forbid, those of the plain array may allow. An array with no contents finds out.
+        # A rule that fails on this view may work on a dense copy. A stand-in tells, before anything is copied.
         dense = View.of(Slot.new(self.types[name].shape, self.types[name].dtype))
         if not all(views) and all(rule(step, dense, self.constants)):
             views = rule(step, View.of(self.layouts.plain(name)), self.constants)
@@ -195,7 +208,7 @@ class _Lowering:
         return None
 
     def _plain_arguments(self, group: Sequence[Step]) -> tuple[dict[int, Stored], dict[int, Slot], Chain, list[Stored]]:
-        """For the first step's own definition: its inputs and the group's outputs by position, and the chain."""
+        """For running the first step's own definition: its inputs, the outputs, the chain and the chain's operands."""
         step = group[0]
         read = [position for position, given in enumerate(step.inputs) if given and not given.is_empty]
         inputs = {at: self.layouts.plain(step.node.inputs[at]) for at in read if at not in step.contents}

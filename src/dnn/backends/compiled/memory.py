@@ -28,32 +28,34 @@ MOST_TOUCHED_BYTES = 1 << 24
 
 
 class Memory:
-    """Make it inside the trace's scope."""
+    """Gives each Slot of a program a memory, and an offset in it. Make it inside the trace's scope."""
 
     def __init__(self, program: Program, has_gpu: bool) -> None:
         self.others: list[Storage] = []
         """The memories after the arenas."""
         self._places: dict[Storage, tuple[int, int]] = {}
         self.handed_over: dict[str, int] = {}
-        """The outputs that are a whole memory, by its position."""
+        """The outputs that fill a memory of their own, and its position. The caller gets them with no copy."""
         for name, stored in program.outputs.items():
             if isinstance(stored, Slot) and stored.is_movable and stored.storage not in self._places:
                 self.handed_over[name] = self._add_other(stored.storage)
 
         moments: list[Sequence[Stored | None]] = [*map(_stored_by, program.actions), list(program.outputs.values())]
-        lives = [
+        in_use = [
             [each for each in _storages(moment) if each.source is None and each not in self._places]
             for moment in moments
         ]
         on_host = {
             each
-            for life, action in zip(lives, [*program.actions, None])
-            for each in life
+            for storages, action in zip(in_use, [*program.actions, None])
+            for each in storages
             if not (has_gpu and isinstance(action, Call))
         }
         self.arena_bytes = []
         for memory in ARENA, DEVICE_ARENA:
-            arena = plan_memory([[each for each in life if (each in on_host) == (memory == ARENA)] for life in lives])
+            arena = plan_memory(
+                [[each for each in storages if (each in on_host) == (memory == ARENA)] for storages in in_use]
+            )
             self._places |= {storage: (memory, start) for storage, start in arena.starts.items()}
             self.arena_bytes.append(arena.nbytes)
 
@@ -84,7 +86,7 @@ def _storages(arrays: Iterable[Stored | None]) -> Sequence[Storage]:
 
 
 class Arenas:
-    """What one call at a time works in. They serve every size and every trace of a network, and only ever grow."""
+    """The arenas that one call at a time works in. They serve every size and trace of a network, and only ever grow."""
 
     def __init__(self, target: hl.Target) -> None:
         self._target = target

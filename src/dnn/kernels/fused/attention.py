@@ -40,7 +40,7 @@ from dnn.optimize.views import Loop, View, loops_over
 from dnn.sizes import ceil_div, maximum, same, same_shape, typical
 
 OUTER = hl.vars("member head batch")
-"""Several heads of queries may share one of keys, and several windows one mask."""
+"""Several heads of queries may share one of keys, and several parts of an image one mask."""
 WIDEST_TILE = 4
 
 
@@ -94,7 +94,7 @@ class Attention(NamedTuple):
         return output
 
     def _over_rows(self, matrix: hl.Func, combine: Combine, neutral: float, level: hl.LoopLevel) -> hl.Func:
-        """The tile's rows are reduced side by side, so that none waits for the step before."""
+        """The tile's rows are reduced side by side, so that none waits for its own last update."""
         (tile, lanes, *_), partial, here = self.first, hl.Func("partial"), (lane, row, *OUTER)
         r = hl.RDom([(0, (self.second.terms + lanes - 1) // lanes)], "r")
         partial[here] = hl.f32(neutral)
@@ -138,7 +138,7 @@ class _Parts(NamedTuple):
         return cls(between, site, second) if same_shape(second.output_shape[:-2], site.input_shape[:-2]) else None
 
     def chains(self, first: Site) -> Iterator[_Followers]:
-        """Those on the scores, the weights and the output, with the shape that each operand broadcasts against."""
+        """The chains on the scores, the weights and the output, with the shape of each operand's result."""
         for sites in [first, *self.between], [self.softmax], [self.second]:
             operations, shapes = list[Operation](), dict[Operand, Shape]()
             for site in sites:

@@ -1,4 +1,4 @@
-"""The widest tensor of an inverted-residual block, never stored whole: a pointwise convolution, then a depthwise one.
+"""A pointwise convolution and the depthwise one after it, as in MobileNet. The wide tensor between is never stored.
 
 parallel task:                      # a few blocks of channels, over a strip of the image
   expand the strip's input          # into the core's own cache
@@ -69,7 +69,7 @@ def saves_time(conv: Convolution, machine: Machine) -> bool:
 
 
 def is_pointwise(site: Site) -> bool:
-    """And over all channels of an image, with no scheduler file's wishes to heed."""
+    """Whether it is a 1x1 convolution over all channels of an image, for which no scheduler file names a tile."""
     if site.machine.floats != "float32":  # The tensors are then small, and are not read as they are stored.
         return False
     if not (site.step.node.op == "Conv" and direct.applies(site) and len(site.input_shape) == 4):

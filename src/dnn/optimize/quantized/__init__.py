@@ -1,5 +1,6 @@
 """Quantised models, rewritten so that their arithmetic is on integers and their tensors stay narrow.
 
+A quantised tensor holds *codes*: bytes that stand for the real numbers `(code - zero) * scale`. Those are its *grid*.
 A file says what a quantised layer means by putting a float layer between Dequantize and Quantize nodes:
 
     x = DequantizeLinear(codes, sx, zx)          sums = ConvInteger(codes, weights, zx, zw)

@@ -1,7 +1,7 @@
 """QuantizeLinear, done as cheaply as it can be.
 
-Of values that are on its grid already, it is nothing at all. Of a concatenation it is done to each part, by the kernel
-that makes that. Otherwise its division joins the multiplications before it, and a rectifier joins its clamp.
+Values that are on its grid already need no work. A concatenation is quantised part by part, by the kernels that make
+the parts. Otherwise the division by the scale joins the multiplications before it, and a rectifier joins the clamp.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from dnn.optimize.quantized.rewriter import Grid, Rewriter
 from dnn.optimize.quantized.tables import Tables
 
 DEEPEST = 8
-"""How many additions back it looks."""
+"""Through how many additions it looks for a multiplication to join."""
 
 
 class Requantizer:

@@ -49,7 +49,7 @@ class Rewriter:
         self.constants: dict[str, Any] = dict(graph.constants)
         self.readings = Counter([*wanted, *(name for _, node in graph.nodes() for name in node.inputs)])
         self.nodes: list[Node] = []
-        """Those of the layer in hand."""
+        """The new nodes of the layer that is being rewritten."""
         self.makers: dict[str, Node] = {}
         self.dequantized: dict[str, Codes] = {}
         """The real tensors that are exactly some codes on a grid."""
@@ -92,7 +92,7 @@ class Rewriter:
         return evaluated([node], {each: self.contents(each) for each in node.inputs if each})
 
     def grid_of(self, node: Node, dtype: np.dtype[Any] | None) -> Grid | None:
-        """A node's, if it has one for the whole tensor. `dtype` serves if the node has no zero point."""
+        """The node's grid, if it has one for the whole tensor. `dtype` is the codes' type if it has no zero point."""
         _, scale, zero = [*node.inputs, ""][:3]
         if not (self.is_constant(scale) and (not zero or self.is_constant(zero))):
             return None

@@ -16,7 +16,7 @@ from dnn.optimize.quantized.rewriter import Grid, Rewriter, evaluated
 from dnn.optimize.quantized.weights import real_constant
 
 MOST_NODES = 12
-"""In a function that is tabulated."""
+"""The most nodes that one table may replace."""
 
 
 class Tables:

@@ -12,7 +12,7 @@ from dnn.optimize.quantized.rewriter import Rewriter
 _USUAL_PEAKS = 127, 128, 63, 64
 """The codes that quantisers give to a channel's largest weight."""
 _ROUNDING = 1e-4
-"""Of one step. float32's own error in a weight is up to a third of this."""
+"""How far a weight may lie from its grid, as a share of the scale. float32's own error is up to a third of this."""
 
 
 class Quantized(NamedTuple):
@@ -61,7 +61,7 @@ def real_constant(rewriter: Rewriter, name: str) -> Array | None:
 def recovered(rewriter: Rewriter, name: str, axis: int) -> Quantized | None:
     """The codes of float weights that all lie on a grid, as those of a quantised TFLite or Intel IR file do.
 
-    A channel's largest weight is then a whole number of steps, and there are only 255 such numbers to try.
+    A channel's largest weight is then a whole multiple of the scale, and there are only 255 multiples to try.
     """
     weights = rewriter.contents(name) if rewriter.is_constant(name) else np.empty(0)
     if weights.dtype != np.float32 or weights.ndim < 2 or not weights.size or not np.isfinite(weights).all():
