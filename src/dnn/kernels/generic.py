@@ -22,7 +22,7 @@ SHORTEST_VECTOR = 4
 ACCUMULATORS = 2
 """Vectors that a reduction keeps going at once, since each addition must wait for the one before."""
 STREAMING_ACCUMULATORS = 4
-"""The same where an update is little more than a load. Memory is quickest when it gives several cache lines in a row."""
+"""The same where an update is little more than a load. Memory is quickest at several cache lines in a row."""
 SCAN_VECTORS = 128
 """A scan keeps its slices in memory, so it can take whole pages of them in each iteration."""
 
