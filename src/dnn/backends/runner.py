@@ -1,8 +1,10 @@
 """Running one graph again and again, at any size and from any number of threads.
 
-What has been compiled is a tree. Its roots are traces from the graph's start, and a trace that ends early has those
-that follow it as its children. A call goes down it, taking at each level the trace whose guards it passes. Most
-networks only ever have one at each level.
+Most networks are one trace. A call checks that trace's guards, fills its sizes into the compiled plan, and runs it. If
+a guard fails, the graph is traced and compiled again, and both traces are kept.
+
+A trace ends early where a shape depends on data, and another follows it. So in general what has been compiled is a
+tree. A call goes down from a root, and takes at each level the trace whose guards it passes.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +20,7 @@ import numpy as np
 
 from dnn import collector
 from dnn.backends import reference
-from dnn.backends.compiled.executable import CompiledTrace, Progress, Sized, refuse_absent_weights
+from dnn.backends.compiled.executable import CompiledTrace, Progress, SizedTrace, refuse_absent_weights
 from dnn.backends.compiled.memory import Arenas
 from dnn.backends.options import Options
 from dnn.errors import error, located
@@ -30,7 +32,7 @@ from dnn.trace import Trace, Tracer
 __all__ = ["MAX_PLANS", "Options", "Runner"]
 
 MAX_PLANS = 8
-"""How many sets of requested outputs stay compiled, and traces at one place in the tree. The oldest go first."""
+"""The most roots that are kept, and the most traces at one place in the tree. The oldest go first."""
 MAX_SIZES = 16
 """How many filled plans are kept for each thread, so that a size that returns need not be replayed."""
 
@@ -39,42 +41,40 @@ _Start = tuple[tuple[str, ...], tuple[str | None, ...]]
 
 
 @dataclass(eq=False)
-class _Branch:
-    """A place in the tree. Its list is replaced, never changed, so it can be read without the lock."""
+class _TreeNode:
+    """A place in the tree: the traces that may come after the trace `after`, each with the place that it leads to.
+
+    The list is replaced and never changed, so it can be read without the lock.
+    """
 
     tracer: Tracer
     after: Trace | None = None
-    plans: list[tuple[CompiledTrace, _Branch]] = field(default_factory=list)
+    plans: list[tuple[CompiledTrace, _TreeNode]] = field(default_factory=list)
 
 
-@dataclass
 class _Workspace:
     """All that a call writes to. Each borrows one, so calls from several threads share only weights and code."""
 
-    arenas: Arenas
-    sizes: dict[Hashable, Sized | None] = field(default_factory=dict)
-
-    def sized(self, compiled: CompiledTrace, symbols: tuple[Any, ...]) -> Sized | None:
-        if (key := (compiled, symbols)) not in self.sizes:
-            if len(self.sizes) >= MAX_SIZES:
-                del self.sizes[next(iter(self.sizes))]
-            self.sizes[key] = compiled.at(symbols)
-        return self.sizes[key]
+    def __init__(self, options: Options) -> None:
+        self.arenas = Arenas(options.target())
+        self.sized = functools.lru_cache(MAX_SIZES)(lambda compiled, symbols: compiled.at(symbols))
+        """`CompiledTrace.at`, which remembers the latest sizes."""
 
 
 class Runner:
-    """Make a new one when the graph or the options change."""
+    """Runs one graph, and keeps what it has compiled. Make a new one when the graph or the options change."""
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph, self.options = graph, options
         self._lock = threading.RLock()
         """Held while tracing and compiling."""
         self._switches = [] if options.interpret else list(switches(graph))
-        self._roots: dict[_Start, _Branch] = {}
+        self._roots: dict[_Start, _TreeNode] = {}
+        """Not an `lru_cache`, with which two threads could each make a root, and then compile everything twice."""
         self._idle: list[_Workspace] = []
         self._bodies: dict[int, Runner] = {}
-        self._is_rehearsed = False
-        self._last_chain: list[tuple[CompiledTrace, Sized]] = []
+        self._has_run = False
+        self._last_path: list[tuple[CompiledTrace, SizedTrace]] = []
         self._interpreted_seconds: dict[str, float] = {}
 
     def run(
@@ -82,36 +82,36 @@ class Runner:
         wanted: Sequence[str],
         inputs: Mapping[str, Array],
         progress: Progress | None = None,
-        is_rehearsal: bool = False,
+        is_dry_run: bool = False,
     ) -> list[Array]:
         """The wanted tensors, as arrays that are the caller's own. The inputs are only read."""
         start = tuple(wanted), tuple([switch.branch(inputs) for switch in self._switches])
-        branch = self._roots.get(start) or self._new_root(start)
+        place = self._roots.get(start) or self._new_root(start)
         if self.options.interpret:
             self._interpreted_seconds = {}
-            return reference.run(branch.tracer, inputs, self._interpreted_seconds)
+            return reference.run(place.tracer, inputs, self._interpreted_seconds)
 
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(Arenas(self.options.target()))
-        values, own, chain = dict(inputs), set[str](), list[tuple[CompiledTrace, Sized]]()
-        symbols, bodies = tuple[Any, ...](), functools.partial(self._body, is_rehearsal)
+            workspace = _Workspace(self.options)
+        values, own, path = dict(inputs), set[str](), list[tuple[CompiledTrace, SizedTrace]]()
+        symbols, bodies = tuple[Any, ...](), functools.partial(self._body, is_dry_run)
         try:
             with located(self.graph.source):
-                while not (branch.after and branch.after.complete):
-                    found = self._find(branch, workspace, values, symbols)
-                    compiled, sized, branch, symbols = found or self._compile(
-                        branch, workspace, values, symbols, progress
+                while not (place.after and place.after.complete):
+                    found = self._find(place, workspace, values, symbols)
+                    compiled, sized, place, symbols = found or self._compile(
+                        place, workspace, values, symbols, progress
                     )
                     results = compiled.run(sized, workspace.arenas, values, bodies)
                     values.update(results)
                     own.update(results)
-                    chain.append((compiled, sized))
+                    path.append((compiled, sized))
         finally:
             self._idle.append(workspace)
-        self._last_chain = chain
-        return [self._result(name, values, own, branch.after) for name in wanted]
+        self._last_path = path
+        return [self._result(name, values, own, place.after) for name in wanted]
 
     def _result(self, name: str, values: Mapping[str, Array], own: set[str], trace: Trace) -> Array:
         if name in own:
@@ -124,32 +124,33 @@ class Runner:
     def seconds(self) -> dict[str, float]:
         """The time that each layer took in the last run."""
         seconds = dict(self._interpreted_seconds)
-        for compiled, sized in self._last_chain:
+        for compiled, sized in self._last_path:
             for layer, taken in compiled.seconds(sized):
                 seconds[layer] = seconds.get(layer, 0.0) + taken
         return seconds
 
     def last_traces(self) -> list[CompiledTrace]:
-        return [compiled for compiled, _ in self._last_chain]
+        return [compiled for compiled, _ in self._last_path]
 
     # The tree
 
-    def _new_root(self, start: _Start) -> _Branch:
+    def _new_root(self, start: _Start) -> _TreeNode:
         with self._lock:
             if start not in self._roots:
                 (wanted, taken), graph, is_compiled = start, self.graph, not self.options.interpret
                 for switch, branch in zip(self._switches, taken):
                     graph = with_branch(graph, switch.node, branch) if branch else graph
                 enters_scans = is_compiled and not self.options.gpu
-                root = _Branch(Tracer(self.options.prepared(graph, wanted), wanted, is_compiled, enters_scans))
+                root = _TreeNode(Tracer(self.options.prepared(graph, wanted), wanted, is_compiled, enters_scans))
                 self._roots = dict([*self._roots.items(), (start, root)][-MAX_PLANS:])
             return self._roots[start]
 
     @staticmethod
     def _find(
-        branch: _Branch, workspace: _Workspace, values: Mapping[str, Array], earlier: tuple[Any, ...]
-    ) -> tuple[CompiledTrace, Sized, _Branch, tuple[Any, ...]] | None:
-        for compiled, following in branch.plans:
+        place: _TreeNode, workspace: _Workspace, values: Mapping[str, Array], earlier: tuple[Any, ...]
+    ) -> tuple[CompiledTrace, SizedTrace, _TreeNode, tuple[Any, ...]] | None:
+        """The compiled trace at this place whose guards pass, if any. `earlier` are the symbols' values so far."""
+        for compiled, following in place.plans:
             own = compiled.trace.symbols.read(values)
             if own is not None and (sized := workspace.sized(compiled, earlier + own)):
                 return compiled, sized, following, earlier + own
@@ -157,40 +158,41 @@ class Runner:
 
     def _compile(
         self,
-        branch: _Branch,
+        place: _TreeNode,
         workspace: _Workspace,
         values: Mapping[str, Array],
         earlier: tuple[Any, ...],
         progress: Progress | None,
-    ) -> tuple[CompiledTrace, Sized, _Branch, tuple[Any, ...]]:
+    ) -> tuple[CompiledTrace, SizedTrace, _TreeNode, tuple[Any, ...]]:
         with self._lock, collector.paused():
-            if found := self._find(branch, workspace, values, earlier):  # Another thread got here first.
+            if found := self._find(place, workspace, values, earlier):  # Another thread got here first.
                 return found
-            trace = branch.tracer.trace(values, branch.after, earlier)
-            plan = CompiledTrace(trace, self.options, progress), _Branch(branch.tracer, trace)
-            branch.plans = [plan, *branch.plans][:MAX_PLANS]
-            found = self._find(branch, workspace, values, earlier)
+            trace = place.tracer.trace(values, place.after, earlier)
+            plan = CompiledTrace(trace, self.options, progress), _TreeNode(place.tracer, trace)
+            place.plans = [plan, *place.plans][:MAX_PLANS]
+            found = self._find(place, workspace, values, earlier)
             assert found, "an input fails the guards of its own trace"
             return found
 
     # If, Loop and Scan
 
-    def _body(self, is_rehearsal: bool, graph: Graph) -> Body:
+    def _body(self, is_dry_run: bool, graph: Graph) -> Body:
         """A body is compiled like any other graph."""
         runner = self._bodies.get(id(graph)) or self._bodies.setdefault(id(graph), Runner(graph, self.options))
-        return Body(graph, functools.partial(runner._run_as_body, is_rehearsal), runner._rehearse, is_rehearsal)
+        return Body(graph, functools.partial(runner._run_as_body, is_dry_run), runner._compile_ahead, is_dry_run)
 
-    def _run_as_body(self, is_rehearsal: bool, arrays: Sequence[Array]) -> list[Array]:
-        self._is_rehearsed = True
+    def _run_as_body(self, is_dry_run: bool, arrays: Sequence[Array]) -> list[Array]:
+        self._has_run = True
         inputs = {given.name: array for given, array in zip(self.graph.inputs, arrays)}
-        return self.run(self.graph.outputs, inputs, is_rehearsal=is_rehearsal)
+        return self.run(self.graph.outputs, inputs, is_dry_run=is_dry_run)
 
-    def _rehearse(self, arrays: Sequence[Array]) -> None:
-        """A decoder's first call has an empty cache, on which its other branch may fail. So that is filled out first.
+    def _compile_ahead(self, arrays: Sequence[Array]) -> None:
+        """Compile a body that is not needed yet, by a dry run whose results are thrown away.
 
-        A body that is not meant for these inputs may fail on them anyway, and is then compiled when it is first run.
+        A decoder's first call has an empty cache, on which its other branch may fail, so empty inputs are first given
+        one row. A body that still fails is compiled when it is first needed.
         """
-        if self._is_rehearsed or any(each is None for each in arrays):
+        if self._has_run or any(each is None for each in arrays):
             return
         filled = [each if each.size else np.zeros([max(size, 1) for size in each.shape], each.dtype) for each in arrays]
         for attempt in filled, arrays:
@@ -200,7 +202,7 @@ class Runner:
 
 
 def traces(graph: Graph, wanted: Sequence[str], inputs: Mapping[str, Array], on_gpu: bool = False) -> Iterator[Trace]:
-    """Those that a forward goes through. Only the ones whose results decide later shapes are run."""
+    """The traces that a forward goes through. Only those whose results decide later shapes are run."""
     graph = graph if on_gpu else Options().prepared(graph, wanted)
     tracer, values, trace, symbols = Tracer(graph, wanted, True, not on_gpu), dict(inputs), None, tuple[Any, ...]()
     while trace is None or not trace.complete:

@@ -28,7 +28,7 @@ class Axis(NamedTuple):
     before: int = 0
     """The padding at the start. That at the end is whatever the last window needs."""
 
-    def span(self, outputs: int) -> int:
+    def footprint(self, outputs: int) -> int:
         """How many positions this many neighbouring windows cover."""
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
@@ -55,26 +55,26 @@ class Axis(NamedTuple):
         return output * self.stride + tap * self.dilation - self.before
 
     def compiling_in(self, *names: str) -> Axis:
-        """With all its other numbers given at run time."""
+        """The axis with the named fields compiled in, and all the others given at run time."""
         least = {"size": 0, "before": None}
         fields = self._asdict().items()
         return Axis(*(each if name in names else at_run_time(each, least.get(name, 1)) for name, each in fields))
 
 
 def axes_of(window: Window) -> tuple[Axis, Axis, Axis]:
-    """Through a volume, down and across. Those that the window lacks have one position."""
+    """The window's three axes: through a volume, down and across. One that the window lacks has a single position."""
     own = map(Axis, window.input, window.output, window.kernel, window.strides, window.dilations, window.before)
     *_, through, down, across = Axis(1, 1), Axis(1, 1), *own
     return through, down, across
 
 
 def clamped(position: hl.Expr | hl.Var | hl.RVar, size: hl.Expr | int) -> hl.Expr:
-    """Zero even if the size is."""
+    """The nearest position inside an axis of this size. It is zero for an empty axis."""
     return hl.max(hl.min(position, size - 1), 0)
 
 
 def zero_outside(value: hl.Expr | hl.FuncRef, position: hl.Expr, size: int) -> hl.Expr:
-    """With a mask, since a `select` on a condition that all lanes share becomes a branch."""
+    """Zero where the position is outside. It masks the bits, since a `select` that all lanes share becomes a branch."""
     mask = hl.select((position >= 0) & (position < size), -1, 0)
     return hl.reinterpret(hl.Float(32), hl.reinterpret(hl.Int(32), hl.f32(value)) & mask)
 
@@ -84,7 +84,7 @@ def plane_and_row_of_taps(planes: Axis | None, rows: Axis, tap_y: hl.RVar, *tap_
     if planes is None:
         return hl.Expr(n), hl.Expr(tap_y)
     # Bounds inference takes `n % outputs` for any plane at all, and each task would then pad the whole volume.
-    gaps = n // planes.outputs * (planes.span(planes.outputs) - planes.outputs * planes.stride)
+    gaps = n // planes.outputs * (planes.footprint(planes.outputs) - planes.outputs * planes.stride)
     return planes.position(n, tap_z[0]) + planes.before + gaps, tap_z[0] * rows.kernel + tap_y
 
 
@@ -104,7 +104,7 @@ def padded(
     inside = (x >= 0) & (x < columns.size) & (y >= 0) & (y < rows.size)
     result, source = hl.Func("padded"), hl.Expr(n)
     if planes:
-        volume, plane = n // planes.span(planes.outputs), n % planes.span(planes.outputs) - planes.before
+        volume, plane = n // planes.footprint(planes.outputs), n % planes.footprint(planes.outputs) - planes.before
         inside &= (plane >= 0) & (plane < planes.size)
         source = clamped(volume * planes.size + plane, image.dim(3).extent())  # type: ignore[union-attr]
     value = hl.Expr(image[lane, clamped(x, columns.size), clamped(y, rows.size), source, block])

@@ -14,15 +14,16 @@ from dnn.optimize.fusion import Chain
 from dnn.optimize.views import Stored
 from dnn.sizes import same
 
-Value: TypeAlias = hl.Expr | hl.FuncRef
+Element: TypeAlias = hl.Expr | hl.FuncRef
+"""One element of a tensor, as a kernel computes it."""
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """A chain over operands in memory, in whatever layout they share with the output. Equal ones are the same code."""
+    """A chain, with its operands laid out as the output is. Equal epilogues compile to the same code."""
 
     chain: Chain = field(default=Chain("head"), compare=False)
-    meaning: Hashable = ()
+    cache_key: Hashable = ()
     broadcasts: tuple[tuple[bool, ...] | None, ...] = ()
     """For each operand, the axes along which it is read at 0, innermost first. Then None for each table."""
     params: Sequence[hl.ImageParam] = field(default=(), compare=False)
@@ -33,9 +34,10 @@ class Epilogue:
     def of(
         cls, chain: Chain, operands: Sequence[Stored | Strided], output: Strided, tile_axes: int
     ) -> tuple[Epilogue, list[Strided]]:
-        """With the arrays that it reads. Only along the innermost `tile_axes` is broadcasting part of the code.
+        """The epilogue, and the arrays that it reads.
 
-        Along the others it is a stride of zero, so a bias is read by one kernel whatever the batch and the height.
+        Along the innermost `tile_axes`, whether an operand is broadcast is compiled in. Along the other axes,
+        broadcasting is a stride of zero at run time. So one kernel reads a bias whatever the batch and the height.
         """
         arrays, flags = [], []
         for operand, given in zip(chain.operands, operands, strict=True):
@@ -45,9 +47,10 @@ class Epilogue:
             arrays.append(_stretched(array._replace(compiled_in=compiled_in), output.shape, axes))
             flags.append(tuple(axis < axes and same(size, 1) for axis, size in enumerate(array.shape[::-1])))
         tables = list(map(Strided.dense, chain.tables))
-        return cls(chain, chain.meaning, (*flags, *[None] * len(tables))), [*arrays, *tables]
+        return cls(chain, chain.cache_key, (*flags, *[None] * len(tables))), [*arrays, *tables]
 
     def reading(self, params: Sequence[hl.ImageParam]) -> Epilogue:
+        """The epilogue with an ImageParam for each of its arrays, ready to be called."""
         return replace(self, params=params)
 
     @property
@@ -55,8 +58,8 @@ class Epilogue:
         """Whether it is too much code to repeat for each value of a register tile, as an exponential is."""
         return any(operation.is_costly for operation in self.chain.operations)
 
-    def __call__(self, head: Value | None, coordinates: Sequence[Any]) -> hl.Expr:
-        """The value to store, given the kernel's at these coordinates of the output, innermost first."""
+    def __call__(self, head: Element | None, coordinates: Sequence[Any]) -> hl.Expr:
+        """The value to store, given the one that the kernel computed. The output's coordinates come innermost first."""
         elements = [
             param
             if flags is None
@@ -68,8 +71,8 @@ class Epilogue:
         return result if self.stored is None else hl.cast(self.stored, result)
 
 
-def widened(value: Value) -> hl.Expr:
-    """Floats are only ever stored in 16 bits, and are computed in 32."""
+def widened(value: Element) -> hl.Expr:
+    """A 16-bit float as float32. That type is only for storage, and arithmetic is done in 32 bits."""
     type_ = hl.Expr(value).type()
     return hl.f32(value) if type_.is_float() and type_.bits() == 16 else hl.Expr(value)
 

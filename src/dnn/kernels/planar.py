@@ -20,18 +20,18 @@ from dnn.kernels.convolution import Convolution
 from dnn.kernels.epilogue import Epilogue
 from dnn.kernels.loops import compute_in_tiles, expect_extent, run_as_tasks, unroll_tile
 from dnn.kernels.machine import FLOAT_BYTES, TASKS, Machine, Tile, expected
-from dnn.kernels.site import Site, Target
+from dnn.kernels.site import Destination, Site
 from dnn.optimize.fusion import Operand
 from dnn.optimize.layout import reshaped
 from dnn.sizes import ceil_div, is_fixed, maximum, minimum, typical
 
 WIDEST_TILE = 4
 MOST_OUTPUTS = 6
-"""In a tile."""
+"""The most output channels in a tile."""
 UNALIGNED = 1.4
-"""Nearly every vector that it loads lies across two cache lines."""
+"""How much slower it runs because nearly every vector that it loads lies across two cache lines."""
 COPY_CYCLES = 8
-"""For a vector of the input, which is padded, and often comes out of blocks first."""
+"""What copying one vector costs. The input is padded, and must often come out of blocks first."""
 
 channel, vector = hl.vars("channel vector")
 
@@ -98,7 +98,7 @@ def applies(site: Site) -> bool:
 
 
 def _tile(conv: Convolution, machine: Machine) -> tuple[Tile, float]:
-    """With the cycles that one term takes over one row of one group."""
+    """The best tile, and the cycles that one term takes over one row of one group."""
     vectors, outputs = ceil_div(expected(conv.columns.outputs)[0], machine.lanes), conv.outputs // conv.groups
     tiles = [
         Tile(width, count)
@@ -130,27 +130,27 @@ def add(site: Site) -> None:
         chain, stored = site.chain(), site.layouts.plain(weights)
         taps = Strided.dense(reshaped(stored, (conv.outputs, inputs, rows.kernel, columns.kernel)), 0)
         if bias:
-            chain = chain.after(operator.add, Operand(bias, (1, conv.outputs, *[1] * len(site.input_shape[2:]))))
+            chain = chain.preceded_by(operator.add, Operand(bias, (1, conv.outputs, *[1] * len(site.input_shape[2:]))))
 
     tile, _ = _tile(conv, machine)
     width, tasks = tile.vectors * machine.lanes, ceil_div(TASKS, conv.batch * conv.groups)
     # A task's padded copy stays in cache.
     most_pixels = machine.cache_bytes // (2 * inputs * FLOAT_BYTES * columns.stride)
-    tiles, most_tiles = ceil_div(columns.outputs, width), max(most_pixels // (2 * rows.span(1) * width), 1)
+    tiles, most_tiles = ceil_div(columns.outputs, width), max(most_pixels // (2 * rows.footprint(1) * width), 1)
     tiles_in_task = minimum(ceil_div(tiles, ceil_div(tasks, rows.outputs)), most_tiles)
-    most_rows = maximum(most_pixels // (tiles_in_task * width * rows.stride), rows.span(1))
+    most_rows = maximum(most_pixels // (tiles_in_task * width * rows.stride), rows.footprint(1))
     counts = inputs, outputs, minimum(ceil_div(rows.outputs, tasks), most_rows), tiles_in_task
     algorithm = Planar(
         rows.compiling_in(), columns.compiling_in("stride"), tile, machine.lanes, *map(at_run_time, counts)
     )
     source = reshaped(site.layouts.plain(image), (conv.batch, conv.inputs, rows.size, columns.size))
 
-    def add_call(target: Target) -> None:
+    def add_call(destination: Destination) -> None:
         output, *operands = (
             each.reshape((each.shape[0], *((1, 1) if each.shape[1] == 1 else (conv.groups, outputs)), *each.shape[2:]))
-            for each in (target.output, *target.operands)
+            for each in (destination.output, *destination.operands)
         )
         sources, work = [Strided.dense(source, 0).never_empty(), taps], output.size * conv.terms // machine.lanes
-        site.calls.add(algorithm, sources, Strided.dense(output, 0), work, target.chain, operands)
+        site.calls.add(algorithm, sources, Strided.dense(output, 0), work, destination.chain, operands)
 
     site.add_on_rows(chain, (1, 1, len(site.output_shape) - 3, 1), add_call)

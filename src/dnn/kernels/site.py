@@ -34,8 +34,8 @@ class Choice(NamedTuple):
     winograd: bool | None = None
 
 
-class Target(NamedTuple):
-    """Where a kernel stores its result, and what it applies first. All have their axes merged as the kernel's are."""
+class Destination(NamedTuple):
+    """Where a kernel stores its result, and the chain that it applies first, with that chain's operands."""
 
     output: Slot
     chain: Chain
@@ -72,17 +72,17 @@ class Site:
 
     @property
     def is_on_images(self) -> bool:
-        """Or on signals, which are images of one row, or on volumes."""
+        """Whether its input and outputs can be in blocks: images, signals (images of one row) or volumes."""
         return all(each and can_be_blocked(each) for each in (self.step.inputs[0], *(self.step.outputs or ())))
 
     @property
     def reads_blocks(self) -> bool:
-        """An image that is plain stays so, unless it is convolved."""
+        """Whether its input is in blocks already. Most kernels leave a plain image plain."""
         return self.is_on_images and self.layouts.is_blocked(self.step.node.inputs[0])
 
     @property
     def is_convolved_later(self) -> bool:
-        """If not, its result is better off plain, as the network's must be."""
+        """Whether its result leads to a convolution. If not it is better off plain, as the network's outputs are."""
         return self.group[-1].node.outputs[0] in self.layouts.before_convolutions
 
     @property
@@ -138,9 +138,10 @@ class Site:
         pack: Callable[[Array], Array],
         unpack: Callable[[Array], Array] | None = None,
     ) -> Strided:
-        """`pack` of the second input, scaled along an axis. No form depends on a size, so all sizes share it.
+        """The layer's weights, multiplied by `scale` along `axis` and then reordered by `pack`.
 
-        A convolution's weights are given with two axes of taps, however many they have.
+        `form` is the cache key of that order. It depends on no size, so all sizes share one packed copy. `pack` is
+        given a convolution's weights with two axes of taps, however many they have. See `Weights.packed` for `unpack`.
         """
         weights = self.constants.weights[self.step.node.inputs[1]]
         shape = weights.shape
@@ -153,10 +154,11 @@ class Site:
             weights.packed((form, scale.tobytes()), lambda array: pack(array.reshape(planar) * factors))
         )
 
-    def target(self, chain: Chain, blocked: bool) -> Target:
+    def destination(self, chain: Chain, blocked: bool) -> Destination:
+        """Make the place for the group's result, and fetch the chain's operands in the same layout."""
         name = self.group[-1].node.outputs[0]
         operands = [self.layouts.operand(each, self.layouts.types[name].shape, blocked) for each in chain.operands]
-        return Target(self.layouts.create(name, blocked), chain, operands)
+        return Destination(self.layouts.create(name, blocked), chain, operands)
 
     def inner_epilogue(self, chain: Chain, overhang: int) -> tuple[Epilogue, list[Strided]]:
         """For a blocked image that a fused kernel never stores, and computes so many pixels past the end of a row."""
@@ -166,28 +168,32 @@ class Site:
         epilogue, arrays = Epilogue.of(chain, operands, image, tile_axes=2)
         return epilogue, [each if same(each.shape[-2], 1) else each.overhanging(-2, overhang) for each in arrays]
 
-    def add_on_blocks(self, algorithm: Algorithm, inputs: Sequence[Strided], target: Target, work: int) -> None:
-        def add(images: Target) -> None:
+    def add_on_blocks(
+        self, algorithm: Algorithm, inputs: Sequence[Strided], destination: Destination, work: int
+    ) -> None:
+        """Add a call of an algorithm that writes images in blocks."""
+
+        def add(images: Destination) -> None:
             self.calls.add(algorithm, inputs, Strided.dense(images.output), work, images.chain, images.operands, 2)
 
-        self.add_merged(target, _as_images(target.output.shape), add)
+        self.add_merged(destination, _as_images(destination.output.shape), add)
 
     def add_on_rows(
-        self, chain: Chain, runs: Sequence[int], add: Callable[[Target], None], has_epilogue: bool = True
+        self, chain: Chain, runs: Sequence[int], add: Callable[[Destination], None], has_epilogue: bool = True
     ) -> None:
-        """Call `add` with a plain target, in which runs of so many axes have each been made one."""
-        self.add_merged(self.target(chain, blocked=False), runs, add, has_epilogue)
+        """Call `add` with a plain destination, whose axes are merged by `runs`. See `merge_axes`."""
+        self.add_merged(self.destination(chain, blocked=False), runs, add, has_epilogue)
 
     def add_merged(
-        self, whole: Target, runs: Sequence[int], add: Callable[[Target], None], has_epilogue: bool = True
+        self, whole: Destination, runs: Sequence[int], add: Callable[[Destination], None], has_epilogue: bool = True
     ) -> None:
-        """The same in either layout. If the kernel has no epilogue, the chain is a pass of its own."""
-        if (has_epilogue or not whole.chain.operations) and (target := merged(whole, runs)):
-            return add(target)
+        """Call `add` with the destination's axes merged. A chain that cannot be its epilogue gets a call of its own."""
+        if (has_epilogue or not whole.chain.operations) and (destination := merged(whole, runs)):
+            return add(destination)
         # An operand, such as an attention mask, spans only some of the axes that the kernel treats as one.
         assert self.step.outputs
         raw, chain = Slot.new(whole.output.shape, self.step.outputs[0].dtype), whole.chain
-        add(merged(Target(raw, Chain(chain.head), []), runs) or whole)
+        add(merged(Destination(raw, Chain(chain.head), []), runs) or whole)
         return elementwise.add_on_arrays(self.calls, chain, [raw, *whole.operands, whole.output], len(chain.operations))
 
 
@@ -196,12 +202,12 @@ def _as_images(blocked: Shape) -> Sequence[int]:
     return {4: (1, 1, 0, 1, 1), 5: (1, 1, 1, 1, 1), 6: (1, 2, 1, 1, 1)}[len(blocked)]
 
 
-def merged(target: Target, runs: Sequence[int]) -> Target | None:
-    """See `merge_axes`."""
+def merged(destination: Destination, runs: Sequence[int]) -> Destination | None:
+    """The destination with runs of so many axes each made one, or None if an operand forbids it. See `merge_axes`."""
     arrays = []
-    for array in target.output, *target.operands:
-        if (shape := merge_axes(array.shape, target.output.shape, runs)) is None:
+    for array in destination.output, *destination.operands:
+        if (shape := merge_axes(array.shape, destination.output.shape, runs)) is None:
             return None
         arrays.append(array.reshape(shape))
     assert isinstance(arrays[0], Slot)
-    return Target(arrays[0], target.chain, arrays[1:])
+    return Destination(arrays[0], destination.chain, arrays[1:])

@@ -19,23 +19,25 @@ import numpy as np
 
 import halidepy as hl
 from dnn.graph import Array
-from dnn.kernels.epilogue import Value
+from dnn.kernels.epilogue import Element
 from dnn.kernels.machine import Machine
 from dnn.optimize.layout import in_blocks
 
 
 class Words(NamedTuple):
+    """How factors are multiplied: `terms` of them to a 32-bit word. For float32 that is one."""
+
     terms: int = 1
     is_integer: bool = False
     is_dot: bool = True
-    """If not, the terms are only unrolled."""
+    """Whether a dot product sums the terms of a word. If not, their loop is only unrolled."""
 
     def domain(self, extents: Sequence[int | hl.Expr]) -> tuple[hl.RDom, hl.RVar | int]:
         """An RDom that goes over the terms of a word too, and its variable for those."""
         r = hl.RDom([(0, extent) for extent in (*extents, *[self.terms] * (self.terms > 1))], "r")
         return r, r[len(extents)] if self.terms > 1 else 0
 
-    def product(self, value: Value, weight: Value) -> hl.Expr:
+    def product(self, value: Element, weight: Element) -> hl.Expr:
         return hl.i32(value) * hl.i32(weight) if self.is_integer else hl.f32(weight) * hl.f32(value)
 
     def order(self, update: hl.Stage, term: hl.RVar | int, *loops: hl.Var | hl.RVar) -> hl.Stage:

@@ -1,4 +1,4 @@
-"""The layers that only rearrange their input, each as a rule from a view of that to a view of each output."""
+"""The layers that only rearrange their input, each as a rule: given a view of the input, it views each output."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dnn.sizes import same
 from dnn.trace import Constants, Step
 
 Views: TypeAlias = Sequence[View | None]
-"""With None for one that no strides describe."""
+"""A view for each output, or None for one that strides cannot describe."""
 Rule: TypeAlias = Callable[[Step, View, Constants], Views]
 
 
@@ -49,7 +49,7 @@ def _gather(step: Step, x: View, constants: Constants) -> Views:
 
 def _pad(step: Step, x: View, _: Constants) -> Views:
     """Exporters leave many a Pad by no elements."""
-    return [x if all(same(amount, 0) for amount in step.values[1].ravel().tolist()) else None]
+    return [x if all(same(amount, 0) for amount in step.contents[1].ravel().tolist()) else None]
 
 
 def _expand(step: Step, x: View, _: Constants) -> Views:
@@ -57,7 +57,7 @@ def _expand(step: Step, x: View, _: Constants) -> Views:
 
 
 def _tile(step: Step, x: View | None, _: Constants) -> Views:
-    for axis, count in enumerate(step.values[1].tolist()):
+    for axis, count in enumerate(step.contents[1].tolist()):
         x = x and x.repeated(axis, count, is_whole=True)
     return [x]
 

@@ -1,4 +1,9 @@
-"""A Scan's inputs and outputs, sorted by their parts in it, and the Loops that are really Scans."""
+"""ONNX's Scan, which runs its body once for each row of a sequence, and the Loops that are really Scans.
+
+for row in sequence:
+    state, result = body(state, row)
+    results.append(result)
+"""
 
 from __future__ import annotations
 
@@ -31,7 +36,7 @@ class Scanned(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """The first `carried` inputs and outputs are its states."""
+    """The first `carried` inputs and outputs are its states, which one iteration hands to the next."""
 
     carried: int
     inputs: list[Scanned]
@@ -57,19 +62,20 @@ class Scan(NamedTuple):
 
 
 def counted_body(loop: Node) -> Graph | None:
-    """A Loop's body as a Scan over the numbers of its turns would have it. None if it may end the loop early.
+    """The Loop's body, rewritten for a Scan over 0, 1, 2... None if it may end the loop early.
 
-    A Loop's takes (turn, condition, *states, *outer) and gives (condition, *states, *rows).
+    A Loop's body takes (iteration, condition, *states, *outer) and gives (condition, *states, *rows).
+    The Scan's takes (*states, iteration, *outer) and gives (*states, *rows).
     """
     body: Graph = loop.attributes["body"]
     if len(loop.inputs) < 2 or (len(body.inputs), len(body.outputs)) != (len(loop.inputs), len(loop.outputs) + 1):
         return None
-    (turn, condition, *rest), going = body.inputs, body.outputs[0]
+    (iteration, condition, *rest), going = body.inputs, body.outputs[0]
     copied = {node.outputs[0]: node.inputs[0] for _, node in body.nodes() if node.op == "Identity"}
     while going in copied:
         going = copied[going]
     if loop.inputs[1] and going != condition.name and not (going in body.constants and np.all(body.constants[going])):
         return None
-    rest.insert(len(rest) - loop.attributes.get("captured", 0), turn)
+    rest.insert(len(rest) - loop.attributes.get("captured", 0), iteration)
     constants = {**body.constants, condition.name: np.array(True)}
     return replace(body, inputs=rest, outputs=body.outputs[1:], constants=constants, output_types=body.output_types[1:])

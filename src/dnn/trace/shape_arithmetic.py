@@ -23,7 +23,7 @@ import numpy as np
 from dnn.graph import Array
 from dnn.layers import Kind
 from dnn.layers.movement import Range
-from dnn.sizes import Size, derived, is_fixed, is_within, maximum, minimum, select, settled
+from dnn.sizes import Size, derived, is_fixed, is_within, maximum, minimum, select, simplified
 from dnn.trace.step import Step
 
 MOST_ELEMENTS = 64
@@ -35,12 +35,13 @@ class _NoRule(Exception):
 
 
 def is_small(step: Step) -> bool:
+    """Whether all of the step's tensors are short enough to be arithmetic on a shape."""
     tensors = [each for each in (*step.inputs, *(step.outputs or ())) if each]
     return all(each.dtype in _TYPES and is_fixed(*each.shape) and each.size <= MOST_ELEMENTS for each in tensors)
 
 
 def evaluate(step: Step, arrays: Sequence[Array | None]) -> list[Array] | None:
-    """The outputs of a step that `is_small`, each of its own type if it has no Size in it. None if there is no rule."""
+    """The outputs of a step that `is_small`, or None if there is no rule for it."""
     assert step.outputs
     rule: Callable[..., Any] = _reshaped if step.kind is Kind.RESHAPE else _RULES.get(step.node.op, _elementwise)
     try:
@@ -52,10 +53,10 @@ def evaluate(step: Step, arrays: Sequence[Array | None]) -> list[Array] | None:
 
 
 def narrowed(contents: Array, dtype: np.dtype[Any]) -> Array:
-    """An array of objects only if it must be."""
+    """The array in its own type if no element is a Size. Otherwise it stays an array of objects."""
     if contents.dtype != object or not is_fixed(*contents.flat):
         return contents
-    return np.array([settled(each) for each in contents.flat], dtype).reshape(contents.shape)
+    return np.array([simplified(each) for each in contents.flat], dtype).reshape(contents.shape)
 
 
 def _objects(value: Any) -> Array:
@@ -132,7 +133,7 @@ def _divide(a: int, b: int) -> int:
 def _compare(comparison: Callable[[Any, Any], bool], a: Any, b: Any) -> Any:
     """The answer is a Size too, of 0 or 1, unless it is always the same."""
     if is_fixed(a, b):
-        return int(comparison(settled(a), settled(b)))
+        return int(comparison(simplified(a), simplified(b)))
     if not any(isinstance(each, float) or (isinstance(each, Size) and each.is_real) for each in (a, b)):
         is_never = {-1: is_within(a - b, least=0), 1: is_within(a - b, most=0)}
         is_never[0] = is_within(a - b, least=1) or is_within(a - b, most=-1)
@@ -146,7 +147,7 @@ def _in_floats(function: np.ufunc, type_: type, *operands: float) -> float:
         return float(function(*map(type_, operands)))
 
 
-_COMPARISONS = {
+COMPARISONS = {
     "Equal": operator.eq,
     "Less": operator.lt,
     "LessOrEqual": operator.le,
@@ -190,14 +191,14 @@ def _elementwise(step: Step, *operands: Array | None) -> Array:
     assert step.outputs
     op, result = step.node.op, step.outputs[0].dtype
     formula: Callable[..., Any]
-    if op in _COMPARISONS:
-        formula = functools.partial(_compare, _COMPARISONS[op])
+    if op in COMPARISONS:
+        formula = functools.partial(_compare, COMPARISONS[op])
     elif op == "Where":
         formula = select
     elif result.kind == "f" and op in _ON_FLOATS and len(operands) == _ON_FLOATS[op].nin:
         formula = functools.partial(derived, _in_floats, _ON_FLOATS[op], result.type)
     elif op == "Cast" and step.inputs[0]:
-        to_integer = functools.partial(derived, int) if step.inputs[0].dtype.kind == "f" else settled
+        to_integer = functools.partial(derived, int) if step.inputs[0].dtype.kind == "f" else simplified
         formula = (lambda a: _compare(operator.ne, a, 0)) if result.kind == "b" else to_integer
     elif result.kind != "f" and op in _ON_INTEGERS and not step.node.attributes.get("fmod"):
         formula = _ON_INTEGERS[op]

@@ -1,16 +1,22 @@
 """Tracing: from a graph and its inputs to a straight list of steps, each with a formula for every shape.
 
-Nodes that depend only on constants and shapes are evaluated here and leave no step. Where a layer needs contents that
-a step has yet to compute, or follows host code whose output size depends on data, the trace ends early, and the rest
-is traced once that much has run:
+The tracer visits the nodes in order, and calls each one's definition to learn the shapes of its outputs. A node that
+depends only on constants and shapes is folded (folding.py). Every other becomes a `Step`. For x of shape (n, 3, h, w):
+
+    a = Conv(x, weights)               a step, whose output has the shape (n, 8, h - 2, w - 2)
+    s = Concat(Shape(a)[:1], [-1])     folded, to [n, -1]
+    y = Reshape(a, s)                  a step, whose output has the shape (n, 8 * (h - 2) * (w - 2))
+
+With `any_size`, n, h and w are symbols (see `dnn.sizes`). The convolution checks that its window fits, which leaves the
+guards h >= 3 and w >= 3, and the trace serves every input that passes its guards.
+
+A shape may depend on data, as NonZero's does. The trace then ends early, and the rest is traced once that much has run:
 
     tracer, values, trace = Tracer(graph, wanted), dict(inputs), None
     while trace is None or not trace.complete:
         trace = tracer.trace(values, after=trace)
         values |= run(trace)                         # reads trace.inputs and trace.constants, gives trace.outputs
     results = [trace.constants[name] if name in trace.constants else values[name] for name in wanted]
-
-With `any_size`, the inputs' axes are symbols (see `dnn.sizes`), and a trace serves every input that passes its guards.
 """
 
 from __future__ import annotations
@@ -26,19 +32,21 @@ from dnn import limits
 from dnn.errors import error, expect, located
 from dnn.graph import Array, Graph, Layer, Node
 from dnn.layers import Kind, Tensor, TensorType, check_supported, operator_of
-from dnn.layers.tensor import ValueNeeded, halide_type, recording
+from dnn.layers.tensor import ContentsNeeded, halide_type, recording
 from dnn.sizes import Guess, Scope, current, is_open
 from dnn.trace import shape_arithmetic
 from dnn.trace.constants import Constants
+from dnn.trace.folding import fold
 from dnn.trace.scans import Scan, counted_body
 from dnn.trace.step import Step
 from dnn.trace.symbols import Symbols
 
-MAX_FOLDED_GROWTH = 2**24
 EARLY_SHARE, EARLY_RESTARTS = 1 / 8, 12
-"""Tracing starts again at once if it learns something this early, as it does of a picture's channels, but not often."""
+"""A guard may show that a Size is a number, as the first convolution does of a picture's channels. If that happens in
+this share of the nodes, tracing starts again without finishing the rest. It does that at most so many times."""
 
-Values = Mapping[str, Array | TensorType]
+Tensors = Mapping[str, Array | TensorType]
+"""The tensors that exist when a trace starts, by name."""
 
 
 @dataclass
@@ -75,7 +83,7 @@ class Tracer:
     """Traces the part of a graph that the wanted tensors need. Make a new one when the graph changes."""
 
     def __init__(self, graph: Graph, wanted: Sequence[str], any_size: bool = False, enters_scans: bool = False) -> None:
-        """If it `enters_scans`, it traces their bodies too, where those keep their shapes and have no host code."""
+        """With `enters_scans` a Scan's body is traced too, if it has no host code and its states keep their shapes."""
         self.graph, self.wanted, self.any_size, self.enters_scans = graph, list(wanted), any_size, enters_scans
         self.nodes = _needed_nodes(graph, wanted)
         check_supported(replace(graph, layers=[replace(layer, nodes=[node]) for layer, node in self.nodes]))
@@ -87,7 +95,7 @@ class Tracer:
         self._counted: dict[int, Graph] = {}
         self._body_tracers: dict[int, Tracer] = {}
 
-    def trace(self, values: Values, after: Trace | None = None, symbols: Sequence[Any] = ()) -> Trace:
+    def trace(self, values: Tensors, after: Trace | None = None, symbols: Sequence[Any] = ()) -> Trace:
         """Trace from the start, or from where `after` ended, given the tensors and the symbols that exist by then.
 
         A TensorType in place of an array serves to find shapes; the trace ends if its contents are needed.
@@ -105,12 +113,14 @@ class Tracer:
         return trace
 
     def _started(self, scope: Scope, symbols: Symbols) -> Trace:
+        """A trace with no steps yet, which knows the graph's constants."""
         types = {name: TensorType(each.shape, each.dtype) for name, each in self._fixed.weights.items()}
         return Trace(scope, symbols, Constants(self._fixed), types=types)
 
     def _attempt(
-        self, values: Values, after: Trace | None, scope: Scope, symbols: Symbols, early: float
+        self, values: Tensors, after: Trace | None, scope: Scope, symbols: Symbols, early: float
     ) -> Trace | None:
+        """One pass over the nodes. None if it learnt that two Sizes are equal, so that another must follow."""
         trace, learnt = self._started(scope, symbols), len(scope.replacements)
         if after:
             trace.constants = Constants(self._fixed, after.constants)
@@ -133,7 +143,7 @@ class Tracer:
         trace.outputs += [name for name in trace.formulas if name in self.wanted and name not in values]
         return trace if len(scope.replacements) == learnt else None
 
-    def _trace_node(self, trace: Trace, layer: Layer, node: Node, values: Values) -> bool:
+    def _trace_node(self, trace: Trace, layer: Layer, node: Node, values: Tensors) -> bool:
         """Add the node to the trace, as a step or as known contents. False if it needs contents that are not known."""
         if all(name in self._fixed for name in node.outputs if name):
             return True
@@ -158,7 +168,7 @@ class Tracer:
             self._enter_scan(step, trace)
         elif self.enters_scans and node.op == "Loop":
             step = self._as_scan(step, trace, values) or step
-        results = self._evaluate(step, outputs, trace)
+        results = fold(step, outputs, trace.constants, trace.formulas, self.any_size)
         trace.types.update((name, type_) for name, type_ in zip(node.outputs, step.outputs or ()) if name)
         if results is None:
             trace.steps.append(step)
@@ -176,11 +186,12 @@ class Tracer:
 
     @staticmethod
     def _record(trace: Trace, contents: Mapping[str, Array]) -> None:
+        """Note the contents of tensors: as constants, or as formulas if some of their elements are Sizes."""
         for name, array in contents.items():
             array = shape_arithmetic.narrowed(array, trace.types[name].dtype)
             (trace.formulas if array.dtype == object else trace.constants)[name] = array
 
-    def _resolve(self, step: Step, trace: Trace, values: Values) -> list[Tensor] | None:
+    def _resolve(self, step: Step, trace: Trace, values: Tensors) -> list[Tensor] | None:
         """Fill in the step's outputs by calling its definition, again for each input whose contents it asks for."""
         rule = step.operator.shapes if step.kind is Kind.HOST else step.operator.function
         if rule is None or (step.operator.needs_numbers and self.any_size):
@@ -193,16 +204,17 @@ class Tracer:
                 with recording() as created, np.errstate(all="ignore"):
                     outputs: list[Tensor] = step.operator.call(rule, step.node, inputs)
                 break
-            except ValueNeeded as need:
+            except ContentsNeeded as need:
                 if (contents := self._contents(trace, need.tensor, values)) is None:
                     return None
-                need.tensor.known = step.values[inputs.index(need.tensor)] = contents
+                need.tensor.known = step.contents[inputs.index(need.tensor)] = contents
         step.outputs = [TensorType.of(tensor) for tensor in outputs]
         step.flops = sum(tensor.flops for tensor in created)
         step.geometry = outputs[0].geometry if outputs else None
         return outputs
 
-    def _contents(self, trace: Trace, tensor: Tensor, values: Values) -> Array | None:
+    def _contents(self, trace: Trace, tensor: Tensor, values: Tensors) -> Array | None:
+        """The contents that a definition asked for, or None if a step has yet to compute them."""
         contents, given = trace.contents(tensor.name), values.get(tensor.name)
         if contents is not None or not isinstance(given, np.ndarray):
             return contents
@@ -213,27 +225,8 @@ class Tracer:
         self._record(trace, {tensor.name: trace.symbols.of_contents(trace.scope, tensor.name, given)})
         return trace.contents(tensor.name)
 
-    def _evaluate(self, step: Step, outputs: Sequence[Tensor], trace: Trace) -> list[Array] | None:
-        """The step's results, if they can be had now."""
-        known = [tensor.known for tensor in outputs if tensor.known is not None]
-        if outputs and len(known) == len(outputs):
-            return known
-        names = step.node.inputs
-        if step.kind is Kind.HOST or not all(map(trace.knows, filter(None, names))):
-            return None
-        is_small = self.any_size and shape_arithmetic.is_small(step)
-        if is_small and (results := shape_arithmetic.evaluate(step, list(map(trace.contents, names)))):
-            return results
-        if not (all(name in trace.constants for name in names if name) and _is_worth_folding(step)):
-            return None
-        if step.kind is Kind.RESHAPE and len(outputs) == 1:
-            return [trace.constants[names[0]].reshape(outputs[0].shape)]
-        if step.node.op == "Transpose":  # It may be of all the weights, and a view of them takes no time.
-            return [trace.constants[names[0]].transpose(step.node.attributes.get("perm"))]
-        return step.interpret([trace.constants.get(name) for name in names])
-
-    def _as_scan(self, loop: Step, trace: Trace, values: Values) -> Step | None:
-        """A Loop whose turns can be counted beforehand, as a Scan over their numbers that has been entered."""
+    def _as_scan(self, loop: Step, trace: Trace, values: Tensors) -> Step | None:
+        """A Loop whose iterations can be counted beforehand, as a Scan over 0, 1, 2... with its body traced."""
         trips, condition, *carried = [*loop.node.inputs, "", ""][: max(len(loop.node.inputs), 2)]
         going = trace.constants.get(condition) if condition else np.array(True)
         body = counted_body(loop.node)
@@ -242,13 +235,13 @@ class Tracer:
         count = self._contents(trace, Tensor(trace.types[trips].shape, trace.types[trips].dtype, name=trips), values)
         if count is None or count.size != 1 or not 0 < count.item() <= limits.MAX_ITERATIONS:
             return None
-        zero, one, turns = (f"{loop.node.outputs}\0{role}" for role in ("zero", "one", "turns"))
+        zero, one, iterations = (f"{loop.node.outputs}\0{role}" for role in ("zero", "one", "turns"))
         for name, number in (zero, 0), (one, 1):
             trace.constants[name] = np.array(number, trace.types[trips].dtype)
             trace.types[name] = TensorType((), trace.types[trips].dtype)
-        self._trace_node(trace, loop.layer, Node("Range", [zero, trips, one], [turns]), values)
+        self._trace_node(trace, loop.layer, Node("Range", [zero, trips, one], [iterations]), values)
         captured = loop.node.attributes.get("captured", 0)
-        carried.insert(len(carried) - captured, turns)
+        carried.insert(len(carried) - captured, iterations)
         attributes = {
             "body": self._counted.setdefault(id(loop.node.attributes["body"]), body),
             "num_scan_inputs": 1,
@@ -306,12 +299,6 @@ class Tracer:
 
         attributes = {name: told(each) if isinstance(each, Graph) else each for name, each in node.attributes.items()}
         return replace(node, attributes=attributes)
-
-
-def _is_worth_folding(step: Step) -> bool:
-    """Asking for shapes must not fill memory, so a result far larger than its inputs is computed when the net runs."""
-    read, written = (sum(each.size for each in side or () if each) for side in (step.inputs, step.outputs))
-    return written <= read + MAX_FOLDED_GROWTH
 
 
 def _needed_nodes(graph: Graph, wanted: Sequence[str]) -> list[tuple[Layer, Node]]:

@@ -1,5 +1,11 @@
-"""A compiled trace. All that depends on the input's size is a blank in its `hl.PlanTemplate`, so a new size costs one
-replay of the trace's arithmetic and one filling of the template: tens of microseconds, and no compiler.
+"""A compiled trace: machine code for each of its calls, chained in one `hl.PlanTemplate`.
+
+All that depends on the input's size is a blank in that template. So a new size costs one replay of the trace's
+arithmetic and one filling of the blanks: tens of microseconds, and no compiler.
+
+    compiled = CompiledTrace(trace, options)        # once
+    sized = compiled.at(symbols)                    # for each new size
+    compiled.run(sized, arenas, inputs, bodies)     # for each call
 """
 
 from __future__ import annotations
@@ -24,17 +30,17 @@ from dnn.kernels.call import Built, Call, Strided
 from dnn.optimize.memory import Slot, aligned_empty
 from dnn.optimize.views import Stored
 from dnn.recycling import Recycler, continued
-from dnn.sizes import Replay, Size, Table, settled
+from dnn.sizes import Replay, Size, Table, simplified
 from dnn.trace import Bodies, Step, Trace, checked
 
 COMPILING_THREADS = 4
-"""One lowers and one is in LLVM. The others let either get ahead, since kernels differ much in size."""
+"""One thread lowers a kernel while another is in LLVM. Two more let either get ahead, since kernels differ in size."""
 
 Progress = Callable[[int, int], None]
 
 
 class _Place(NamedTuple):
-    """A Slot as Python sees it. Its offset and then its shape are a run of the replay's numbers."""
+    """Where a Slot lies. `numbers` picks its offset, and then its shape, out of the replay's results."""
 
     memory: int
     dtype: np.dtype[Any]
@@ -48,7 +54,7 @@ class _Host(NamedTuple):
 
 
 @dataclass
-class Sized:
+class SizedTrace:
     """A compiled trace at one size. It is for one thread at a time."""
 
     plan: hl.FilledPlan
@@ -66,7 +72,7 @@ class Sized:
 
 
 class CompiledTrace:
-    """Nothing in it changes once it is made, so threads may share it."""
+    """A trace as machine code, for any size that passes its guards. It never changes, so threads may share it."""
 
     def __init__(
         self, trace: Trace, options: Options, progress: Progress | None = None, program: Program | None = None
@@ -99,13 +105,13 @@ class CompiledTrace:
                 arguments = map(self._argument, [*action.inputs, *action.numbers, *built.extras, *action.outputs])
                 with checked(action.layer):
                     self._template.add(run, *arguments, when=when, parallel=parallel)
-            elif isinstance(action, LoopMark) and action.turns is None:
+            elif isinstance(action, LoopMark) and action.iterations is None:
                 loop_start = position + 1
-            elif isinstance(action, LoopMark) and action.turns is not None:
-                self._template.repeat(position - loop_start, self._blank(action.turns))
+            elif isinstance(action, LoopMark) and action.iterations is not None:
+                self._template.repeat(position - loop_start, self._blank(action.iterations))
 
     def _blank(self, number: int) -> int | hl.Blank:
-        number = settled(number)
+        number = simplified(number)
         return self._blanks.setdefault(number, hl.Blank(len(self._blanks))) if isinstance(number, Size) else number
 
     def _argument(self, value: int | Strided) -> Any:
@@ -119,6 +125,7 @@ class CompiledTrace:
         return hl.Buffer(stored) if self._has_gpu else hl.View(stored, shape, strides)
 
     def _want(self, numbers: Sequence[Any]) -> slice:
+        """Have the replay compute these Sizes too, and say where they will be among its results."""
         self._wanted += numbers
         return slice(len(self._wanted) - len(numbers), len(self._wanted))
 
@@ -129,7 +136,7 @@ class CompiledTrace:
         return _Place(memory, stored.dtype, self._want([offset, *stored.shape]))
 
     def _in_parts(self, actions: Sequence[Action]) -> Iterator[range | _Host]:
-        """Each run of kernels is one native call."""
+        """Split the program at its host code. Each range of kernels in between is one native call."""
         start = 0
         for on_host, run in itertools.groupby(actions, lambda action: isinstance(action, HostCall)):
             calls = [action for action in run if not isinstance(action, LoopMark)]
@@ -139,8 +146,8 @@ class CompiledTrace:
                 if isinstance(call, HostCall):
                     yield _Host(call.step, [*map(self._place, call.inputs)], [*map(self._place, call.outputs)])
 
-    def at(self, symbols: Sequence[Any]) -> Sized | None:
-        """None if these values of the symbols fail a guard."""
+    def at(self, symbols: Sequence[Any]) -> SizedTrace | None:
+        """The trace at these values of its symbols, or None if they fail a guard."""
         if (numbers := self.replay(symbols)) is None:
             return None
         with checked():
@@ -151,9 +158,9 @@ class CompiledTrace:
             with np.errstate(all="ignore"):
                 contents = np.asarray(table.function(*numbers[args])).astype(table.dtype, order="C")
             tables[memory] = _at_least(contents, needs[memory], Recycler(), memory)
-        return Sized(plan, numbers, needs, tables)
+        return SizedTrace(plan, numbers, needs, tables)
 
-    def run(self, sized: Sized, arenas: Arenas, values: Mapping[str, Array], bodies: Bodies) -> dict[str, Array]:
+    def run(self, sized: SizedTrace, arenas: Arenas, values: Mapping[str, Array], bodies: Bodies) -> dict[str, Array]:
         """The trace's outputs, which are the caller's own."""
         memories = self._memories(sized, arenas.fit(sized.needs[: DEVICE_ARENA + 1]), arenas.results, values)
         results = {}
@@ -173,7 +180,7 @@ class CompiledTrace:
         return results
 
     def _memories(
-        self, sized: Sized, arenas: Sequence[Array], others: Recycler, values: Mapping[str, Array]
+        self, sized: SizedTrace, arenas: Sequence[Array], others: Recycler, values: Mapping[str, Array]
     ) -> list[Array]:
         needs = sized.needs
         memories: list[Any] = [*arenas, *[None] * len(self._memory.others)]
@@ -187,7 +194,7 @@ class CompiledTrace:
             memories[memory] = table
         return memories
 
-    def fresh_memories(self, sized: Sized, inputs: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
+    def fresh_memories(self, sized: SizedTrace, inputs: Mapping[str, Array]) -> tuple[list[Array], dict[str, Array]]:
         """Memories that are no longer than they must be, and where in them each input goes."""
         arenas = [aligned_empty([needed], np.uint8) for needed in sized.needs[: DEVICE_ARENA + 1]]
         memories, places = self._memories(sized, arenas, Recycler(), inputs), dict(inputs)
@@ -199,10 +206,10 @@ class CompiledTrace:
                     memories[memory] = own
         return memories, places
 
-    def outputs_in(self, sized: Sized, memories: Sequence[Array]) -> dict[str, Array]:
+    def outputs_in(self, sized: SizedTrace, memories: Sequence[Array]) -> dict[str, Array]:
         return {name: sized.array(place, memories) for name, place in self._outputs.items()}
 
-    def seconds(self, sized: Sized) -> Iterator[tuple[str, float]]:
+    def seconds(self, sized: SizedTrace) -> Iterator[tuple[str, float]]:
         """For the last run at this size, each action's layer and time."""
         yield from zip((call.layer for call in self._calls), sized.plan.step_seconds())
         for number, part in enumerate(self._parts):
@@ -221,8 +228,8 @@ def _at_least(array: Array, nbytes: int, recycler: Recycler, memory: int) -> Arr
     return longer
 
 
-def _run_host(part: _Host, sized: Sized, memories: Sequence[Array], bodies: Bodies) -> dict[str, Array]:
-    """Returns the results that have no place in a memory."""
+def _run_host(part: _Host, sized: SizedTrace, memories: Sequence[Array], bodies: Bodies) -> dict[str, Array]:
+    """Run host code, and return those of its results that have no place in a memory."""
     arrays, unplaced = [sized.array(place, memories) for place in part.inputs], {}
     for name, place, result in zip(part.step.node.outputs, part.outputs, part.step.run_host(arrays, bodies)):
         if place is not None:
@@ -234,7 +241,7 @@ def _run_host(part: _Host, sized: Sized, memories: Sequence[Array], bodies: Bodi
 
 
 def refuse_absent_weights(trace: Trace) -> None:
-    """A bare definition fails when it reaches a layer with no weights, which should not wait for a compilation."""
+    """A model that was read without its weights file must fail now, and not after a long compilation."""
     for step in trace.steps:
         if step.node.op == "AbsentWeights":
             step.run_host([np.empty(0)], interpreted)
