@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from halidepy.errors import counted
 from halidepy.ir import stmt as s
 from halidepy.ir.printer import format_block
 from halidepy.ir.program import Program
 from halidepy.lower import passes
+from halidepy.lower.state import Layouts, Lowering
 from halidepy.target import Target
 
 
@@ -21,6 +25,10 @@ class Listing(NamedTuple):
     explanation: str
     text: str
     is_optional: bool = False
+    lowering: Lowering | None = None
+    """The state that the text was printed from, unless it comes from code generation."""
+    summary: str = ""
+    """For a step that is not a pass: what it did to this program."""
 
 
 def definitions(program: Program) -> str:
@@ -42,21 +50,49 @@ def listings(program: Program, target: Target) -> Iterator[Listing]:
     from halidepy.runtime.executable import device_source
     from halidepy.runtime.llvm import Optimised
 
-    yield Listing("algorithm", "Definitions", _ALGORITHM, definitions(program))
+    updates = sum(len(record.stages) - 1 for record in program.funcs.values())
+    recorded = f"The algorithm has {counted(len(program.funcs), 'Func')}"
+    recorded += f", with {counted(updates, 'update')}." if updates else "."
+    lowering = Lowering(program, target, Layouts.dense(program))
+    yield Listing("algorithm", "Definitions", _ALGORITHM, definitions(program), lowering=lowering, summary=recorded)
     for each, (_, lowering) in zip(passes.PASSES, passes.steps(program, target)):
         if lowering.body:
             phase, text = "Statements", format_block(lowering.body)
         else:
-            phase, text = "Definitions", definitions(lowering.program)
-        yield Listing(each.name, phase, _explanation(each), text, each.is_optional)
+            phase, text = "Definitions", definitions(_with_clamps(lowering))
+        yield Listing(each.name, phase, _explanation(each), text, each.is_optional, lowering)
+
     host = module.Module(lowering)
     if api := host.gpu.api:
-        yield Listing("kernels", f"For {api.value}", "What the GPU's driver is given to compile.", device_source(host))
+        source = device_source(host)
+        summary = f"It wrote the kernels as {counted(len(source.splitlines()), 'line')} of source for {api.value}."
+        yield Listing("kernels", f"For {api.value}", _KERNELS, source, summary=summary)
     emitted = host.text()
     optimised = Optimised(emitted, target)
-    yield Listing("LLVM IR", "LLVM", inspect.getdoc(module) or "", emitted)
-    yield Listing("optimised IR", "LLVM, optimised", _OPTIMISED, optimised.ir())
-    yield Listing("assembly", "Machine code", f"The instructions that LLVM chose for `{target}`.", optimised.assembly())
+    improved, assembly = optimised.ir(), optimised.assembly()
+    functions = counted(len(re.findall("^define ", emitted, re.MULTILINE)), "function")
+    summary = f"It wrote the statements as {_instructions(emitted):,} of LLVM's instructions, in {functions}."
+    yield Listing("LLVM IR", "LLVM", inspect.getdoc(module) or "", emitted, summary=summary)
+    summary = f"LLVM took the number of instructions from {_instructions(emitted):,} to {_instructions(improved):,}."
+    yield Listing("optimised IR", "LLVM, optimised", _OPTIMISED, improved, summary=summary)
+    summary = f"LLVM chose {_instructions(assembly):,} machine instructions."
+    yield Listing("assembly", "Machine code", _ASSEMBLY.format(target=target), assembly, summary=summary)
+
+
+def _with_clamps(lowering: Lowering) -> Program:
+    """The definitions that the loops will be built from. The clamps on their indices are kept beside the program."""
+    funcs = {
+        func: replace(
+            record, stages=tuple(lowering.clamped_stages.get((func, n), each) for n, each in enumerate(record.stages))
+        )
+        for func, record in lowering.program.funcs.items()
+    }
+    return replace(lowering.program, funcs=funcs)
+
+
+def _instructions(text: str) -> int:
+    """In LLVM's IR and in assembly, they are the indented lines that are neither directives nor comments."""
+    return len(re.findall(r"^[ \t]+[%a-z]", text, re.MULTILINE))
 
 
 def _explanation(each: passes.Pass) -> str:
@@ -74,3 +110,7 @@ that follow turn the two into loops."""
 _OPTIMISED = """LLVM has moved small allocations into registers, hoisted what loops do not change and tidied arithmetic.
 
 Its own vectorizers and unroller are off, so every vector here is one that the schedule asked for."""
+
+_KERNELS = "This is what the GPU's driver is given to compile."
+
+_ASSEMBLY = "LLVM picks an instruction for each operation, and a register for each value. The target is `{target}`."

@@ -45,14 +45,15 @@ def pipeline(f: Runnable) -> graphviz.Digraph:
 def explore(f: Runnable, path: str | os.PathLike[str] | None = None, *, target: Target | None = None) -> str:
     """One HTML page that steps from the algorithm through each pass to the assembly, with the changes marked.
 
+    The page also shows the schedule, a key to the notation, and a sentence on what each pass did to this program.
+
     It returns the page's text, and writes it too if it is given a path. The page needs no other file and no network.
     """
-    from halidepy.drawing.explorer import page
-    from halidepy.drawing.listing import listings
+    from halidepy.drawing.explorer.page import page
 
     program, target = program_of(f), target_or_default(target, get_target_from_environment)
     with within_limits(program):
-        text = page(", ".join(func.name for func in program.outputs), listings(program, target))
+        text = page(program, target)
     if path is not None:
         Path(path).write_text(text, "utf-8")
     return text
