@@ -48,7 +48,7 @@ plugins:
             show_root_toc_entry: false
             show_source: false
 
-hooks: [tools/site_hooks.py]
+hooks: [tools/site_hooks.py, tools/live_explorer.py]
 
 validation:
   omitted_files: warn
