@@ -98,7 +98,10 @@ def _instructions(text: str) -> int:
 def _explanation(each: passes.Pass) -> str:
     """The docstring of the pass's file. One that is only a line in the list of passes has a file of its name."""
     home = each.run.__module__
-    file = sys.modules.get(f"{passes.__package__}.{each.name}" if home == passes.__name__ else home)
+    if home == passes.__name__:
+        files = (name for name in list(sys.modules) if name.startswith(f"{passes.__package__}."))
+        home = next((name for name in files if name.endswith(f".{each.name}")), "")
+    file = sys.modules.get(home)
     return "\n\n".join(filter(None, [inspect.getdoc(file) if file else None, inspect.getdoc(each.run)]))
 
 

@@ -87,13 +87,14 @@ def marked(before, after):
     """Each row as its sign and its text, with what is marked between braces."""
     return [
         sign + "".join(f"{{{piece}}}" if at % 2 else piece for at, piece in enumerate(pieces))
-        for sign, pieces in changes("\n".join(before), "\n".join(after))
+        for sign, pieces, _ in changes("\n".join(before), "\n".join(after))
     ]
 
 
 def test_renumbering_indenting_and_wrapping_are_not_changes():
-    before = ["t0 = a'1", "f(t0) = min(a, b)", "g = a + b", "gone"]
+    before = ["t0 = a'1", "f(t0) = min(a, b)", "g = a + b", "h[i] = a * (b + c)", "gone"]
     after = ["if c:", "  t3 = a'2", "  f(t3) = min(", "    a,", "    b,", "  )", "  g = a", "      + b"]
+    after += ["  h[", "      i", "  ] = (", "      a * (", "          b + c", "      )", "  )"]
     assert marked(before, after) == ["+if c:", *(" " + line for line in after[1:]), "-gone"]
 
 
@@ -119,6 +120,7 @@ def test_a_heading_with_a_comment_is_apart_from_its_body():
 def test_a_mark_goes_on_over_the_lines_of_a_wrapped_statement():
     rows = marked(["f = a + z"], ["f = a + min(", "    b,", "    c) + z"])
     assert rows == ["-f = a + z", "+f = a + {min(}", "+    {b,}", "+    {c) +} z"]
+    assert [row.is_continuation for row in changes("f = a", "f = (\n    a\n)\ng = b")] == [False, True, True, False]
 
 
 @pytest.mark.parametrize(("old", "new"), [(300, 100), (100, 300), (1, 200), (200, 1)])

@@ -38,12 +38,15 @@ class Row(NamedTuple):
     """A minus if the line was removed, and a plus if it was added."""
     pieces: tuple[str, ...]
     """Its text, cut so that every second piece is to be marked."""
+    is_continuation: bool
+    """Whether it carries on the statement of the line above."""
 
 
 class _Statement:
     def __init__(self, text: str) -> None:
         self.text, self.has_body = text, bool(_HEADING.search(text))
-        self.words = tuple(_WORD.findall(_NUMBERING.sub("", text)))
+        self.unwrapped = _without_wrapping_parentheses(text)
+        self.words = tuple(_WORD.findall(_NUMBERING.sub("", self.unwrapped)))
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -51,14 +54,14 @@ class _Statement:
 
     def rows(self, sign: Sign, marked: Sequence[range] = ()) -> Iterator[Row]:
         """`marked` has runs of words, by their positions."""
-        spans = [match.span() for match in _WORD.finditer(self.text)] if marked else []
+        spans = [match.span() for match in _WORD.finditer(self.unwrapped)] if marked else []
         runs = [(spans[run[0]][0], spans[run[-1]][1]) for run in marked if run]
         start = 0
         for line in self.text.split("\n"):
             first, end = start + _indent(line), start + len(line)
             within = [(max(low, first), min(high, end)) for low, high in runs if low < end and high > first]
             cuts = [start, *(cut for run in within for cut in run), end]
-            yield Row(sign, tuple(self.text[low:high] for low, high in pairwise(cuts)))
+            yield Row(sign, tuple(self.text[low:high] for low, high in pairwise(cuts)), is_continuation=start > 0)
             start = end + 1
 
 
@@ -67,7 +70,7 @@ def changes(before: str, after: str) -> Iterator[Row]:
     old, new = _statements(before), _statements(after)
     old_words, new_words = ([statement.words for statement in each] for each in (old, new))
     if old_words == new_words:
-        yield from unchanged(after)
+        yield from (row for statement in new for row in statement.rows(" "))
         return
     for kind, old_start, old_end, start, end in difflib.SequenceMatcher(None, old_words, new_words).get_opcodes():
         if kind == "equal":
@@ -77,7 +80,8 @@ def changes(before: str, after: str) -> Iterator[Row]:
 
 
 def unchanged(listing: str) -> Iterator[Row]:
-    return (Row(" ", (line,)) for line in listing.splitlines())
+    """For a listing that has none before it to be compared with."""
+    return (Row(" ", (line,), is_continuation=False) for line in listing.splitlines())
 
 
 def _statements(listing: str) -> list[_Statement]:
@@ -90,6 +94,16 @@ def _statements(listing: str) -> list[_Statement]:
         else:
             groups.append([line])
     return [_Statement("\n".join(lines)) for lines in groups]
+
+
+def _without_wrapping_parentheses(statement: str) -> str:
+    """With spaces in place of a pair that only holds the lines of a wrapped value, and so closes at the left edge."""
+    lines = statement.split("\n")
+    at_the_edge = [number for number, line in enumerate(lines) if _indent(line) == _indent(statement)]
+    for opening, closing in pairwise(at_the_edge):
+        if lines[opening].endswith(" ("):
+            lines[opening], lines[closing] = lines[opening][:-1] + " ", lines[closing].replace(")", " ", 1)
+    return "\n".join(lines)
 
 
 def _indent(line: str) -> int:

@@ -79,12 +79,16 @@ function fold(start, end) {
 }
 
 function drawListing() {
-  const {signs} = current, listing = document.createDocumentFragment();
+  const {signs} = current, continuations = new Set(current.continuations);
+  const listing = document.createDocumentFragment();
   const runs = find("#folded").checked && signs.trim() ? signs.matchAll(/ +/g) : [];
   let done = 0;
   for (const {0: run, index} of runs) {
-    const start = index && index + CONTEXT;
-    const end = index + run.length === signs.length ? signs.length : index + run.length - CONTEXT;
+    let start = index && index + CONTEXT;
+    let end = index + run.length === signs.length ? signs.length : index + run.length - CONTEXT;
+    // A fold never cuts a wrapped statement in two.
+    while (continuations.has(start)) start++;
+    while (continuations.has(end)) end--;
     if (end - start < CONTEXT) continue;
     listing.append(rows(done, start), ...fold(start, end));
     done = end;

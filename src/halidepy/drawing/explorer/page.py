@@ -58,6 +58,7 @@ def _steps(listings: Iterable[Listing], lines: dict[tuple[str, ...], int]) -> It
             "summary": sentence,
             "explanation": list(_paragraphs(listing.explanation)),
             "signs": signs,
+            "continuations": [at for at, row in enumerate(rows) if row.is_continuation],
             "lines": [lines.setdefault(row.pieces, len(lines)) for row in rows],
         }
         before = listing
