@@ -162,8 +162,9 @@ class _Loops:
         for loop in schedule.loops:
             if loop.kind is not self.kinds.get(loop.var, LoopKind.SERIAL):
                 yield _call(_DIRECTIVES[loop.kind], loop.var)
-            if loop.partition is not Partition.Auto:
-                yield _call("partition", loop.var, loop.partition)
+        for policy, name in (Partition.Never, "never_partition"), (Partition.Always, "always_partition"):
+            if marked := [loop.var for loop in schedule.loops if loop.partition is policy]:
+                yield _call(f"{name}_all") if len(marked) == len(schedule.loops) else _call(name, *marked)
         for each in schedule.prefetches:
             yield _call("prefetch", each.source, each.at, each.ahead, each.offset)
         if fusion := schedule.compute_with:

@@ -99,9 +99,9 @@ def _checks(difference: Difference) -> Clauses:
 
 
 def _wrappers(difference: Difference) -> Clauses:
-    for func, record in difference.after.funcs.items():
-        if wrappers := [each for each in sources_of(record) if each not in sources_of(difference.before.funcs[func])]:
-            yield f"made {code(func.name)} call {named(wrappers)}"
+    before, after = difference.before.funcs, difference.after.funcs
+    calls = ((f, named(each for each in sources_of(after[f]) if each not in sources_of(before[f]))) for f in after)
+    yield from (f"made {callers} call {wrappers}" for callers, wrappers in grouped(calls) if wrappers)
 
 
 def _externs(difference: Difference) -> Clauses:
@@ -120,6 +120,8 @@ def _inline(difference: Difference) -> Clauses:
     for hosts, funcs in grouped((host, named(inlined_into(host))) for host in after):
         if funcs:
             yield f"inlined {funcs} into {hosts}"
+    if before.keys() == after.keys():
+        yield "found nothing to inline, and only tidied some indices"
 
 
 def _clamp_indices(difference: Difference) -> Clauses:
