@@ -87,7 +87,10 @@ class Firefox(Browser):
         self.send("browsingContext.navigate", context=self.tab, url=url, wait="complete")
 
     def reload(self):
+        """Just after a move through the history, Firefox may answer before the new page has loaded."""
+        self.evaluate("window.isOld = true")
         self.send("browsingContext.reload", context=self.tab, wait="complete")
+        self.wait_until("!window.isOld && document.readyState === 'complete'")
 
     def resize(self, width, height):
         self.send("browsingContext.setViewport", context=self.tab, viewport={"width": width, "height": height})

@@ -372,7 +372,8 @@ def test_a_sentence_stays_short_in_a_long_pipeline():
         "rows.hoist_storage_root().compute_at(out, y).align_bounds(x, 4, 1).bound_extent(y, 16)\n"
         "rows.align_storage(x, 8).store_in(hl.MemoryType.Heap).trace_loads()",
         "out.specialize(n == 1).vectorize(x, 4)\nout.specialize(n == 2)\nout.specialize_fail('no')\n"
-        "out.bound(x, 0, 16).prefetch(image, y, y, 2)\nrows.compute_root().align_extent(x, 2).memoize().always_partition_all()",
+        "out.bound(x, 0, 16).prefetch(image, y, y, 2)\n"
+        "rows.compute_root().align_extent(x, 2).memoize().always_partition_all()",
         "out.tile(x, y, xi, yi, 8, 8).gpu_threads(xi).gpu_threads(yi).gpu_blocks(x).gpu_blocks(y)\n# Inlined: rows",
         "# out has no directives, so it has one serial loop for each dimension.\n# Inlined: rows",
     ],
