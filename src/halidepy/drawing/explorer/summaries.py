@@ -28,9 +28,9 @@ from halidepy.ir.printer import format_expr
 from halidepy.ir.program import producers_first, sources_of
 from halidepy.ir.schedule import LoopKind, Partition
 from halidepy.ir.traverse import substitute
-from halidepy.lower.lane_reductions import needs_one_lane_at_a_time
-from halidepy.lower.sliding import Slider, loop_name
 from halidepy.lower.state import Lowering
+from halidepy.lower.storage.sliding import Slider, loop_name
+from halidepy.lower.vector.lane_reductions import needs_one_lane_at_a_time
 
 Clauses: TypeAlias = Iterator[str]
 
