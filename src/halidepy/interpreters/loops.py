@@ -41,6 +41,7 @@ from halidepy.ir.traverse import postorder
 from halidepy.ir.types import I32, I64, Type
 
 _CLEAN = np.zeros(1, bool)
+"""No lane is garbage. It is known by its identity, which spares nearly every operation a second array."""
 _ON_32_BITS = (Op.REINTERPRET, Op.ABSD, Op.SHL, Op.POPCOUNT, Op.CLZ, Op.CTZ, Op.CALL, Op.RAISES)
 
 
@@ -56,6 +57,25 @@ def interpret(program: Program, body: s.Block, arguments: Mapping[Parameter, Arg
 def _held(type_: Type) -> Type:
     """Offsets have type i32 but may exceed it, so all i32 arithmetic is done in 64 bits."""
     return I64 if type_.element is I32 else type_.element
+
+
+class _Worksheet:
+    """The value that each node of one statement had when it last ran. Most of an index is the same the next time."""
+
+    def __init__(self, roots: Sequence[Expr]) -> None:
+        self.roots, self.nodes = roots, postorder(roots)
+        self.variables = [node for node in self.nodes if isinstance(node, Variable)]
+        self.values: dict[Expr, Lanes] = {}
+        self.affected: dict[tuple[Expr, ...], list[Expr]] = {}
+
+    def out_of_date(self, variables: Mapping[Expr, Lanes]) -> list[Expr]:
+        """The nodes that read data, or that use a variable which has been bound again. Operands come first."""
+        if len(self.values) < len(self.nodes):
+            return self.nodes
+        changed = tuple([var for var in self.variables if variables[var] is not self.values[var]])
+        if changed not in self.affected:
+            self.affected[changed] = [n for n in self.nodes if n.reads_data or not n.variables.isdisjoint(changed)]
+        return self.affected[changed]
 
 
 class Interpreter:
@@ -75,7 +95,7 @@ class Interpreter:
             self.storage |= {(func, i): self.storage[buffer] for i, buffer in enumerate(program.funcs[func].outputs)}
         self.detectors: list[RaceDetector] = []
         self.first_garbage = ""
-        self.orders: dict[s.Stmt, list[Expr]] = {}
+        self.worksheets: dict[s.Stmt, _Worksheet] = {}
 
     def block(self, block: s.Block) -> None:
         for stmt in block:
@@ -107,9 +127,11 @@ class Interpreter:
             case s.Free():
                 del self.storage[stmt.memory]
             case s.Store():
-                on = operands[2].numbers if stmt.mask else slice(None)
-                value = Lanes(*(part[on] for part in np.broadcast_arrays(*operands[1])))
-                self.write(self.storage[stmt.memory.parameter or stmt.memory], operands[0].numbers[on], value)
+                offsets, value = operands[0].numbers, operands[1]
+                if stmt.mask:
+                    on = operands[2].numbers
+                    offsets, value = offsets[on], Lanes(*(part[on] for part in np.broadcast_arrays(*value)))
+                self.write(self.storage[stmt.memory.parameter or stmt.memory], offsets, value)
             case s.Kernel():
                 run_kernel(self, stmt, _scalars(operands))
             case s.Atomic():
@@ -174,30 +196,38 @@ class Interpreter:
         for detector in self.detectors:
             detector.read(storage, positions)
         garbage = storage.is_garbage[positions]
-        if not self.first_garbage and garbage.any():
+        if not garbage.any():
+            garbage = _CLEAN
+        elif not self.first_garbage:
             self.first_garbage = f"{storage.name}[{offsets[garbage][0]}]"
         return Lanes(storage.elements[positions].astype(_held(type_).dtype), garbage)
 
     def operands_of(self, stmt: s.Stmt) -> list[Lanes]:
-        if stmt not in self.orders:
-            self.orders[stmt] = postorder(stmt.expressions())
-        values: dict[Expr, Lanes] = {}
-        for node in self.orders[stmt]:
+        if stmt not in self.worksheets:
+            self.worksheets[stmt] = _Worksheet(stmt.expressions())
+        sheet = self.worksheets[stmt]
+        values = sheet.values
+        for node in sheet.out_of_date(self.variables):
             values[node] = self.node(node, [values[arg] for arg in node.args])
-        return [values[root] for root in stmt.expressions()]
+        return [values[root] for root in sheet.roots]
 
     def node(self, node: Expr, operands: list[Lanes]) -> Lanes:
         match node:
-            case Const():
-                return Lanes(np.array([node.value], _held(node.type).dtype), _CLEAN)
+            case Apply() if node.op is not Op.SELECT:
+                pass  # the commonest, so it is spared the tests below
             case Variable():
                 return self.variables[node]
+            case Const():
+                return Lanes(np.array([node.value], _held(node.type).dtype), _CLEAN)
             case Call():
                 storage = self.storage[_key(node.source, node.element)]
                 value = self.read(storage, storage.offset_of(_scalars(operands)), node.type)
                 return Lanes(value.numbers, _any_garbage([value, *operands]))
+            case Load(mask=None):
+                value = self.read(self.storage[node.memory.parameter or node.memory], operands[0].numbers, node.type)
+                return Lanes(value.numbers, _any_garbage([value, *operands]))
             case Load():
-                on = operands[1].numbers if node.mask else slice(None)
+                on = operands[1].numbers
                 value = Lanes(np.zeros(node.type.lanes, _held(node.type).dtype), np.ones(node.type.lanes, bool))
                 storage = self.storage[node.memory.parameter or node.memory]
                 value.numbers[on], value.garbage[on] = self.read(storage, operands[0].numbers[on], node.type)
@@ -210,7 +240,9 @@ class Interpreter:
                 return Lanes(total, np.array([operands[0].garbage.any()]))
             case Apply(Op.SELECT, _):
                 condition, a, b = operands
-                garbage = condition.garbage | np.where(condition.numbers, a.garbage, b.garbage)
+                garbage = condition.garbage
+                if a.garbage is not _CLEAN or b.garbage is not _CLEAN:
+                    garbage = garbage | np.where(condition.numbers, a.garbage, b.garbage)
                 return Lanes(np.where(condition.numbers, a.numbers, b.numbers), garbage)
             case Effect():
                 self.send(node, [operand.numbers for operand in operands[1:]])
@@ -224,20 +256,20 @@ class Interpreter:
 
 def _compute(node: Expr, numbers: list[Array]) -> Array:
     match node:
+        case Apply():
+            if node.op in _ON_32_BITS:
+                numbers = [each.astype(arg.type.dtype) for each, arg in zip(numbers, node.args)]
+            return apply(node.op, node.type.element, numbers).astype(_held(node.type).dtype, copy=False)
         case Sum():
-            total: Array = sum(c * each for c, each in zip(node.coefficients, numbers)) + node.constant  # type: ignore[assignment]
-            return total
+            total: Array = reduce(np.add, [each if c == 1 else c * each for c, each in zip(node.coefficients, numbers)])
+            return total + node.constant if node.constant else total
         case Dot():
             total, *factors = (each.astype(_held(node.type).dtype) for each in numbers)
             return reduce(np.add, map(np.multiply, factors[: len(node.left)], factors[len(node.left) :]), total)
         case Ramp():
             return numbers[0] + numbers[1] * np.arange(node.type.lanes)
-        case Broadcast():
-            return np.repeat(numbers[0], node.type.lanes)
-    assert isinstance(node, Apply)
-    if node.op in _ON_32_BITS:
-        numbers = [each.astype(arg.type.dtype) for each, arg in zip(numbers, node.args)]
-    return apply(node.op, node.type.element, numbers).astype(_held(node.type).dtype, copy=False)
+    assert isinstance(node, Broadcast)
+    return numbers[0].repeat(node.type.lanes)
 
 
 def _key(source: Source, element: int) -> object:
@@ -249,4 +281,8 @@ def _scalars(operands: Sequence[Lanes]) -> list[int]:
 
 
 def _any_garbage(operands: Sequence[Lanes]) -> Array:
-    return reduce(np.logical_or, [each.garbage for each in operands if each.garbage is not _CLEAN] or [_CLEAN])
+    garbage = _CLEAN
+    for each in operands:
+        if each.garbage is not _CLEAN:
+            garbage = each.garbage if garbage is _CLEAN else garbage | each.garbage
+    return garbage

@@ -74,7 +74,8 @@ class Storage:
 
     def positions(self, offsets: Array) -> Array:
         positions = offsets + self.origin
-        is_inside = ((positions >= 0) & (positions < len(self.elements))).all()
+        listed = positions.tolist()  # for a few lanes, quicker than NumPy
+        is_inside = not listed or (min(listed) >= 0 and max(listed) < len(self.elements))
         if not is_inside or (self.exists is not None and not self.exists[positions].all()):
             raise CompilerBug(f"{self.name}{offsets.tolist()} is out of bounds")
         return positions

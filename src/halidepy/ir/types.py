@@ -17,11 +17,13 @@ _types: dict[tuple[Kind, int, int], Type] = {}
 class Type:
     """There is one object for each type, so `is` compares them."""
 
-    __slots__ = ("_dtype", "bits", "highest", "is_float", "is_index", "kind", "lanes", "lowest")
+    __slots__ = ("_dtype", "bits", "element", "highest", "is_float", "is_index", "kind", "lanes", "lowest")
 
     kind: Kind
     bits: int
     lanes: int
+    element: Type
+    """The type of one lane."""
     _dtype: np.dtype[Any] | None
     lowest: Number
     highest: Number
@@ -34,6 +36,7 @@ class Type:
             return known
         self = super().__new__(cls)
         self.kind, self.bits, self.lanes = kind, bits, lanes
+        self.element = self if lanes == 1 else Type(kind, bits)
         self._dtype = None if kind == "bfloat" else np.dtype("bool" if kind == "bool" else f"{kind}{bits}")
         self.is_float = kind in ("float", "bfloat")
         self.is_index = kind == "int" and bits >= 32
@@ -63,10 +66,6 @@ class Type:
     def bytes(self) -> int:
         """The size of one lane in memory."""
         return (self.bits + 7) // 8
-
-    @property
-    def element(self) -> Type:
-        return Type(self.kind, self.bits)
 
     def with_lanes(self, lanes: int) -> Type:
         return Type(self.kind, self.bits, lanes)

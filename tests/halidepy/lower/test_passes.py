@@ -33,17 +33,19 @@ def test_an_optimisation_can_be_left_out(left_out, monkeypatch):
 def test_random_programs_set_off_the_optimisations():
     """Or the properties would say nothing about them."""
     fired = Counter()
+    wanted = {"sliding", "folding", "overcompute", "prefetch", "trim_loops", "partition", "unroll", "vectorize"}
+
+    def rare():
+        return {name: fired[name] for name in wanted if fired[name] < 3}
 
     def count(pipeline, destination):
-        before = ""
+        before = ()
         for name, lowering in passes.steps(pipeline._program(), hl.get_host_target()):
-            text = format_block(lowering.body)
-            fired[name] += text != before
+            fired[name] += name in rare() and format_block(lowering.body) != format_block(before)
             fired["folding"] += name == "sliding" and any(getattr(stmt, "folds", ()) for stmt in s.walk(lowering.body))
-            before = text
-        return hl.interpret(pipeline, destination)
+            before = lowering.body
 
     for number in range(120):
-        numbered_program(number).run(hl, count)
-    wanted = {"sliding", "folding", "overcompute", "prefetch", "trim_loops", "partition", "unroll", "vectorize"}
-    assert {name: fired[name] for name in wanted if fired[name] < 3} == {}
+        if rare():
+            numbered_program(number).run(hl, count)
+    assert rare() == {}

@@ -72,8 +72,9 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     with monkeypatch.context() as patch:
         plant(patch, *BUGS[bug])
         with pytest.raises((AssertionError, HalideError)):
-            for number in range(400):
-                program = numbered_program(number)
+            for program in map(numbered_program, range(400)):
+                if "tuple" in bug and "tuple" not in program.features:
+                    continue
                 check_loops(program, reference(program))
     check_loops(program, reference(program))  # the bug, and not the program, was at fault
 
