@@ -1,10 +1,13 @@
 """Keep each index within the interval that bounds inference will find for it, whatever the data.
 
-    lut(f(x) + 1), where f(x) = input(x)/2      ->      lut(clamp(f(x) + 1, 1, 128))
+    f(x) = i32(input(x))/2, for an input of u8
+    g(x) = lut(f(x) + 1)                            ->      g(x) = lut(clamp(f(x) + 1, 1, 128))
 
-The interval holds every value that the interpreter can give. Compiled code can still leave it: through an overflow, a
-fused multiply-add, or a point that a rounded-up tail read without anyone having computed it. Where the simplifier can
-rule those out, it removes the clamp again. Only the loops get the clamps: bounds inference is tighter without them.
+Only lut(1) to lut(128) will be computed, since the reference interpreter can give no other index. Compiled code can:
+through an overflow, through a fused multiply-add, or where a rounded-up tail reads a point of `f` that was never
+computed. The clamp keeps such a read inside lut's memory, and the simplifier removes it where none of that can happen.
+
+The clamps go in a copy of each stage, from which the loops are built. Bounds inference is tighter without them.
 """
 
 from __future__ import annotations
@@ -45,7 +48,7 @@ def clamp_indices(lowering: Lowering) -> Lowering:
 
 
 def _map_indices(stage: Definition, rule: Callable[[Expr, Call | None], Expr]) -> Definition:
-    """The rule is also given the call that the index belongs to, or None for the stage's own store."""
+    """Apply the rule to each index. It is also given the call that has the index, or None for the stage's store."""
 
     def on_node(node: Expr, args: list[Expr]) -> Expr:
         return rebuild(node, (rule(arg, node) for arg in args) if isinstance(node, Call) else args)
@@ -72,10 +75,11 @@ class _Clamper:
         self.without_nan = WithoutNan(self.intervals, self.usual_values)
 
     def stage(self, func: Function, stage: Definition, used_calls: set[Call], is_sure: bool) -> Definition:
-        """A NaN is a fault only where the value that it leads to is sure to be used.
+        """The stage with its indices clamped, and checked for NaN. `is_sure` says that its values are sure to be used.
 
-        A NaN in data may still read an input, at some place within it. The interpreter reports that as out of bounds,
-        so as with an overflow, there is no right value to differ from.
+        A NaN in an index is a fault only if the value that is read is sure to be used. An index into an input that is
+        made from data gets no check: with a NaN, it reads some place within the input. The interpreter reports that
+        as out of bounds, so as with an overflow, there is no right value to differ from.
         """
         cause = "{name} uses an index that is made from NaN."
         remedy = "Limit it with hl.clamp, which turns NaN into its upper limit."
@@ -104,11 +108,12 @@ class _Clamper:
         return self.simplify(clamp(index, low, high))
 
     def usual(self, index: Expr, call: Call | None = None) -> Expr:
-        """The index, so long as it meets no NaN that it cannot absorb."""
+        """The index with each NaN in it turned into a number. With ordinary data, its value is the same."""
         may_be_nan = index.reads_data or any(node.type.is_float for node in postorder([index]))
         return self.without_nan(self.simplify(index)) if may_be_nan else index
 
     def may_stray(self, node: Expr) -> bool:
+        """Whether compiled code could give this node a value that is outside its interval."""
         if isinstance(node, Call):
             return (node.source, node.element) in self.value_bounds
         return node.reads_data and (node.type.is_float or (node.type.is_index and self.facts.may_wrap(node)))

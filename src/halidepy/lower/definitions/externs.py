@@ -1,7 +1,9 @@
-"""Give storage to each extern stage and to the Funcs that it reads, since it is handed whole arrays.
+"""Give storage to each extern stage and to the Funcs that it reads.
 
-g(x) = input(x) + 1                 ->      g.compute_root()
-f = extern(sort, g)                         f.compute_root()
+    g(x) = input(x) + 1        ->      the same, with g.compute_root()
+    f = extern(sort, g)                           and f.compute_root()
+
+An extern stage is handed whole arrays, so neither can be inlined. A Func that already has a compute level keeps it.
 """
 
 from __future__ import annotations

@@ -1,7 +1,9 @@
 """Replace each call to an unscheduled pure Func by its definition.
 
-f(x) = 2*input(x)                  ->      g(x) = 2*input(x) + 2*input(x + 1)
-g(x) = f(x) + f(x + 1)
+    f(x) = 2*input(x)           ->      g(x) = 2*input(x) + 2*input(x + 1)
+    g(x) = f(x) + f(x + 1)
+
+Calls to an output or to a Func with updates stay, since those Funcs need storage.
 """
 
 from __future__ import annotations
@@ -28,6 +30,8 @@ def inline(lowering: Lowering) -> Lowering:
 
 
 class Expander:
+    """Called on an expression, it replaces the calls to the `inlined` Funcs, until none is left."""
+
     def __init__(self, inlined: dict[Source, FuncRecord]) -> None:
         self.inlined = inlined
         self.simplify = IndexSimplifier(Facts())

@@ -1,4 +1,4 @@
-"""Give bounds to an index that has them only so long as it is not NaN.
+"""Give bounds to an index that would have them, were it not for NaN.
 
     lut(i32(max(0.0, min(1.0, v)) * 255))      ->      lut(i32(max(0.0, min(1.0, max(v, -inf))) * 255))
 
@@ -25,7 +25,7 @@ _PARTIAL = (Op.SQRT, Op.LOG)
 
 class WithoutNan:
     def __init__(self, intervals: Intervals, usual_values: Mapping[tuple[object, int], Interval]) -> None:
-        """`usual_values` has the Funcs whose own values are such indices, with the bounds that they would be given."""
+        """`usual_values` has the bounds, when there is no NaN, of the Funcs whose values are used as indices."""
         self.bounds, self.usual_values = intervals.bounds, usual_values
         self.memo: dict[Expr, Expr] = {}
 
@@ -70,7 +70,7 @@ class WithoutNan:
 
 
 def _tests_a_branch(node: Expr) -> bool:
-    """Whether it is a select that bounds a branch by its condition, and so must go on naming the same value in both."""
+    """Whether it is like `select(v < 1, v, 1)`. That has a bound only while both `v` stay the same node."""
     if not is_op(node, Op.SELECT):
         return False
     branches = {each for side in node.args[1:] for each in (side.args[1:] if is_op(side, Op.SELECT) else [side])}

@@ -1,7 +1,9 @@
 """Send calls through the Funcs that `in_` and `clone_in` made.
 
-g(x) = f(x) + f(x + 1)      with f.in_(g)  ->      f_in_g(x) = f(x)
-                                                   g(x) = f_in_g(x) + f_in_g(x + 1)
+    g(x) = f(x) + f(x + 1)      ->      f_in_g(x) = f(x)
+    f.in_(g)                            g(x) = f_in_g(x) + f_in_g(x + 1)
+
+The wrapper can then have a schedule of its own, such as one that copies a tile of `f` for `g` alone.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Which atomic updates a kernel can make: those that one instruction, or a compare-and-swap on one word, can."""
+"""Check that a kernel can make each atomic update, with one instruction or with a compare-and-swap on one word.
+
+So `counts[image[r]] += 1` is allowed if `counts` has 32 or 64 bits. It is refused if `counts` has 8, or is a tuple.
+"""
 
 from __future__ import annotations
 

@@ -6,7 +6,12 @@
                                                barrier
                                                sum[0] += tile[15 - thread.x]
 
-The kernel comes with a barrier before each of its parts. This keeps the ones that separate a write from another access.
+`kernels.py` puts a barrier before every part of the kernel, and this keeps only those that are needed. It walks through
+the parts, noting which arrays have been touched since the last barrier that it kept. A barrier stays if the part after
+it uses an array that was written, or writes one that was used.
+
+Above, the first walk keeps only the second barrier, and ends with `tile` having been read. The next iteration starts
+from there, so the body is walked again, and this time the write to `tile` needs the first barrier too.
 """
 
 from __future__ import annotations
@@ -19,7 +24,7 @@ from halidepy.lower.storage.lifetimes import memories_in
 
 
 class _Touched(NamedTuple):
-    """Since the last barrier."""
+    """The arrays that have been used since the last barrier. `read` includes those that were written."""
 
     read: frozenset[s.Memory] = frozenset()
     written: frozenset[s.Memory] = frozenset()
@@ -54,7 +59,7 @@ class _Pruner:
                 result.append(nest)
                 continue
             if before.clashes(touched := self.touched_by(part)):
-                # What this barrier does not order stays pending, so it orders all that is.
+                # All earlier accesses are forgotten here, so the barrier must order them all, clashing or not.
                 result.append(s.Barrier(orders_device_memory=bool((before.read | before.written) - self.shared)))
                 before = _Touched()
             before = before.plus(touched)
@@ -62,6 +67,7 @@ class _Pruner:
         return tuple(result), before
 
     def nest(self, stmt: s.Stmt, before: _Touched) -> tuple[s.Stmt, _Touched]:
+        """A loop or other statement with barriers inside it, pruned, and what has been touched when it ends."""
         (whole,) = stmt.blocks()
         body, after = self.block(whole, before)
         while isinstance(stmt, s.For) and before.plus(after) != before:  # the next iteration follows this one

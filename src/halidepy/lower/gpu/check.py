@@ -1,4 +1,10 @@
-"""Check that loops over blocks and threads nest in a way that one kernel can run."""
+"""Check that loops over blocks and threads nest in a way that one kernel can run.
+
+    gpu_block for xo:            is a kernel, but      gpu_thread for xi:         is refused
+      gpu_thread for xi: ...                             gpu_block for xo: ...
+
+The loops over blocks must be next to each other, with those over threads inside them, and at most three of each.
+"""
 
 from __future__ import annotations
 

@@ -8,9 +8,11 @@
         g[xo*16 + xi] = f[xi] + f[xi + 2]
 
 A block has as many threads as its longest loops need. A loop that is shorter leaves some idle, and a statement that is
-in no loop over threads is run by the first alone. All the threads must reach every barrier, so conditions move inwards
-to the *parts*: the runs of statements that hold no more GPU loops. Even those that all the threads agree on do, since
-PoCL miscompiles a barrier in a branch.
+in no loop over threads is run by the first thread alone.
+
+A *part* is a run of statements with no more GPU loops in it. Barriers go between parts, and every thread must reach
+every barrier. So a condition around several parts is moved inwards, and tested again in each. That is done even if all
+the threads agree on it, since PoCL, an OpenCL driver, miscompiles a barrier in a branch.
 """
 
 from __future__ import annotations
@@ -77,12 +79,12 @@ def _index_of(loop: s.For) -> Variable:
 
 
 class _Sizes:
-    """The most that any block needs, in terms that the host knows before it starts the kernel."""
+    """How many blocks and threads the kernel needs, and how large its arrays can be, in terms that the host knows."""
 
     def __init__(self, kernel: s.For, facts: Facts) -> None:
         self.counts: dict[Variable, Expr] = dict.fromkeys([*s.BLOCK_INDEX, *s.THREAD_INDEX], ONE)
         self.extents: dict[Variable, Expr] = {}
-        """Of the loops that have GPU loops in them."""
+        """The largest extent of each GPU loop, and of each loop that has one inside it."""
         self.allocations: dict[s.Memory, Expr] = {}
         self.intervals = Intervals({}, {})
         self.site = kernel.site
@@ -135,11 +137,13 @@ class _Place:
 
 
 class _Spreader:
+    """Gives each thread one iteration: `gpu_thread for x in range(n)` becomes `x = thread.x; if thread.x < n`."""
+
     def __init__(self, placement: Placement, extents: Mapping[Variable, Expr]) -> None:
         self.placement, self.extents = placement, extents
 
     def block(self, block: s.Block, place: _Place) -> s.Block:
-        """A block that all the threads go through together. Only its parts read data, as bounds never do."""
+        """Statements that all the threads go through together. The lets here are bounds, and so read no data."""
         if not any(map(_has_gpu_loop, block)):
             return self.part(block, place)
         result: list[s.Stmt] = []
@@ -182,7 +186,8 @@ class _Spreader:
         return (stmt.map(s.unchanged, lambda inner: self.block(inner, place)),)
 
     def part(self, block: s.Block, place: _Place) -> s.Block:
-        # Every block needs its own copy of what is in shared memory, even if that is computed outside the block's loop.
+        # Where no loop uses an index, only its first value runs the part. But every block must run a part that fills
+        # the kernel's own arrays, since each block has its own copy.
         targets = {stmt.memory for stmt in s.walk(block) if isinstance(stmt, s.Store)}
         spare = (*s.THREAD_INDEX, *(() if targets <= self.placement.sizes.keys() else s.BLOCK_INDEX))
         first_only = all_of(eq(index, ZERO) for index in spare if index not in place.indices)

@@ -5,6 +5,10 @@
         sum[thread.x*2] += ...                ->       for r in range(n):
         sum[thread.x*2 + 1] += ...                       sum[0] += ...; sum[1] += ...
 
+Each index is split in two: the thread's start, `thread.x*2`, and an offset, 0 or 1. If all the accesses have the same
+start, and no two threads reach the same element, then the start is dropped. Here thread 0 has elements 0 and 1, and
+thread 1 has 2 and 3. Were there also a read of `sum[thread.x*2 + 2]`, both would reach 2, and `sum` would stay shared.
+
 That is how a matrix product keeps its sums in registers while a block's threads load its operands together.
 """
 
@@ -36,7 +40,7 @@ class _Access(NamedTuple):
     by_thread: tuple[int, ...]
     """The coefficient of each thread index."""
     threads: tuple[float, ...]
-    """How many values of each get here."""
+    """How many values of each thread index reach this access."""
     offsets: range
     """What the rest of the index can be."""
 

@@ -1,9 +1,14 @@
 """Where a kernel's allocations go.
 
-| Allocated                     | Goes in                  | Unless it is on the heap, large or of unknown size |
-| ----------------------------- | ------------------------ | -------------------------------------------------- |
-| around a loop over threads    | a block's shared memory  | (only if on the heap) a slice of device memory     |
-| inside all loops over threads | the thread's own memory  | a slice of device memory                           |
+An array that is allocated around a loop over threads goes in the block's shared memory. One that is allocated inside
+all such loops goes in the thread's own memory, unless it is large or of unknown size: then it goes in device memory.
+`store_in` can ask for shared memory, or for the heap, which means device memory.
+
+Where several threads or blocks each need a copy, one array holds them all, and each has a *slice* of it:
+
+    gpu_thread for x in range(16):      ->      kernel of 16 threads, sharing f[4*16]:
+      allocate f[4] in gpushared                  f[i + thread.x*4] = ...
+      f[i] = ...
 """
 
 from __future__ import annotations
@@ -33,6 +38,7 @@ class Placement:
         self.starts: dict[s.Memory, Expr] = {}
 
     def for_many_threads(self, stmt: s.Allocate, around: Sequence[Variable]) -> None:
+        """Place an array that is allocated around a GPU loop. `around` has the indices of the GPU loops outside it."""
         owners = [index for index in around if index in s.THREAD_INDEX]
         if stmt.place is MemoryType.Heap:
             self._in_device_memory(stmt, owners)

@@ -2,7 +2,10 @@
 
     kernel: f[...] = ...                 kernel: f[...] = ...
     for x in range(n):           ->      fetch f to read on the host
-      g[x] = f[x]                        for x in range(n): g[x] = f[x]
+      out[x] = f[x]                      fetch out to write on the host
+                                         for x in range(n): out[x] = f[x]
+
+The caller's buffers, such as `out`, are fetched too, since an earlier call may have left them on the device.
 
 The other direction needs no statement, since starting a kernel sends it what it lacks. Whether a copy is really made is
 decided as the pipeline runs, by which side wrote last.

@@ -1,7 +1,9 @@
-"""Within a kernel, keep only the vector loops that a GPU's language can spell, and write the others out.
+"""Within a kernel, keep only the vector loops that OpenCL C can express, and mark the others to be unrolled.
 
-vectorized for c in range(5):      ->      unrolled for c in range(5):
-  f[x*5 + c] = 0                             f[x*5 + c] = 0
+    vectorized for c in range(5):      ->      unrolled for c in range(5):
+      f[x*5 + c] = 0                             f[x*5 + c] = 0
+
+A vector must have 2, 3, 4, 8 or 16 lanes. Its body must have no 16-bit floats, atomics, checks or traces.
 """
 
 from __future__ import annotations

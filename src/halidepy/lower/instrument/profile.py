@@ -8,8 +8,9 @@
         g[...] = ...                 g[...] = ...
                                    tell Python each Func's mark and bytes
 
-A mark is a single store, so even a Func that is computed one vector at a time is hardly slowed. Reading a clock there
-would take longer than the work. `runtime/host/profiler.py` looks at the marks from another thread.
+A mark stores a number that stands for the Func, and `runtime/host/profiler.py` samples those from another thread. So
+even a Func that is computed one vector at a time is hardly slowed. Reading a clock there would take longer than the
+work.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ START, ROW, END = "start", "row", "end"
 """The texts of the messages."""
 
 Group = tuple[Function, ...]
-"""What has one mark: a Func, those that `compute_with` ties together, or those in one kernel."""
+"""The Funcs that share a mark: one alone, those that `compute_with` ties together, or those in one kernel."""
 
 
 def is_profiled(target: Target) -> bool:

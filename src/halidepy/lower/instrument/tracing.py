@@ -1,6 +1,9 @@
 """Report loads, stores and realizations as they happen, for the Funcs that ask, or for all if the target does.
 
-f(x) = g(x) + 1      with f.trace_stores()  ->      f(x) = trace(g(x) + 1, "Store f.0({x}) = {value}")
+    f(x) = g(x) + 1       ->      f(x) = trace(g(x) + 1, True, x, g(x) + 1)
+    f.trace_stores()
+
+The value of `trace` is its first operand. If the second is true, it also reports the rest, as in "Store f.0(3) = 7".
 """
 
 from __future__ import annotations

@@ -1,7 +1,10 @@
 """Give each loop that is to be unrolled or vectorized a constant extent.
 
-unrolled for x in range(min(4, n)):      ->      unrolled for x in range(4):
-  ...                                              if likely(x < min(4, n)): ...
+    unrolled for x in range(min(4, n)):      ->      unrolled for x in range(4):
+      ...                                              if likely(x < min(4, n)): ...
+
+The number of copies or lanes must be known at compile time. So the loop takes the most steps that it could ever need,
+and tests each. If there is no such limit, the schedule is refused.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ from halidepy.lower.state import Lowering
 LONGEST_FLATTENED_LOOP = 1024
 """Beyond this many lanes or copies, LLVM takes minutes."""
 MOST_COPIES = 8192
-"""Of one statement, by all the unrolled loops around it."""
+"""The most copies of one statement that all the unrolled loops around it may make."""
 
 
 def make_extents_constant(lowering: Lowering) -> Lowering:
@@ -57,7 +60,7 @@ def _rule(stmt: s.Stmt, facts: Facts) -> Iterator[s.Stmt]:
 
 
 def _copies(block: s.Block, is_in_vector: bool = False) -> int:
-    """Of two vectorized loops, one inside the other, only one can be a vector."""
+    """The most copies that unrolling makes of any statement. Of two nested vector loops, one is unrolled too."""
     most = 1
     for stmt in block:
         count, is_vector = 1, isinstance(stmt, s.For) and stmt.kind is LoopKind.VECTORIZED

@@ -1,4 +1,4 @@
-"""Take two steps at a time in a loop that only counts, such as a histogram's.
+"""Take two steps at a time in a loop that only scatters: its one store goes where the data says, as in a histogram.
 
     for r in range(n):               ->      for pair in range(n / 2):
       counts[image[r]] += 1                    unrolled for r in range(min=pair*2, extent=2): counts[image[r]] += 1
@@ -20,7 +20,7 @@ from halidepy.ir.traverse import postorder
 from halidepy.lower.state import Lowering
 
 _MOST_NODES = 12
-"""That read data. In a longer body the loop's own cost is lost."""
+"""The most nodes that read data in the body. Beside a longer body, the cost of stepping the loop is small."""
 
 
 def pair_scatters(lowering: Lowering) -> Lowering:

@@ -1,15 +1,24 @@
-"""Loop partitioning: cut a loop into its edges and a steady state in which no boundary or tail needs thought.
+"""Loop partitioning: cut a loop into its edges and a steady state, which needs no test for a boundary or a tail.
 
-    for x in range(n):                            for x in the edges:
-      f[x] = input[clamp(x - 1, 0, n - 1)]   ->     f[x] = input[clamp(x - 1, 0, n - 1)]
-                                                  for x in range(min=1, extent=n - 1):
-                                                    f[x] = input[x - 1]
+    for x in range(100):                           for x in range(1):
+      f[x] = input[clamp(x - 1, 0, 97)]     ->       f[x] = input[clamp(x - 1, 0, 97)]
+                                                   for x in range(min=1, extent=98):  # steady state
+                                                     f[x] = input[x - 1]
+                                                   for x in range(min=99, extent=1):
+                                                     f[x] = input[clamp(x - 1, 0, 97)]
 
-In the steady state, each condition marked `likely` is true and each clamp on an index does nothing. The two are
-found in that order, since a `likely` often makes a whole branch vanish, clamps and all. What they ask is solved for
-the loop's counter, for every value of the vector and unrolled loops inside.
+In the steady state, each condition marked `likely` is true and each clamp on an index does nothing. The `likely`
+conditions are taken first, since one often makes a whole branch vanish, clamps and all. Each assumption is written as
+a linear form that must be at most zero, and is solved for the loop's counter:
 
-A loop that must stay whole, because it is parallel or the schedule says so, tests those conditions in each iteration.
+    assumption      form       limit
+    0 <= x - 1      1 - x      x >= 1
+    x - 1 <= 97     x - 98     x <= 98
+
+It must hold for every value of the vector and unrolled loops inside. With x = xo*8 + xi, the worst lane for the first
+is xi = 0, which gives xo >= 1. For the second it is xi = 7, which gives xo <= 11.
+
+A loop that must stay whole, because it is parallel or the schedule says so, tests the assumptions in each iteration.
 """
 
 from __future__ import annotations
@@ -79,7 +88,7 @@ def _has_threads(block: s.Block) -> bool:
 def _may_cut(loop: s.For) -> bool:
     if loop.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL) or _has_threads(loop.body):
         return False
-    if loop.partition is Partition.Never:  # it is only tested, and only if it is the loop over a row's vectors
+    if loop.partition is Partition.Never:  # it stays whole, but a loop over a row's vectors still gets the test
         inner = {stmt.kind for stmt in s.walk(loop.body) if isinstance(stmt, s.For)}
         return LoopKind.VECTORIZED in inner and inner <= {LoopKind.VECTORIZED, LoopKind.UNROLLED}
     is_short = (as_int(loop.extent) or SHORT_REDUCTION + 1) <= SHORT_REDUCTION
@@ -87,13 +96,17 @@ def _may_cut(loop: s.For) -> bool:
 
 
 def _is_left_to_outer_loops(loop: s.For) -> bool:
-    """A loop that had its own chance to be cut has taken what it could, and its edges must stay general."""
+    """Whether an outer loop's steady state may simplify this loop's body.
+
+    Not if this loop had its own chance to be cut. The clamps that are still in it belong to its edges, which need them.
+    """
     return loop.kind in (LoopKind.UNROLLED, LoopKind.VECTORIZED, LoopKind.GPU_THREAD) or (
         loop.is_reduction and loop.partition is not Partition.Never
     )
 
 
 def _within_reach(block: s.Block) -> Iterator[s.Stmt]:
+    """The statements in a loop's body that its steady state may simplify."""
     for stmt in block:
         yield stmt
         if isinstance(stmt, s.For) and stmt.kind is LoopKind.VECTORIZED:
@@ -135,7 +148,8 @@ class _SteadyState:
         nodes = postorder(expr for stmt in self.reachable for expr in stmt.expressions())
         indices = [node.index for node in nodes if isinstance(node, Load)]
         indices += [stmt.index for stmt in self.reachable if isinstance(stmt, s.Store)]
-        # Around a tile, a let that shifts the last one inwards costs nothing, and is what keeps that tile fast.
+        # A let such as min(xo*8, n - 8) shifts the last vector inwards, and is worth removing. Around a whole tile it
+        # stays: it runs only once for each tile, and it lets the last tile use the fast code too.
         has_tile = any(isinstance(stmt, s.For) and stmt.kind is LoopKind.SERIAL for stmt in self.reachable)
         if not has_tile and self.loop.partition is not Partition.Never:
             indices += [stmt.value for stmt in self.reachable if isinstance(stmt, s.Let)]
@@ -143,6 +157,7 @@ class _SteadyState:
         return {node for node in extremes if node.type.is_index and not node.reads_data}
 
     def assume(self, condition: Expr, facts: Facts, must_involve_counter: bool) -> bool:
+        """Add forms that make the condition true in the steady state. Returns False if there are none to be had."""
         forms = sufficient(condition, self.loop.var, facts)
         if forms is None:
             return False
@@ -154,7 +169,7 @@ class _SteadyState:
 
 
 class _Assuming(Scope):
-    """A simplifier that decides the candidates in the steady state's favour, and notes what that takes."""
+    """A simplifier that takes each `likely` to be true and each clamp to do nothing, and records the assumptions."""
 
     def __init__(self, facts: Facts, steady: _SteadyState | None = None) -> None:
         super().__init__(facts)
@@ -187,6 +202,7 @@ class _Assuming(Scope):
 
 
 def _cut(loop: s.For, uncut_body: s.Block, steady: _SteadyState, simplify: Simplifier) -> Iterator[s.Stmt]:
+    """Solve the assumptions for the counter, and give the loops or the test that choose between the two bodies."""
     tests = {le(form.expr(), 0): form for form in _strongest(steady.forms)}
     limits = [solve(form, loop.var) for test, form in tests.items() if loop.var in test.variables]
     always = all_of(test for test in tests if loop.var not in test.variables)

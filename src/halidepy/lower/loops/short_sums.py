@@ -20,7 +20,7 @@ from halidepy.lower.loops.partition import SHORT_REDUCTION
 from halidepy.lower.state import Lowering
 
 _MOST_NODES = 200
-"""That read data, in all the copies."""
+"""The most nodes that read data, in all the copies together."""
 
 
 def unroll_short_sums(lowering: Lowering) -> Lowering:

@@ -1,8 +1,10 @@
 """Shorten a loop whose whole body is under a condition on its counter.
 
-for yi in range(32):                      for yi in range(min(32, height - yo*32)):
-  if yo*32 + yi < height:        ->         ...
-    ...
+    for yi in range(32):                      for yi in range(min(32, height - yo*32)):
+      if yo*32 + yi < height:        ->         ...
+        ...
+
+The condition is solved for the counter. Any clause of it that cannot be solved stays in the loop as a test.
 """
 
 from __future__ import annotations

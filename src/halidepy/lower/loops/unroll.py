@@ -3,8 +3,10 @@
     unrolled for c in range(2):      ->      f[x*2] = 0
       f[x*2 + c] = c                         f[x*2 + 1] = 1
 
-Of two vectorized loops, one inside the other, the shorter is unrolled: its copies of the other are still vectors.
-But a short loop over an RVar always gives way to one over a pure Var, since its copies can become a dot product.
+Each copy is made as a loop of one iteration, and the simplifier, which runs next, fills in its counter.
+
+Where one vectorized loop is inside another, only one can become a vector, and the shorter is unrolled. But if one is a
+short loop over an RVar and the other is over a pure Var, the RVar's is unrolled: its copies can become a dot product.
 """
 
 from __future__ import annotations
@@ -22,7 +24,7 @@ from halidepy.lower.state import Lowering
 
 MOST_UNROLLED_PREFETCHES = 16
 MOST_TERMS, FEWEST_LANES = 8, 4
-"""In a dot product."""
+"""A dot product adds at most so many terms in each lane, and has at least so many lanes."""
 
 
 def unroll(lowering: Lowering) -> Lowering:
@@ -31,7 +33,6 @@ def unroll(lowering: Lowering) -> Lowering:
 
 def _unrolled(stmt: s.Stmt) -> Iterator[s.Stmt]:
     if isinstance(stmt, s.For) and (stmt.kind is LoopKind.UNROLLED or _is_a_few_prefetches(stmt)):
-        # The simplifier turns a loop of one iteration into its body, with the counter filled in.
         yield from (replace(stmt, min=stmt.min + index, extent=ONE) for index in range(_length(stmt)))
     else:
         yield stmt

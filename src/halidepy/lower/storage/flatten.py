@@ -3,6 +3,8 @@
     realize f([x0, x0 + 9], [y0, y0 + 2])      ->      allocate f[f32 * 30]
     f(x, y) = input(x, y)                              f[(x - x0) + (y - y0)*10] = input[...]
 
+A folded dimension has `y % fold` in place of `y - y0`. Long rows are padded, to suit the cache.
+
 An offset has type i32 but is exact, as all index arithmetic is: code generation works it out in 64 bits.
 """
 
@@ -31,7 +33,7 @@ from halidepy.lower.state import Lowering
 from halidepy.target.model import CACHE_LINE
 
 _LARGEST_ROUNDED_UP = 1 << 20
-"""Storage is sized for the worst case, which makes its strides constant, if that is no more than so many elements."""
+"""In elements. Up to this size, storage is made as large as it could ever need to be, so that strides are constant."""
 _LINES_IN_A_PERIOD = 32
 _MOST_ELEMENTS = 2.0**44
 """More than any machine holds, and few enough that sizes and offsets stay exact."""
@@ -170,7 +172,7 @@ def _as_constants(extents: list[Expr], facts: Facts) -> list[Expr]:
 
 
 def _off_the_period(stride: Expr, line: int) -> Expr:
-    """Rows a multiple of 2 KiB apart share a few sets of the cache, and evict each other. One line parts them."""
+    """Rows a multiple of 2 KiB apart share a few sets of the cache, and evict each other. So add a cache line."""
     return stride + select(eq(stride % (_LINES_IN_A_PERIOD * line), 0), integer(line), 0)
 
 

@@ -1,7 +1,11 @@
 """Free each allocation after its last use, so that a later one can have its memory.
 
-allocate f; produce f; allocate g; produce g; allocate h; produce h
-->   allocate f; produce f; allocate g; produce g; free f; allocate h; produce h; free g; ...
+    allocate f; produce f                    allocate f; produce f
+    allocate g; produce g from f      ->     allocate g; produce g from f; free f
+    allocate h; produce h from g             allocate h; produce h from g; free g
+    produce out from h                       produce out from h; free h
+
+Here `h` can take the place of `f`, so only two of the three arrays exist at once.
 """
 
 from __future__ import annotations

@@ -5,9 +5,10 @@
 
 The key is the region and the scalars that the Func depends on. The runtime adds the contents of its input buffers.
 
-Inside a stage that runs past the end of what is needed, the Func may be made from points that no producer computed.
-That garbage must not be recalled where the region is really needed. So there the key also has the counters of the loops
-around it, and the sizes and scalars that say what the producers cover.
+One case needs more. Say `f` is computed inside a rounded-up loop, from a `g` that is computed outside it. In the extra
+iterations, `f` reads points of `g` that were never computed, and so caches garbage. A later run that really needs that
+region must not recall it. So there the key also has the counters of the loops around `f`, and the sizes and scalars
+that decide how much of `g` is computed.
 """
 
 from __future__ import annotations

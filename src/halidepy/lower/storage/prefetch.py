@@ -1,8 +1,10 @@
-"""Ask the processor early for what a later iteration will read.
+"""Ask the processor early for what a later iteration will read. With `g.prefetch(f, y, y, 2)`, for an f of f32:
 
-g.prefetch(f, y, y, 2)      for y in ...:
-                              for each cache line of the box of f that iteration y + 2 reads:
-                                prefetch f(...)
+    for y in range(n):                   for y in range(n):
+      for x in range(32):        ->        for line in range(2): prefetch f(line*16, y + 2)
+        g(x, y) = f(x, y)                  for x in range(32): g(x, y) = f(x, y)
+
+The box that iteration y + 2 reads is found as bounds inference would find it. Each cache line of it gets one prefetch.
 """
 
 from __future__ import annotations
@@ -47,7 +49,8 @@ def prefetch(lowering: Lowering) -> Lowering:
 def _fetch(lowering: Lowering, request: Prefetch, ahead: s.For, at: s.For) -> Iterator[s.Stmt]:
     if any(isinstance(stmt, s.Realize) and stmt.func is request.source for stmt in s.walk(at.body)):
         return  # what a later iteration reads does not exist yet
-    # Lets are followed from the top of the `ahead` loop, with its counter moved on. Loops inside `at` run.
+    # Find each variable's interval in the later iteration. The `ahead` loop's counter is moved on by the offset, the
+    # lets follow from it, and each loop inside `at` covers its whole range.
     interval_of, calls = Intervals({}, lowering.value_bounds), list[Call]()
     later = ahead.var + request.offset
     interval_of.bind(ahead.var, Interval(later, later))

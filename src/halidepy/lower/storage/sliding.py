@@ -6,9 +6,16 @@
       f.y.max = y + 2                           f.y.max = y + 2
       produce f: ...                            produce f: ...
 
-The *window* is all that an iteration needs. The first computes the whole of it, and each later one only the part
-beyond the window before. Producers of `f` are bounded by these same variables, so they shrink with it.
-Where one window feeds another, `warm_up.py` spreads the first iteration over several.
+The *window* is all that an iteration needs. The first iteration computes the whole of it, and each later one only the
+rows that are new. A window has 3 rows, so 4 slots are enough, with row r in slot r % 4:
+
+    y    window     rows computed    their slots
+    0    0 to 2     0, 1, 2          0, 1, 2
+    1    1 to 3     3                3
+    2    2 to 4     4                0, where row 0 was
+
+The regions of f's producers are worked out from f.y.min and f.y.max, so they shrink too. Where one window feeds
+another, `warm_up.py` spreads the work of the first iteration over several.
 """
 
 from __future__ import annotations
@@ -39,12 +46,13 @@ _LARGEST_AUTOMATIC_FOLD = 1024
 
 
 class Enclosing(NamedTuple):
-    """A loop around the compute level, or a condition on reaching it, in terms of loop counters alone."""
+    """One step on the path from the root to a compute level: into a loop, or into one side of a branch."""
 
     loop: s.For | None
     holds: Expr
+    """What is true inside it. The lets in loops are substituted, so that it shows which counters it depends on."""
     is_memoized: bool = False
-    """It stands for a Func whose loops are skipped when its values are in the cache."""
+    """The step is into a memoized Func, whose loops are skipped when its values are in the cache."""
 
 
 @dataclass
@@ -54,7 +62,7 @@ class Decisions:
     slides: dict[str, int] = field(default_factory=dict)
     """The name of each loop that slides the window, and the dimension along which it does."""
     obstacles: dict[str, str] = field(default_factory=dict)
-    """The same for each other loop between its storage and its production, with the reason."""
+    """The name of each other loop between the store level and the compute level, and why it slides nothing."""
     folds: dict[int, Expr] = field(default_factory=dict)
     why_unfolded: str = ""
     warm_up_steps: int = 0
@@ -81,7 +89,11 @@ class Slider:
     def block(
         self, block: s.Block, path: tuple[Enclosing, ...], values: dict[Variable, Expr], stored: dict[Function, int]
     ) -> s.Block:
-        """`values` spells out the lets inside loops, and `stored` says how much of the path is around each Realize."""
+        """Slide the Funcs that are computed in this block, and then those further in.
+
+        `values` has the lets in the loops around it, in terms of their counters. `unslid` adds this block's lets, as
+        they are before sliding. `stored` says, for each Func, how many steps of the path are outside its storage.
+        """
         unslid, values, stored = dict(values), dict(values), dict(stored)
         is_in_loop = any(each.loop for each in path)
         for let in block:
@@ -134,7 +146,11 @@ class Slider:
     def slide(
         self, func: Function, path: Sequence[Enclosing], stored_at: int, unslid: dict[Variable, Expr]
     ) -> dict[Expr, Expr]:
-        """New values for the variables that bound the Func, given what lies between its storage and this level."""
+        """New values for the variables that bound the Func, so that it computes only the new part of its window.
+
+        Put y - 1 for y in the window [y, y + 2], and the window before is [y - 1, y + 1]. The new part starts just past
+        that, at y + 2, provided that there was an iteration before and that it computed the Func.
+        """
         names, between = stage_box(func, self.funcs[func]), path[stored_at:]
         self.folds.setdefault(func, []).append(None)
         self.motions[func] = {}
@@ -197,7 +213,8 @@ class Slider:
             return "whether it is computed depends on data"
         if any(each.is_memoized for each in inside):
             return "it is computed inside a memoized Func, which some iterations may skip"
-        # Where stores stray outside the window, or wrap around, inner loops that move it would spoil old values.
+        # Sliding relies on old values. An inner loop could overwrite them, if it moves the window along a dimension
+        # that is folded, or in which stores land outside the window.
         strays = self.straying_dimensions(func)
         wraps = {each.dimension for each in self.funcs[func].schedule.storage if each.fold}
         inner_counters = {each.loop.var for each in inside if each.loop}
@@ -218,7 +235,7 @@ class Slider:
         stored: dict[Function, int],
         unslid: dict[Variable, Expr],
     ) -> WarmUp | None:
-        """One for the loop just around this block, if that is all that slides here and less need then be stored."""
+        """A warm-up for the loop just around this block, if no other loop slides these Funcs and it saves storage."""
         sliding = {func: self.motions[func] for func in here if self.motions[func]}
         if len(sliding) < 2 or self.lowering.has_gpu_loops:
             return None
@@ -249,7 +266,7 @@ class Slider:
         return warm_up
 
     def stores_less(self, func: Function, dimension: int, rows: int | None) -> bool:
-        """Whether it gains from having only so many rows live, in place of its whole window."""
+        """Whether its fold can be smaller if it holds only so many rows, and not its whole window."""
         storage, (_, whole) = self.funcs[func].schedule.storage, self.folds[func][-1] or (None, None)
         if fold := next(each.fold for each in storage if each.dimension == dimension):
             return not (whole and self.simplify(le(integer(whole), fold)) is TRUE)
@@ -269,14 +286,16 @@ class Slider:
         return self.simplify.facts.constant_ceiling(self.simplify(rows + most))
 
     def straying_dimensions(self, func: Function) -> set[int]:
+        """Those in which it may store outside its region: an update writes elsewhere, or a split rounds up."""
         record = self.funcs[func]
         return {d for d in range(len(record.vars)) if not record.is_pure_in(d) or self.overshoots(func, d)}
 
     def may_run_ahead(self, func: Function, dimension: int, loop: s.For) -> bool:
-        """Garbage ahead of a window is overwritten when the window gets there.
+        """Whether a rounded-up split may store past the front of a window that moves forwards.
 
-        Rounding up only the new rows may reach further than rounding up the whole window did. Funcs have room for that,
-        but the caller's buffers may not.
+        What it stores there is garbage, but is overwritten when the window arrives. The danger is in what it reads:
+        rounding up only the new rows may reach further than rounding up the whole window did. Other Funcs have room for
+        that, but the caller's buffers may not.
         """
         production = tuple(stmt for stmt in s.walk(loop.body) if isinstance(stmt, s.Produce) and func in stmt.funcs)
         sources = {call.source for call in calls_in(s.expressions_in(production))}
@@ -284,6 +303,7 @@ class Slider:
         return is_internal and self.funcs[func].is_pure_in(dimension)
 
     def check_folds(self, func: Function, unslid: dict[Variable, Expr], warm_up: WarmUp | None) -> Iterator[s.Stmt]:
+        """Check at run time that each fold that the schedule asked for holds all the rows that are needed at once."""
         record, unslid = self.funcs[func], unslid if self.motions[func] else {}
         for each in record.schedule.storage:
             if each.fold and func not in self.lowering.program.outputs:
@@ -303,6 +323,7 @@ class Slider:
                 yield s.require(fits, fault, each.fold, extent)
 
     def folded(self, realize: s.Realize) -> s.Realize:
+        """The storage with the schedule's folds, and with one more if the window allows it."""
         storage = self.funcs[realize.func].schedule.storage
         folds = {each.dimension: each.fold for each in storage if each.fold}
         found = self.folds.pop(realize.func)

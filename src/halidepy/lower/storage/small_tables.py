@@ -5,8 +5,8 @@
       f[x] = table[i32(bytes[x])]           vectorized for x in range(32):
                                               f[x] = copy[i32(bytes[x])]
 
-Registers are filled with the whole table, and nothing says how long the caller's is. The copy has an entry for every
-value that the index can have.
+To look up in registers, the code loads an entry for every value that the index's arithmetic allows: 256 for a byte.
+The caller's table is of unknown length, so that could read past its end. The copy is always long enough.
 """
 
 from __future__ import annotations

@@ -38,7 +38,7 @@ def prefetch_tiles(lowering: Lowering) -> Lowering:
 
 
 def _within(down: Variable | None) -> Rule:
-    """`down` counts the nearest loop around, if that could step from row to row."""
+    """A rule for the statements inside a loop. `down` is that loop's counter, if it could step from row to row."""
 
     def rule(stmt: s.Stmt, facts: Facts) -> Iterator[s.Stmt]:
         if not isinstance(stmt, s.For):
@@ -65,7 +65,7 @@ def _is_an_innermost_vector(stmt: s.Stmt) -> TypeGuard[s.For]:
 
 
 def _leading_reads(lanes: s.For, down: Variable) -> list[Call]:
-    """For each plane of an input, the dense read that is furthest down: those above it find their rows in the cache."""
+    """For each plane of an input, the dense read that is furthest down. The rows above it were read earlier."""
     inner = {stmt.var for stmt in s.walk(lanes.body) if isinstance(stmt, s.Let)}
     leading: dict[object, tuple[int, Call]] = {}
     for call in calls_in(s.expressions_in(lanes.body)):

@@ -12,8 +12,9 @@ stage must hold for that one iteration. So the loop starts early, with its consu
       0        2           1           0
       1        3           2           1
 
-Each Func's leading edge is what it would be if the loop really ran from -4, and nothing is computed before the first
-row that iteration 0 needs. All else in the loop sees the counter as `max(y, 0)`, so it stays within its bounds.
+Iteration y computes the last row of each window: y + 2 of `a`, and y + 1 of `b`. A row that comes before all that
+iteration 0 needs is skipped, so `b` waits until y is -2. Everything else in the loop sees the counter as `max(y, 0)`,
+and so stays within its bounds.
 """
 
 from __future__ import annotations
@@ -43,14 +44,14 @@ class Motion(NamedTuple):
     is_forwards: bool
 
     def forwards(self, span: s.Span) -> s.Span:
-        """A window that moves backwards, seen in a mirror. To mirror that again gives the window back."""
+        """Negate a window that moves backwards, so that one rule serves both ways. Doing it twice undoes it."""
         return span if self.is_forwards else s.Span(ZERO - span.max, ZERO - span.min)
 
 
 class WarmUp:
-    """For the Funcs that are computed in one block, directly inside the loop that slides them.
+    """The warm-up of the Funcs that are computed in one block, directly inside the loop that slides them.
 
-    `unslid` spells out the block's lets as they are with no sliding, in terms of the loop's counter.
+    `unslid` has the values of the block's lets before sliding, in terms of the loop's counter.
     """
 
     def __init__(
@@ -64,7 +65,7 @@ class WarmUp:
         self.funcs, self.loop, self.sliding, self.unslid = lowering.program.funcs, loop, sliding, unslid
         self.lets = {stmt.var: stmt.value for stmt in block if isinstance(stmt, s.Let)}
         self.simplify, self.counter = Simplifier(Facts()), fresh_variable(loop.var.name)
-        """It runs from below zero."""
+        """The counter of the loop that starts early, and so is negative during the warm-up."""
         inside, self.here = computed_in(tuple(s.walk(block))), computed_in(block)
         sources = {func: set(sources_of(record)) - {func} for func, record in self.funcs.items() if func in inside}
         self.early: set[object] = set(sliding)
@@ -77,11 +78,16 @@ class WarmUp:
         self.is_chain = not readers.isdisjoint(sliding)
         between = (func for func in sources if func in readers and func in self.here and func in self.early)
         self.motions = {**{func: self._motion(func) for func in between}, **sliding}
-        """Of the Funcs that must keep pace: those that slide, and those between them that are computed afresh."""
+        """How each window of the chain moves. A Func between two that slide is in it, even if it keeps no rows."""
         self.steps = 0
+        """How many iterations early the loop starts. `plan` sets it."""
 
     def is_possible(self, conditions: Sequence[Expr]) -> bool:
-        """Each condition on reaching the block must be one that can only stop holding, such as a tail's guard."""
+        """Whether one window feeds another, and each moves one way.
+
+        The warm-up serves later iterations. So a condition on reaching the block must not start false and become true.
+        One that starts true and becomes false, as a tail's guard does, is harmless.
+        """
         needs = [*conditions, *(self.unslid[is_needed(func)] for func in self.motions)]
         clauses = (clause for each in needs for clause in conjuncts(each) if self.loop.var in clause.variables)
         return self.is_chain and all(self.motions.values()) and all(map(self._only_stops_holding, clauses))
@@ -102,7 +108,7 @@ class WarmUp:
         return self.simplify(substitute(expr, {var: self.unslid[var] for var in expr.variables if var in self.unslid}))
 
     def _paced(self) -> Iterator[tuple[Function, Motion, s.Span, s.Span]]:
-        """Each with the variables that bound it along its motion, and its window there, seen moving forwards."""
+        """Each Func of the chain, its motion, its min and max variables in that dimension, and its window there."""
         for func, motion in self.motions.items():
             assert motion
             names = stage_box(func, self.funcs[func])[motion.dimension]
@@ -115,7 +121,11 @@ class WarmUp:
         return self.simplify.facts.constant_ceiling(self.simplify(expr))
 
     def plan(self) -> dict[Function, int | None]:
-        """Choose how early to start. Returns how many rows of each sliding Func are then live at once, if known."""
+        """Choose how early to start. Returns how many rows of each sliding Func are then live at once, if known.
+
+        The start moves back until the first iteration computes no more rows than any other. Starting at 0, the first
+        computes rows -2 to 2 of `a`. Starting at -1 it computes -2 to 1, and so on, until at -4 it computes only -2.
+        """
         now, first_rows, steady = self.loop.var, dict[Function, s.Span](), dict[Expr, Expr]()
         for func, motion, names, (low, high) in self._paced():
             if func in self.sliding:
@@ -165,7 +175,7 @@ class WarmUp:
         return motion.forwards(names.map(lambda name: substitute(name, self.lets)))
 
     def live_rows(self, func: Function) -> Expr:
-        """From the oldest that is read or written in this iteration, to the newest."""
+        """How many rows there are from the oldest that this iteration reads or writes to the newest."""
         motion = self.sliding[func]
         names = stage_box(func, self.funcs[func])[motion.dimension]
         written = motion.forwards(names)
@@ -177,6 +187,7 @@ class WarmUp:
         return *block[:end], s.If(le(ZERO, self.counter), block[end:])
 
     def started_early(self, loop: s.For) -> s.For:
+        """The loop from `-steps`. Its old counter becomes `max(y, 0)`, and `self.counter` becomes the real one."""
         held = fresh_variable(loop.var.name)
         body = s.map_expressions(loop.body, substituter({loop.var: held, self.counter: loop.var}))
         body = (s.Let(held, maximum(loop.var, 0)), *body)

@@ -1,8 +1,10 @@
-"""Indices that are not ramps, but are regular enough to need no gather. Upsampling and mosaics make them.
+"""Indices that are not ramps, but are regular enough to need no gather. With xi as the lane, from 0 to 7:
 
-f[xi/2]                        shuffle(f[ramp(0, 1, 4)], [0, 0, 1, 1, 2, 2, 3, 3])
-f[(x + xi)/2]                  f[ramp(x/2, 1, 4)] and f[ramp((x + 1)/2, 1, 4)], interleaved
-select(xi % 2 == 0, a, b)      four lanes of a and four of b, interleaved
+    f[xi/2]                      ->      shuffle(f[ramp(0, 1, 4)], [0, 0, 1, 1, 2, 2, 3, 3])
+    f[(x + xi)/2]                ->      f[ramp(x/2, 1, 4)] and f[ramp((x + 1)/2, 1, 4)], interleaved
+    select(xi % 2 == 0, a, b)    ->      four lanes of a and four of b, interleaved
+
+Upsampling makes the first two, and a camera's mosaic of colours makes the third.
 """
 
 from __future__ import annotations
@@ -40,7 +42,7 @@ class PatternWidener(Widener):
     def node(self, node: Expr, args: list[Expr]) -> Expr:
         if isinstance(node, Load) and args[0].type.lanes > 1:
             index = self.shuffled_index(node.index)
-            is_settled = index and not (self.mask and isinstance(index, Shuffle))  # a lane's mask cannot be shared
+            is_settled = index and not (self.mask and isinstance(index, Shuffle))  # two lanes may differ in their masks
             upsampled = None if is_settled else self.upsampled(node)
             return upsampled or Load(node.memory, index or args[0], self.mask)
         if is_op(node, Op.SELECT) and args[0].type.lanes > 1 and not self.mask:

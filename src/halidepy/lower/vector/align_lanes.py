@@ -1,4 +1,4 @@
-"""Give a vector loop one copy for each phase of a select on parity, so that neither side is computed in vain.
+"""Where a select tells even lanes from odd, copy the vector loop: once for an even start, and once for an odd one.
 
     vectorized for xi in range(8):                       if base % 2 == 0:
       g[..] = select((base + xi) % 2 == 0, a, b)   ->      vectorized for xi: g[..] = select(xi % 2 == 0, a, b)
@@ -6,6 +6,7 @@
                                                            vectorized for xi: g[..] = select((xi + 1) % 2 == 0, a, b)
 
 Which lanes take which side is then known at compile time, and the vectorizer computes each side for those alone.
+The same goes for `% 3` and `% 4`. Each remainder that the start can have is a *phase*, and gets a copy.
 """
 
 from __future__ import annotations

@@ -4,8 +4,9 @@
       atomic: f[x] += i32(a[0]) * i32(b[2*x])  ->    f[x] = dot(f[x], [a[0], a[1]], [b[2*x], b[2*x + 1]])
       atomic: f[x] += i32(a[1]) * i32(b[2*x + 1])
 
-Of two nested vector loops, the one over the RVar has been unrolled, which left the run of sums on the left. The loop
-over x becomes the lanes as usual, and `codegen/llvm/dot_products.py` lays each lane's factors side by side.
+The schedule vectorized both x and an RVar. The RVar's loop has since been unrolled, which gave one addition for each
+term. The loop over x becomes the lanes as usual, and `codegen/llvm/dot_products.py` lays each lane's factors side by
+side.
 
 A term need not be a product. A widened value, such as an absolute difference, is its product with 1.
 """
@@ -56,7 +57,7 @@ class _Finder:
         return tuple(result)
 
     def added_to(self, stmt: s.Stmt) -> Load | None:
-        """Only `atomic` allows the order of a sum to change. Each lane must have a sum of its own."""
+        """The element that the statement adds to, if each lane has its own, and `atomic` lets the order change."""
         if isinstance(stmt, s.Atomic) and not stmt.across_threads and (found := as_accumulation(stmt.body)):
             is_own = self.lane in Linear.of(found.old.index).terms and not found.old.index.reads_data
             return found.old if found.op is Op.ADD and is_own else None
@@ -88,7 +89,7 @@ class _Finder:
         return term, Const(I32, 1)
 
     def narrowed(self, factors: Sequence[Expr], types: Sequence[Type]) -> tuple[Expr, ...] | None:
-        """In the first of these types that holds every value that they can have."""
+        """The factors, cast to the first of these types that holds every value that they can have."""
         for type_ in types:
             if all(type_.holds(*self.simplify.facts.limits(factor)) for factor in factors):
                 return tuple(self.simplify.apply(Op.CAST, (factor,), type_) for factor in factors)

@@ -1,10 +1,14 @@
 """Merge strided vector stores that fill each other's gaps into one dense store.
 
-out[ramp(i, 3, 4)] = r
-out[ramp(i + 1, 3, 4)] = g      ->      out[ramp(i, 1, 12)] = shuffle(r, g, b, [0, 4, 8, 1, 5, 9, ...])
-out[ramp(i + 2, 3, 4)] = b
+    out[ramp(i, 3, 4)] = r
+    out[ramp(i + 1, 3, 4)] = g      ->      out[ramp(i, 1, 12)] = shuffle(r, g, b, [0, 4, 8, 1, 5, 9, ...])
+    out[ramp(i + 2, 3, 4)] = b
 
-If each channel is the same function of the same channel of its inputs, they are never taken apart in the first place.
+The shuffle numbers the lanes of r, g and b from 0 to 11, so it gives r0, g0, b0, r1, g1, b1 and so on. If the input is
+interleaved too, and each channel is treated alike, the channels need never be taken apart, and there is no shuffle:
+
+    out[ramp(0, 2, 4)] = f[ramp(0, 2, 4)] * x4(k)      ->      out[ramp(0, 1, 8)] = f[ramp(0, 1, 8)] * x8(k)
+    out[ramp(1, 2, 4)] = f[ramp(1, 2, 4)] * x4(k)
 """
 
 from __future__ import annotations
@@ -43,7 +47,7 @@ def _interleaved(block: s.Block) -> s.Block:
 
 
 def _run_of_stores(block: s.Block, count: int) -> s.Block | None:
-    """The statements up to so many stores, if all that lies between is lets that can go first."""
+    """The block's first `count` stores and the lets between them, if those lets can all be moved to the front."""
     for position, stmt in enumerate(block):
         if isinstance(stmt, s.Store):
             count -= 1
@@ -55,6 +59,7 @@ def _run_of_stores(block: s.Block, count: int) -> s.Block | None:
 
 
 def _merged(stores: Sequence[s.Store]) -> s.Store | None:
+    """One store in place of these, if they fill each other's gaps and none reads what an earlier one wrote."""
     first = stores[0]
     by_offset = {}
     for store in stores:
@@ -78,7 +83,7 @@ def _merged(stores: Sequence[s.Store]) -> s.Store | None:
 
 
 def _as_one(parts: tuple[Expr, ...], picks: tuple[int, ...], memo: dict[object, Expr | None]) -> Expr | None:
-    """The parts interleaved, if that needs no shuffle of anything that differs from pixel to pixel."""
+    """The parts as one interleaved vector, if they do the same operations and no pixels need to be shuffled."""
     first = parts[0]
     if parts in memo or first.height > _DEEPEST_MERGED:
         return memo.get(parts)
@@ -94,7 +99,7 @@ def _as_one(parts: tuple[Expr, ...], picks: tuple[int, ...], memo: dict[object, 
 
 
 def _operation(node: Expr) -> object:
-    """What it does to each lane of its operands. None if it does more than that."""
+    """A key that is equal for nodes that do the same thing to each lane. None if lanes are not kept apart."""
     match node:
         case Apply() if node.op not in (Op.CALL, Op.RAISES):
             return node.op, node.type, *(arg.type for arg in node.args)
@@ -106,7 +111,7 @@ def _operation(node: Expr) -> object:
 
 
 def start_of_dense(loads: Sequence[Expr]) -> Expr | None:
-    """The offset of the first, if they are loads that take turns along one run of memory."""
+    """Where the loads start, if together they cover one run of memory, as ramp(i, 2, 4) and ramp(i + 1, 2, 4) do."""
     first, starts = loads[0], []
     for load in loads:
         if not (isinstance(first, Load) and isinstance(load, Load)):

@@ -1,7 +1,10 @@
-"""What vectorising does with an atomic update, whose lanes may all go to one place.
+"""What vectorizing does with an atomic update, whose lanes may all go to one place.
 
-vectorized for r in range(8):       ->      total[0] = total[0] + reduce(+, f[ramp(0, 1, 8)])
-  total[0] = total[0] + f[r]
+    vectorized for r in range(8):             ->      atomic: total[0] = total[0] + reduce(+, f[ramp(0, 1, 8)])
+      atomic: total[0] = total[0] + f[r]
+
+The lanes are combined first, and the result is stored once. Where only some lanes may collide, as in a histogram, the
+loop runs one lane at a time instead.
 """
 
 from __future__ import annotations

@@ -4,8 +4,8 @@
     u8((i32(a) + i32(b) + 1) / 2)        ->      (a | b) - ((a ^ b) >> 1)                which is one instruction
 
 The low bits of a sum or a product depend only on its operands' low bits. So it can be done in any type that holds
-what is wanted of it, even if steps on the way wrap round. A division, a comparison, a min or a max needs its
-operands whole, so it is done in a type that holds those.
+the bits that are wanted, even if steps on the way wrap round. A division, a comparison, a min or a max needs the
+*whole* values of its operands, so it is done in a type that holds those.
 """
 
 from __future__ import annotations
@@ -59,17 +59,25 @@ def _as(type_: Type, value: Expr) -> Expr:
 
 
 class _Narrower:
-    """It works from the leaves up, and gives each node a *form* in every width at which no wider step is needed."""
+    """It works from the leaves up. A node's *form* at a width is a way to get that many low bits with no wider step.
+
+        node                       values       form at 8 bits                 form at 16 bits
+        i32(a)                     0 to 255     a                              u16(a)
+        i32(a)*3 + i32(b) + 2      2 to 1022    none: bytes have no multiply   u16(a)*3 + u16(b) + 2
+        that / 4                   0 to 255     none: 1022 does not fit        (u16(a)*3 + u16(b) + 2) / 4
+
+    A form whose width holds all the node's values can stand for the node, and the narrowest of those is chosen.
+    """
 
     def __init__(self, lane: Variable, pairs_products: bool) -> None:
         self.lane, self.pairs_products, self.facts = lane, pairs_products, Facts()
         self.best: dict[Expr, Expr] = {}
-        """The node's value in its own type."""
+        """The cheapest way that was found to compute each node, with the result in the node's own type."""
         self.forms: dict[Expr, dict[int, Expr]] = {}
-        """By width, the node's low bits."""
+        """Each node's forms, by width."""
 
     def statement(self, stmt: s.Stmt) -> Iterator[s.Stmt]:
-        """An accumulation must keep its shape, which later passes look for."""
+        """In `f[i] = f[i] + ...` only the operands are narrowed, since later passes look for that shape."""
         overwrites = isinstance(stmt, s.Store) and not any(self.is_same_element(stmt, arg) for arg in stmt.value.args)
         if isinstance(stmt, s.Store | s.Let) and (overwrites or (isinstance(stmt, s.Let) and stmt.value.reads_data)):
             stmt = replace(stmt, value=self.narrowed(stmt.value))
@@ -145,7 +153,7 @@ class _Narrower:
         return self.average(node, bits) or self.on_whole_values(node, bits)
 
     def whole(self, nodes: Sequence[Expr], widest: int) -> list[Expr] | None:
-        """All of them, exactly, in one type of at most so many bits."""
+        """The exact values of the nodes, all in one type of at most `widest` bits, if there is such a type."""
         for bits in _WIDTHS:
             if bits <= widest and (type_ := self.type_that_holds(nodes, bits)):
                 forms = [self.best[each] if each.type.bits < bits else self.forms[each].get(bits) for each in nodes]

@@ -1,12 +1,18 @@
-"""Vectors down neighbouring columns are loaded as rows, and transposed in registers.
+"""Where vectors run down neighbouring columns, load rows instead, and transpose them in registers.
 
-    out[ramp(0, 1, 2)] = f[ramp(0, w, 2)]      ->      a, b = f[ramp(0, 1, 2)], f[ramp(w, 1, 2)]
-    out[ramp(n, 1, 2)] = f[ramp(1, w, 2)]              out[ramp(0, 1, 2)] = shuffle(a, b, [0, 2])
-                                                       out[ramp(n, 1, 2)] = shuffle(a, b, [1, 3])
+    f[ramp(0, w, 4)], f[ramp(1, w, 4)],      ->      shuffles of f[ramp(0, 1, 4)],   f[ramp(w, 1, 4)],
+    f[ramp(2, w, 4)], f[ramp(3, w, 4)]                           f[ramp(2*w, 1, 4)], f[ramp(3*w, 1, 4)]
 
-To *zip* two rows is to take an element from each in turn. Zipping the upper half of a square with its lower half, as
-one riffles cards, transposes it after log2(side) rounds. A processor zips only within 16 bytes, so the squares are that
-wide. A longer vector holds several, one below the other, and they are all transposed at once.
+So four gathers become four dense loads. To *zip* two rows is to take an element from each in turn, which makes two new
+rows. Each round zips the upper half of the square with the lower half, and log2(side) rounds transpose it:
+
+    a0 a1 a2 a3              a0 c0 a1 c1              a0 b0 c0 d0
+    b0 b1 b2 b3      ->      a2 c2 a3 c3      ->      a1 b1 c1 d1
+    c0 c1 c2 c3              b0 d0 b1 d1              a2 b2 c2 d2
+    d0 d1 d2 d3              b2 d2 b3 d3              a3 b3 c3 d3
+
+A processor zips only within 16 bytes, so the squares are at most that wide. A longer column runs through several
+squares, one below the other, and they are all transposed at once.
 """
 
 from __future__ import annotations
@@ -65,6 +71,7 @@ def _is_a_column(load: Load) -> bool:
 
 
 def _squares(columns: dict[int, Load]) -> Iterator[list[Load]]:
+    """Each group of neighbouring columns that is as wide as a square. `columns` has the loads by their offsets."""
     free = min(columns)
     for first, load in sorted(columns.items()):
         wanted = range(first, first + _side(load))

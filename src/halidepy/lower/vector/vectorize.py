@@ -6,6 +6,7 @@
 
 The counter becomes a ramp, and whatever depends on it becomes a vector. All else stays scalar, to be broadcast where
 it meets one. A branch that the lanes may disagree about becomes a mask on the loads and stores under it.
+If the target has no masked loads and stores, a vector with a lane past the end runs as a scalar loop instead.
 
 `widen.py` does that, and this file finds the loops and deals with their tails.
 """
@@ -49,7 +50,7 @@ def vectorize(lowering: Lowering) -> Lowering:
 
 
 def _vectorized(loop: s.For, target: Target | None) -> s.Block:
-    """In a kernel there is no target, and no access is masked."""
+    """`target` is None inside a GPU kernel, where loads and stores cannot be masked."""
     lanes, one_at_a_time = as_int(loop.extent), replace(loop, kind=LoopKind.SERIAL)
     assert lanes is not None
     if needs_one_lane_at_a_time(loop):
@@ -68,14 +69,14 @@ def _vectorized(loop: s.For, target: Target | None) -> s.Block:
     stores = (stmt for stmt in s.walk(body) if isinstance(stmt, s.Store))
     has_gaps = any(abs(Linear.of(store.index).terms.get(loop.var, 0)) > 1 for store in stores)
     if guards and not (target and has_masked_access(target, memories_in(body), has_gaps)):
-        # LLVM would test each lane of each access. Shifted tails are nearly always whole, so test once.
+        # LLVM would imitate the masks with a test for each lane of each access. But nearly always every lane is on.
         is_whole = Reduce(Op.AND, widener.vector(all_of(guards)))
         return (s.If(is_whole, widener.block(inner), (one_at_a_time,)),)
     return widener.block(body)
 
 
 def has_masked_access(target: Target, memories: set[s.Memory], has_gaps: bool = False) -> bool:
-    """`has_gaps` says that a store skips elements."""
+    """Whether the target has masked loads and stores for these arrays. `has_gaps` says that a store skips elements."""
     if target._vector_bytes() == 64:
         return True
     return (

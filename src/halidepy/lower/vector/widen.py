@@ -52,7 +52,10 @@ class Widener:
         self.widened = dict(self.vectors)
 
     def prepare(self, block: s.Block, values: dict[Variable, Expr]) -> s.Block:
-        """Make each dependence on the lane show in the index that has it, and give each lane its own allocations."""
+        """Substitute the lets that depend on the lane, so that each index shows how it does.
+
+        Also give each lane its own copy of what is allocated in the loop: with 8 lanes, `f[i]` becomes `f[i*8 + lane]`.
+        """
         values, result = dict(values), list[s.Stmt]()
 
         def own_slot(node: Expr) -> Expr:
