@@ -34,10 +34,11 @@ emboss[x, y] = hl.u8(hl.clamp((across[x, y] + across[x, y + 1]) * 3 / 2 + 128, 0
 # %% [markdown]
 # ## A program is a graph
 #
-# Those lines computed no pixel. The `+` of an Expr builds a node, and a Func keeps the nodes that it is given. Here is
-# the definition of `across`. Arrows lead from a node to its operands.
+# Those lines computed no pixel. The `+` of an Expr builds a node, and a Func keeps the nodes that it is given. A node's
+# operands are its `args`, and `postorder` lists each node of a graph once, after its operands. Here is the definition
+# of `across`. Arrows lead from a node to its operands.
 
-# %%
+# %% alt="A minus points to two Calls of wide. One reads at x + 1 and y, the other at the same nodes x and y."
 dot = graphviz.Digraph(graph_attr={"ordering": "out"}, node_attr={"style": "filled", "fontname": "Helvetica"})
 number_of = {node: str(number) for number, node in enumerate(postorder([across.value()._node]))}
 for node, number in number_of.items():
@@ -53,11 +54,13 @@ for node, number in number_of.items():
 dot
 
 # %% [markdown]
-# A definition has four kinds of node: a `Const`, a `Variable`, an `Apply` of a primitive operator, and a `Call` of a
-# Func or an image. We wrote `x` twice, but it is there once, because nodes are *interned*: asking for one that exists
-# gives the same object. So `is` compares whole expressions, and a dictionary can remember a result for each.
+# Prints and checks aside, a definition has four kinds of node: a `Const`, a `Variable`, an `Apply` of a primitive
+# operator, and a `Call` of a Func or an image. We wrote `x` twice, but it is there once, because nodes are *interned*:
+# asking for one that exists gives the same object. So `is` compares whole expressions, and a dictionary can remember a
+# result for each.
 #
-# The primitives are few. `clamp` is not one, and the types have been settled already:
+# The primitives are few. `clamp` is not one: it is a `min` inside a `max`. And the types have been settled already, so
+# the 3 that we wrote is an `i16`.
 
 # %%
 assert (x + 1)._node is (x + 1)._node
@@ -68,7 +71,9 @@ print(emboss.value()._node)
 # ## The meaning of a graph
 #
 # An interpreter has one case for each kind of node, and one rule for each operator. A Call of a Func evaluates that
-# Func's definition at another point.
+# Func's definition at another point. All that is known about a Func is in its *record*: its Vars, its schedule, and its
+# *stages*, which are its pure definition and then its updates. A stage has several values only if the Func is a Tuple,
+# so ours is `record.stages[0].values[0]`.
 
 # %%
 RULES = {
@@ -95,7 +100,7 @@ def evaluate(node, point):
         case Call(source=Function(record=record)):
             value = evaluate(record.stages[0].values[0], dict(zip(record.vars, operands)))
         case Call(source=image):
-            value = image.argument.array[tuple(operands)]
+            value = image.argument.array[tuple(operands)]  # the Buffer's pixels, with x first
     return np.asarray(value).astype(node.type.dtype)
 
 
@@ -105,7 +110,7 @@ print(evaluate(emboss[x, y]._node, {x._node: 100, y._node: 50}))
 # That is one pixel. For a picture we could call it in two loops, but every rule above works on arrays too. Let `x` be a
 # row of numbers and `y` a column, and NumPy's broadcasting visits every point in one walk of the graph.
 
-# %%
+# %% alt="A man's head and his camera, embossed: flat areas are grey, and upright edges are light or dark."
 width = height = 199
 ours = evaluate(emboss[x, y]._node, {x._node: np.arange(width), y._node: np.arange(height)[:, None]})
 
@@ -158,12 +163,40 @@ else:
 # | --- | --- |
 # | `ir/ops.py` | Every primitive operator |
 # | `ir/expr.py` | The grammar at the top, and `_intern` |
-# | `ir/function.py`, `ir/schedule.py` | `FuncRecord`: all that is known about a Func |
+# | `ir/function.py` | `FuncRecord` is a Func's record, and `Definition` is one of its stages |
 # | `interpreters/arithmetic.py` | Our `RULES`, complete |
-# | `interpreters/values.py`, `interpreters/reference.py` | Our `evaluate`, and the tables |
+# | `interpreters/values.py` | `Evaluator` is our `evaluate` |
+# | `interpreters/reference.py` | The tables, and how updates change them |
 
 # %% [markdown]
 # ## Exercise
 #
-# Add `Op.LT` and `Op.SELECT` to `RULES`, and evaluate `hl.select(wide[x, y] < 128, 0, 255)`. Then make `Op.DIV` right
-# for every integer divisor, so that `evaluate` agrees with `hl.interpret` on `corner`.
+# Add `Op.LT`, which is `<`, and `Op.SELECT` to `RULES`, and evaluate `hl.select(wide[x, y] < 128, 0, 255)`. Then make
+# `Op.DIV` right for negative divisors and for zero, so that `evaluate` agrees with `hl.interpret` on `corner`.
+
+# %% [markdown]
+# ### Answer
+#
+# A rule must work on arrays, so `select` is `np.where` and not Python's `if`. Both branches have been evaluated by
+# then, as they are in the language.
+
+# %%
+RULES[Op.LT] = operator.lt
+RULES[Op.SELECT] = np.where
+
+grid = {x._node: np.arange(200), y._node: np.arange(200)[:, None]}
+black_or_white = evaluate(hl.select(wide[x, y] < 128, 0, 255)._node, grid)
+assert np.array_equal(black_or_white, np.where(pixels < 128, 0, 255))
+
+# %% [markdown]
+# Python's `//` rounds down, which leaves a remainder with the sign of the divisor. The language's remainder is never
+# negative, so a negative divisor must round up. That is the same as dividing by its magnitude and then changing the
+# sign. The sign of 0 is 0, which is just the result that dividing by zero should give.
+
+# %%
+RULES[Op.DIV] = lambda a, b: np.sign(b) * (a // np.maximum(abs(b), 1))
+assert evaluate(corner[x]._node, {x._node: np.arange(5)}).tolist() == quotients
+
+all_signs = hl.Func("all_signs")
+all_signs[x, y] = (x - 100) / (y - 100)
+assert np.array_equal(evaluate(all_signs[x, y]._node, grid), hl.interpret(all_signs, [200, 200]))

@@ -56,10 +56,11 @@ def interval(node, scope):
 assert interval((10 - 2 * x)._node, {x._node: (0, 7)}) == (-4, 10)
 
 # %% [markdown]
-# ## The region of each Func
+# ## The box of each Func
 #
-# Visit the Funcs from the output to the input. When we reach one, all of its consumers have said what they need, so its
-# box is final. The intervals of the coordinates in its Calls are then what it needs of its own producers.
+# A *box* is an interval for each dimension. Visit the Funcs from the output to the input, which is the order of
+# `producers_first` reversed. When we reach one, all of its consumers have said what they need, so its box is final. The
+# intervals of the coordinates in its Calls are then what it needs of its own producers.
 
 
 # %%
@@ -80,12 +81,14 @@ for name, box in ours.items():
     print(f"{name:6} x in {box[0]}, y in {box[1]}")
 
 # %% [markdown]
-# Here are those boxes on the four images. The box of `slope` grows taller, doubles, and then grows wider.
+# Here are those boxes on the four images. From right to left, the box of `slope` grows taller, doubles, and then grows
+# wider.
 
-# %%
+# %% alt="A box round a man's head: 60 by 60 in slope, taller in half, doubled in ghost, and wider in photo."
 pixels = data.camera()
 photo.set(hl.Buffer(np.pad(pixels, 20, "edge")).translated([-20, -20]))
 sheet, left = Image.new("RGB", (1090, 300), "white"), 0
+# Only a Func can be interpreted, and photo.in_() is one that copies the image.
 for name, func, size in ("photo", photo.in_(), 340), ("ghost", ghost, 340), ("half", half, 170), ("slope", slope, 170):
     picture = Image.fromarray(np.asarray(hl.interpret(func, [size, size * 14 // 17]))).convert("RGB")
     (x_min, x_max), (y_min, y_max) = ours[name]
@@ -114,7 +117,8 @@ assert really_needed(photo, slope, ours["slope"]) == ours["photo"]
 # ## Ends that are expressions
 #
 # Our ends were numbers, but machine code is made before the output's size is known, and serves every size. So the real
-# ends are expressions, which the code evaluates when it runs.
+# ends are expressions, which the code evaluates when it runs. `Intervals` is the real `interval`. It takes a `Span`,
+# which is a pair of ends, for each Variable, and then what is known of the values in Funcs, which here is nothing.
 
 # %%
 first, last = Variable("first"), Variable("last")
@@ -123,8 +127,13 @@ print(f"10 - 2*x is in [{simplify(low)}, {simplify(high)}]")
 
 # %% [markdown]
 # That is also all there is to `compute_at`. Inside a loop, run the same inference for one iteration, and the ends come
-# out in terms of the loop's counter. Below, `double` is bounded twice: at the top for the whole output, which lets the
-# input be checked once, and inside the loop for four points of `pairs`, which need five of its own.
+# out in terms of the loop's counter. Below are some lines of the program that the compiler has made by the end of this
+# step; lesson 12 shows whole ones. The output buffer runs from `pairs.min.0` to `pairs.max.0` in its dimension 0, and
+# `pairs.s0.xo` is the counter of the loop `xo`.
+#
+# `double` is bounded twice: at the top for the whole output, which lets the input be checked once, and inside the loop
+# for four points of `pairs`, which need five of its own. The mark `'1` tells the second variable of a name from the
+# first.
 
 # %%
 row = hl.ImageParam(hl.UInt(8), 1, "row")
@@ -134,17 +143,16 @@ pairs[x] = double[x] + double[x + 1]
 pairs.split(x, xo, xi, 4, hl.TailStrategy.GuardWithIf)
 double.compute_at(pairs, xo)
 
-statements = pairs.compile_to_lowered_stmt(after="bounds")
-for line in statements.splitlines():
+for line in pairs.compile_to_lowered_stmt(after="bounds").splitlines():
     if line.lstrip().startswith(("double.x", "pairs.x", "for pairs.s0.xo")):
         print(line)
-assert "allocate double[u16 * 5]" in pairs.compile_to_lowered_stmt()
+assert "allocate double[u16 * 5]" in pairs.compile_to_lowered_stmt()  # the finished program has room for five
 
 # %% [markdown]
 # ## Safe, but not always tight
 #
-# An interval forgets that two operands are related. `x * (x + 1)` is never negative, yet its corners include
-# `-3 * 4`. The real compiler knows a few such patterns, squares and remainders among them. This one fools it just as it
+# An interval forgets that two operands are related. `x * (x + 1)` is never negative, yet for `x` in `[-3, 3]` its
+# corners include `-3 * 4`. The real compiler knows a few such patterns, such as a square. This one fools it just as it
 # does ours, and `clamp` is the way to tell it what you know.
 
 # %%
@@ -177,7 +185,8 @@ else:
 #
 # | File | Look for |
 # | --- | --- |
-# | `analysis/intervals/` | Our `interval`, with symbolic ends, and ends that are missing |
+# | `analysis/intervals/__init__.py` | `Intervals` is our `interval`, with ends that are expressions, or unknown |
+# | `analysis/intervals/integers.py` | Our `RULES` |
 # | `lower/bounds/regions.py` | `Footprints.of`: what one stage reads of each producer |
 # | `lower/bounds/inference.py` | `Inference.propagate` is our `regions`; `infer_bounds` runs it at each loop level |
 
@@ -186,3 +195,36 @@ else:
 #
 # Teach `interval` to divide by a positive constant, and check it against `really_needed` for `row[x / 2]`. Then try
 # `row[x % 8]`: why are the four corners not enough for a remainder?
+
+# %% [markdown]
+# ### Answer
+#
+# Dividing by a positive constant keeps numbers in order, so the extremes are at the ends, and the rule of the corners
+# serves. Python's `//` rounds down, as the language does for such a divisor.
+
+# %%
+RULES[Op.DIV] = int.__floordiv__
+
+stretched = hl.Func("stretched")
+stretched[x] = row[x / 2]
+assert regions(stretched, [(-3, 9)])["row"] == really_needed(row, stretched, [(-3, 9)]) == [(-2, 4)]
+
+# %% [markdown]
+# A remainder does not keep numbers in order: it climbs to 7 and falls back to 0. For `x` in `[6, 9]` it is 6, 7, 0 and
+# 1, so both extremes are in the middle, and the corners see only 6 and 1. An interval that is too wide wastes work, but
+# one that is too narrow lets the program read outside its buffer.
+
+# %%
+RULES[Op.MOD] = int.__mod__
+
+repeated = hl.Func("repeated")
+repeated[x] = row[x % 8]
+assert regions(repeated, [(6, 9)])["row"] == [(1, 6)]  # wrong
+assert really_needed(row, repeated, [(6, 9)]) == [(0, 7)]
+
+# %% [markdown]
+# So a remainder needs a rule of its own: it is somewhere from 0 to one less than the divisor. That is safe, though not
+# always tight. The real compiler gives the same answer for `x` in `[2, 5]`.
+
+# %%
+assert really_needed(row, repeated, [(2, 5)]) == [(0, 7)]

@@ -32,7 +32,7 @@ def make_blur():
     rows, blur = hl.Func("rows"), hl.Func("blur")
     rows[x, y] = photo[x, y] + photo[x + 1, y]
     blur[x, y] = (rows[x, y] + rows[x, y + 1]) / 4
-    for buffer in photo, blur.output_buffer():  # this only shortens what is printed
+    for buffer in photo, blur.output_buffer():  # a promise that they start at (0, 0), to shorten what is printed
         buffer.dim(0).set_min(0).dim(1).set_min(0)
     return rows, blur
 
@@ -41,7 +41,11 @@ def make_blur():
 # ## Two things to do with a producer
 #
 # Either replace each Call of it by its definition, which is *inlining*, or compute a box of it beforehand. The box
-# comes from the intervals of lesson 11.
+# comes from the intervals of lesson 11. Our schedule is a dictionary, `levels`, that says where each producer is
+# computed. One that is not in it is inlined.
+#
+# Two functions do the rewriting. `substitute` replaces Variables by expressions, and `rewriter(rule)` makes a function
+# that applies the rule to every node of an expression, operands first.
 
 
 # %%
@@ -75,7 +79,7 @@ def footprint(calls, scope):
 #
 # To produce a Func, open one loop for each of its Vars, from the outermost in. Each loop pins its Var to one value, and
 # so shrinks what is needed of the producers. At the level that the schedule names, produce the producer in just the
-# same way. A dictionary will do for memory.
+# same way. The Python that we write keeps its values in a `Memory`, which will be a dictionary of points.
 
 
 # %%
@@ -140,45 +144,65 @@ for level in None, "root", "y", "x":
 # %% [markdown]
 # ## The real passes
 #
-# The real compiler takes many small steps, each a function from one program to the next. They are listed as data. Those
-# in brackets are optimisations, which can be left out.
+# The real compiler takes many small steps, called *passes*, each a function from one program to the next. They are
+# listed as data. Those in brackets are optimisations, which can be left out. Most passes serve one directive or one
+# kind of machine, and do nothing to our blur. We will follow four: `loops`, `bounds`, `simplify` and `flatten`.
 
 # %%
 print(textwrap.fill(", ".join(f"({each.name})" if each.is_optional else each.name for each in PASSES), 100))
 
+# %% [markdown]
+# This is the loop nest that they must arrive at.
+
+# %% alt="Inside blur's loop y, 10 by 2 values of rows are stored and computed. Then a loop x consumes them."
 rows, blur = make_blur()
 rows.compute_at(blur, y)
 viz.loop_nest(blur, [width, height])
 
 # %% [markdown]
-# `after=` stops at any of them. The pass `loops` builds the nest first and leaves the boxes for later: nothing defines
-# `rows.y.min` yet. A counter such as `blur.s0.y` belongs to stage 0 of `blur`, its pure definition, and starts at 0.
+# `compile_to_lowered_stmt` gives the program as a listing, and `after=` stops it at any pass. The pass `loops` builds
+# the nest first and leaves the boxes for later: nothing defines `rows.y.min` yet, nor `rows.needed`, which will say
+# whether any of `rows` is wanted.
+#
+# - `produce rows` marks the loops that compute `rows`.
+# - `realize rows()` is its storage. The box will go between the brackets.
+# - A counter such as `blur.s0.y` belongs to stage 0 of `blur`, its pure definition, and starts at 0.
 
 # %%
 print(blur.compile_to_lowered_stmt(after="loops"))
 
 # %% [markdown]
-# `bounds` defines those names and checks the input, and `simplify` puts the values where they are used. The result is
-# what we wrote. The simplifier has found that the loop over the rows of `rows` always runs twice.
+# `bounds` defines those names and checks the input, with `fail if`. Then `simplify` puts the values where they are
+# used. `blur.extent.0` is the size of the output in dimension 0, which we called `width`. The result is what we wrote.
+# The simplifier has found that the loop over the rows of `rows` always runs twice.
 
 # %%
 print(blur.compile_to_lowered_stmt(after="simplify"))
 
 # %% [markdown]
 # Memory is not a dictionary, so `flatten` turns each box into an allocation, and each pair of coordinates into one
-# offset. Round brackets become square ones. It also checks that the allocation is not absurdly large, and rounds long
-# rows up so that each starts on a cache line. After all the passes, we have:
+# offset: `x + y * stride`, where the *stride* is the distance from one row to the next. Round brackets become square
+# ones. The listing after all the passes has a few more things to read:
+#
+# - The new `fail if` checks that the allocation is not absurdly large. `~` means "not".
+# - `rows.stride` rounds a long row up to whole cache lines, of 16 values each. `rows.stride'1` adds one more line if
+#   rows would be a multiple of 2 KiB apart, since such rows evict each other from the cache.
+# - `allocate` gives the type and then the number of values. `in auto` leaves the compiler to choose their place.
+# - `t0` is no part of the program. A listing gives such names to long expressions that it would otherwise repeat.
 
 # %%
 final = blur.compile_to_lowered_stmt()
 print(final)
 assert "allocate rows[" in final and "rows(" not in final
+assert "rows.stride'1 = " in final and "t0 = " in final
 
 # %% [markdown]
 # ## Every step keeps the meaning
 #
-# Once the bounds are known, the statements can be run. `hl.interpret_loops` does so after any pass, and checks each
-# load and store. If `realize` is ever wrong, the first pass after which this fails is the one at fault.
+# The statements can be run once the boxes are final. That is after `overcompute`, which makes room in memory where a
+# split runs past what is needed. `hl.interpret_loops`, the *loop interpreter*, runs them after that pass or any later
+# one, and checks each load and store. If `realize` is ever wrong, the first pass after which this fails is the one at
+# fault.
 
 # %%
 meaning = hl.interpret(blur, [width, height])
@@ -193,10 +217,11 @@ for name in names[names.index("overcompute") :]:
 #
 # | File | Look for |
 # | --- | --- |
-# | `ir/stmt.py` | The grammar of statements, at the top |
-# | `lower/passes.py` | The list |
+# | `ir/stmt/plain.py` | The grammar of statements, at the top |
+# | `lower/passes.py` | The list, and why each pass stands where it does |
 # | `lower/definitions/inline.py` | Our `inlined` |
-# | `lower/nest/splits.py`, `lower/nest/build.py` | Our `produce`, with splits, fuses and updates |
+# | `lower/nest/loop_nest.py` | `NestBuilder.produce` is our `produce`, and `level` is our `nest` |
+# | `lower/nest/splits.py` | `ScheduledStage`: how splits and fuses turn Vars into loop counters |
 # | `analysis/linear.py`, `analysis/facts.py` | Why `(y + 1) - y + 1` is 2, and how `x < 100` is proved |
 # | `lower/storage/flatten.py` | Coordinates to offsets |
 
@@ -206,3 +231,52 @@ for name in names[names.index("overcompute") :]:
 # Give `produce` a second schedule, `orders`, that says in which order each Func's loops nest. With `x` outermost in
 # `blur`, and `rows` computed inside it, how many points of `rows` are stored? Check your answer against
 # `blur.reorder(y, x)` and `rows.compute_at(blur, x)`.
+
+# %% [markdown]
+# ### Answer
+#
+# `nest` takes its loops from the end of a list, so all that changes is the list that it starts with. An order names the
+# innermost loop first, as `reorder` does.
+#
+# With `x` outermost, each of the 10 columns of `blur` needs one column of `rows`, which is 9 tall. `blur` reads `rows`
+# only at its own `x`, so no two columns share a point. That makes 90 points stored, as few as at the root, with only 9
+# held at once.
+
+
+# %%
+def produce_in_order(func, box, levels, orders):
+    value, scope = inlined(definition(func), levels), dict(zip(func.record.vars, box))
+    calls = calls_in([value])
+
+    def nest(level, remaining):
+        text = ""
+        for producer in dict.fromkeys(call.source for call in calls if levels.get(call.source.name) == level):
+            needed = footprint([call for call in calls if call.source is producer], scope)
+            text += produce_in_order(producer, needed, levels, orders)
+        if not remaining:
+            place = {var: span.min for var, span in scope.items()}
+            return text + f"{func.name}[{', '.join(map(repr, place.values()))}] = {substitute(value, place)}\n"
+        *inner, var = remaining
+        (first, last), counter = scope[var], Variable(f"{func.name}_{var.name}")
+        scope[var] = Span(counter, counter)
+        text += f"for {counter} in range({first}, {simplify(last + 1)}):\n"
+        return text + textwrap.indent(nest(var.name, inner), "    ")
+
+    order = [var._node for var in orders[func.name]] if func.name in orders else func.record.vars  # the new line
+    return f"{func.name} = Memory()\n" + nest("root", order).replace(" / ", " // ")
+
+
+rows, blur = make_blur()
+program = produce_in_order(blur._function, whole, {"rows": "x"}, {"blur": [y, x]})
+print(program)
+
+names = {"Memory": Memory, "width": width, "height": height, "photo": lambda x, y: pixels[y, x]}
+Memory.stores = 0
+exec(program, names)
+assert (Memory.stores - width * height, len(names["rows"])) == (90, 9)
+
+blur.reorder(y, x)
+rows.compute_at(blur, x)
+assert viz.explain(blur, [width, height])["rows"].computed == 90
+ours = [[names["blur"][column, row] for column in range(width)] for row in range(height)]
+assert np.array_equal(ours, blur.realize([width, height]))

@@ -25,15 +25,22 @@ source = hl.ImageParam(hl.UInt(8), 1, "source")
 brighter = hl.Func("brighter")
 brighter[x] = hl.u8(hl.min(hl.u16(source[x]) + 70, hl.u16(255)))
 brighter.vectorize(x, 32)
+print(brighter.value()._node)
 
 # %% [markdown]
 # ## One instruction for each node
 #
 # This is the interpreter once more, but where that computed a node's value, this writes a line that will compute it,
 # and remembers the line's name. A node that is shared is visited once, and so computed once.
-
+#
+# In LLVM IR, a name begins with `%`, and `<32 x i8>` is a vector of 32 integers of 8 bits. Types have no sign, but some
+# instructions do: `zext` widens with zeros, and `umin` is the minimum of unsigned numbers. `trunc` drops the high bits,
+# and `splat` puts one value in every lane.
 
 # %%
+OPCODES = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul"}
+
+
 def instructions(value, lanes):
     """LLVM IR for a vector of an unsigned value, whose Calls all read the input at x. Also the name of the result."""
     lines, names = [], {}
@@ -50,8 +57,8 @@ def instructions(value, lanes):
                 text = f"load {vector(node)}, ptr %from, align 1"
             case Apply(Op.CAST, (a,)):
                 text = f"{'zext' if a.type.bits < node.type.bits else 'trunc'} {vector(a)} {names[a]} to {vector(node)}"
-            case Apply(Op.ADD | Op.SUB | Op.MUL as op, (a, b)):
-                text = f"{op.name.lower()} {vector(a)} {names[a]}, {names[b]}"
+            case Apply(op, (a, b)) if op in OPCODES:
+                text = f"{OPCODES[op]} {vector(a)} {names[a]}, {names[b]}"
             case Apply(Op.MIN | Op.MAX as op, (a, b)):
                 operands = f"{vector(a)} {names[a]}, {vector(b)} {names[b]}"
                 text = f"call {vector(node)} @llvm.u{op.value}.v{lanes}i{node.type.bits}({operands})"
@@ -63,8 +70,9 @@ def instructions(value, lanes):
 
 
 # %% [markdown]
-# LLVM IR has no loops, only jumps, and each name is assigned once. So a counter is a `phi`, whose value depends on
-# where we came from: 0 on entry, and `%next` from then on.
+# LLVM IR has no loops, only jumps (`br`) to labels, and each name is assigned once. So a counter is a `phi`, whose
+# value depends on where we came from: 0 on entry, and `%next` from then on. `getelementptr` adds an offset to an
+# address, `icmp slt` is `<`, and `noalias` promises that the input and the output do not overlap.
 
 
 # %%
@@ -95,10 +103,10 @@ print(text)
 # %% [markdown]
 # ## Running it
 #
-# LLVM makes object code of the text, and loads that into this process. What comes back is an address, which `ctypes`
-# can call.
+# `Optimised` has LLVM optimise the text for a target and make object code of it, and `Library` loads that into this
+# process. What comes back is an address, which `ctypes` can call.
 
-# %%
+# %% alt="A man at a camera, twice. On the right his black coat has become grey, and the sky is white."
 library = Library(Optimised(text, hl.get_host_target()).object_code(), exports=["run"], imports={})
 run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(library.addresses["run"])
 
@@ -113,8 +121,8 @@ hl.Buffer(np.hstack([pixels, ours]))
 # %% [markdown]
 # ## The instructions
 #
-# `compile_to_llvm_assembly` and `compile_to_assembly` show the real compiler's work, for any target. Most of it checks
-# the buffers and handles the tail, so we cut out the first loop: a label, up to a jump back to that label.
+# `compile_to_assembly` shows the real compiler's instructions, for any target. Most of them check the buffers and
+# handle the tail, so we cut out the first loop: a label, up to a jump back to that label.
 
 
 # %%
@@ -130,11 +138,12 @@ for name, saturating_add in ("x86-64-linux-avx2", "vpaddusb"), ("arm-64-linux", 
     assert saturating_add in our_loop and saturating_add in real_loop
 
 # %% [markdown]
-# We asked to widen, add, take a minimum and narrow. LLVM saw that this is an addition that saturates, for which both
-# processors have one instruction. Arm's registers hold 16 bytes, so it also cut each vector in two.
+# We asked to widen, add, take a minimum and narrow. LLVM saw that this is an addition that *saturates*, or stops at
+# 255, for which both processors have one instruction: `vpaddusb` and `uqadd`. Arm's registers hold 16 bytes, so it also
+# cut each vector in two.
 #
-# LLVM is not allowed to do more than that: its own vectoriser and unroller are off, so the schedule alone decides the
-# shape of the loops. With no `vectorize`, there are no vectors.
+# LLVM chooses the instructions, but its own vectoriser and unroller are off, so the schedule decides the shape of the
+# loops. With no `vectorize`, the loop uses none of x86's vector registers, whose names begin with `xmm` or `ymm`.
 
 # %%
 plain = hl.Func("plain")
@@ -152,12 +161,53 @@ assert "ymm" not in scalar_loop and "xmm" not in scalar_loop
 # | `codegen/llvm/statements.py` | Loops and branches. The body of a parallel loop becomes a function. |
 # | `codegen/llvm/expressions.py`, `codegen/llvm/operators.py` | Our `instructions`, complete |
 # | `runtime/jit/llvm.py` | `Optimised` and `Library`, which we borrowed |
-# | `runtime/jit/executable.py`, `runtime/jit/compiled.py` | The cache of machine code, and the path of a call |
+# | `runtime/jit/executable.py` | From a program to machine code, by way of the caches |
+# | `runtime/jit/compiled.py` | What happens on each call |
 # | `runtime/host/parallel.ll` | How threads share the iterations of a parallel loop |
 
 # %% [markdown]
 # ## Exercise
 #
-# Add `Op.DIV` to `instructions`, as LLVM's `udiv`, and compile `source[x] / 3`. Neither processor can divide vectors of
+# Add `Op.DIV` to `OPCODES`, as LLVM's `udiv`, and compile `source[x] / 3`. Neither processor can divide vectors of
 # bytes: what does LLVM do instead? A `udiv` by zero may crash, where the language says that the result is 0. Find how
 # `codegen/llvm/operators.py` closes that gap.
+
+# %% [markdown]
+# ### Answer
+#
+# LLVM multiplies by a reciprocal instead. A third is nearly 171 / 512, and near enough that `n * 171 >> 9` is `n // 3`
+# for every byte. The product needs more than 8 bits, so both processors widen the bytes, multiply, and keep the high
+# bits.
+
+# %%
+OPCODES[Op.DIV] = "udiv"
+third = hl.Func("third")
+third[x] = source[x] / 3
+text = module(third, 32)
+
+library = Library(Optimised(text, hl.get_host_target()).object_code(), exports=["run"], imports={})
+run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(library.addresses["run"])
+every_byte, thirds = np.arange(256, dtype=np.uint8), np.empty(256, np.uint8)
+run(every_byte.ctypes.data, thirds.ctypes.data, 256)
+assert thirds.tolist() == [n // 3 for n in range(256)] == [n * 171 >> 9 for n in range(256)]
+
+for name in "x86-64-linux-avx2", "arm-64-linux":
+    loop = first_loop(Optimised(text, hl.Target(name)).assembly())
+    print(f"For {name}\n{loop}")
+    assert "div" not in loop and re.search("pmul|pmadd|umull", loop)
+
+# %% [markdown]
+# A positive constant cannot be zero, so `divide_by_constant` in `operators.py` needs no guard. Any other divisor goes
+# to `_divide`. That divides by 1 wherever the divisor is 0, and then selects 0 as the result there.
+# `compile_to_llvm_assembly` shows the real compiler's LLVM IR, in which we can look for the division. LLVM has turned
+# the first select into a maximum with 1, and it prints the byte 200 as -56.
+
+# %%
+inverse = hl.Func("inverse")
+inverse[x] = 200 / source[x]
+lines = inverse.compile_to_llvm_assembly(target=hl.Target("x86-64-linux-avx2")).splitlines()
+at = next(number for number, line in enumerate(lines) if "udiv i8" in line)
+print("\n".join(lines[at - 3 : at + 2]))
+
+source.set(hl.Buffer(every_byte))
+assert np.asarray(inverse.realize([4])).tolist() == [0, 200, 100, 66]

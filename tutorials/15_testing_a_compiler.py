@@ -37,6 +37,9 @@ x, xo, xi = hl.Var("x"), hl.Var("xo"), hl.Var("xi")
 #
 # Draw a description, and build the Funcs from it. A description prints well and shrinks well. Every choice here gives a
 # legal schedule, so no example is wasted, and the first option of each is the plainest, which is where shrinking heads.
+#
+# A Hypothesis *strategy*, such as `st.integers(2, 5)`, says how to draw a value. In our programs, `g` adds up `f` at a
+# few offsets, its *taps*. The rest of a case is the schedule, and the width to compute.
 
 
 # %%
@@ -79,8 +82,9 @@ def build(case):
 # %% [markdown]
 # ## The property
 #
-# The three ways to run a Func must agree. Count what was drawn, too: a property that never meets a sliding window says
-# nothing about sliding windows.
+# The three ways to run a Func must agree: the interpreter, the loop interpreter and machine code. `@given` calls the
+# test with cases that it draws, and `repeatable` makes those the same 50 every time. Count what was drawn, too: a
+# property that never meets a sliding window says nothing about sliding windows.
 
 # %%
 seen = Counter()
@@ -98,12 +102,17 @@ def the_schedule_does_not_matter(case):
 
 the_schedule_does_not_matter()
 print(dict(seen))
+assert seen["sliding"] and seen["vectorize"] and seen["ragged"]
 
 # %% [markdown]
 # ## Testing the test
 #
 # It passes, but would it notice a bug? Plant one. Here is a tempting optimisation: the test that guards a split's tail
 # is marked `likely`, and is nearly always true, so drop it.
+#
+# A pass takes a `Lowering`, whose `body` is the statements so far, and returns the next one. `map_statements` replaces
+# each statement by the list that a rule gives for it. `mock.patch.object` swaps our list of passes in for a while. The
+# loop interpreter raises an `AssertionError` when it catches the compiler out.
 
 
 # %%
@@ -135,7 +144,7 @@ def complaint(case, after=None):
 # it. Only the loop interpreter runs these programs: machine code would write past the end of the buffer, return the
 # right pixels, and crash some other day.
 
-# %%
+# %% alt="The loops of g: xo has 1 iteration, and xi inside it has 2. The store to g inlines f."
 assert complaint(Case([-1, 0, 1], 4, "GuardWithIf", "vectorize", "each tile", width=12)) is None
 
 smallest = find(cases, complaint, settings=repeatable)
@@ -150,7 +159,8 @@ viz.loop_nest(build(smallest), [smallest.width])
 #
 # ## Finding the pass
 #
-# Run the small example after each pass in turn. The first to fail is the culprit.
+# Run the small example after each pass in turn, from `overcompute`, the first whose statements can be run. The first to
+# fail is the culprit.
 
 # %%
 names = [each.name for each in faulty]
@@ -165,13 +175,56 @@ assert culprit == "drop_likely_tests"
 #
 # | File | Look for |
 # | --- | --- |
-# | `src/halidepy/interpreters/loops.py`, `storage.py` | The checks for bounds, unwritten memory and races |
-# | `tests/programs/algorithms.py`, `schedules.py` | Our `cases` and `build`, for the whole language |
+# | `src/halidepy/interpreters/loops.py` | The loop interpreter |
+# | `src/halidepy/interpreters/storage.py` | Its checks for bounds, unwritten memory and races |
+# | `tests/programs/algorithms.py`, and `schedules.py` beside it | Our `cases` and `build`, for the whole language |
 # | `tests/programs/hunt.py` | A long search, which writes each failure as a small script |
 # | `tests/halidepy/lower/test_planted_bugs.py` | Bugs planted in the real passes |
 
 # %% [markdown]
 # ## Exercise
 #
-# Plant a pass that makes every serial loop parallel, with `dataclasses.replace(stmt, kind=LoopKind.PARALLEL)`. It is
-# harmless for three of the four places of the producer. Predict the smallest failing case, and then let `find` look.
+# Plant a pass that makes every serial loop parallel. A loop is an `s.For`, and `LoopKind` is in `halidepy.ir.schedule`,
+# so the change is `dataclasses.replace(stmt, kind=LoopKind.PARALLEL)`. It is harmless for three of the four places of
+# the producer. Which is the fourth? Predict the smallest failing case, and then let `find` look.
+
+# %% [markdown]
+# ### Answer
+#
+# If `f` is inlined, computed beforehand, or computed by each tile in storage of its own, no tile of `g` depends on
+# another. Shifted tiles may store to the same point, but they store the same value.
+
+# %%
+import dataclasses
+
+from halidepy.ir.schedule import LoopKind
+
+
+def parallelise_everything(lowering):
+    def rule(stmt):
+        is_serial = isinstance(stmt, s.For) and stmt.kind is LoopKind.SERIAL
+        return [dataclasses.replace(stmt, kind=LoopKind.PARALLEL) if is_serial else stmt]
+
+    return lowering.with_body(s.map_statements(lowering.body, rule))
+
+
+faulty[position] = passes.Pass("parallelise_everything", parallelise_everything)
+for producer in "inline", "root", "each tile":
+    assert complaint(Case([-1, 0, 1], 4, "ShiftInwards", "serial", producer, width=11)) is None
+
+# %% [markdown]
+# The fourth is the sliding window, whose tiles share one buffer. A race takes two tiles, so the smallest case has a
+# factor of 2 and a width of 3.
+#
+# You may have predicted two taps, so that one tile reads what the other computed. One is enough. The compiler has
+# folded the storage of `f` down to the two values that a tile needs, so the second tile overwrites what the first is
+# reading. To save time, we search among sliding windows only.
+
+# %%
+sliding_cases = cases.map(lambda case: case._replace(producer="sliding"))
+smallest = find(sliding_cases, complaint, settings=repeatable)
+print(smallest)
+print(complaint(smallest))
+assert (len(smallest.taps), smallest.factor, smallest.width) == (1, 2, 3)
+assert "race on f" in complaint(smallest)
+assert "folded by 2" in build(smallest).compile_to_lowered_stmt(after="simplify")

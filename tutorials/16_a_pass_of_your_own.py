@@ -2,7 +2,7 @@
 # # A pass of your own
 #
 # People write arithmetic on pixels in 32 bits, because then it cannot overflow. But a sum of nine bytes fits in 16
-# bits, and a register holds twice as many of those. We will add a pass that notices, prove it on the loop interpreter,
+# bits, and a register holds twice as many of those. We will add a pass that notices, test it on the loop interpreter,
 # and count the instructions that it saves.
 #
 # halidepy has a fuller pass of this kind, which we first take out of its list.
@@ -35,6 +35,7 @@ photo = hl.ImageParam(hl.UInt(8), 2, "photo")
 blur = hl.Func("blur")
 blur[x, y] = hl.u8(sum(hl.i32(photo[x + dx, y + dy]) for dx in range(3) for dy in range(3)) / 9)
 blur.vectorize(x, 32)
+pixels = data.camera()[60:262, 150:352]
 
 # %% [markdown]
 # ## When is it right?
@@ -43,6 +44,9 @@ blur.vectorize(x, 32)
 # on the low bits of the operands, so those can always be done in 16 bits, even if they overflow. A quotient, a minimum
 # or a maximum depends on all the bits, so its operands must be known to fit. `Facts.limits` gives constant bounds for
 # that, by the interval arithmetic of lesson 11.
+#
+# `fold` walks an expression from the leaves up. It calls `low_bits` with each node, and with what that returned for the
+# node's operands. `U16.wrap` keeps the low 16 bits of a number.
 
 
 # %%
@@ -85,7 +89,8 @@ for value in hl.u8((a + b) / 2), hl.u8((a - b) / 2):
 # A pass is a function from one `Lowering` to the next. `rewriter` applies a rule to each node of an expression, and
 # `map_expressions` does that in each statement. Ours goes just before `vectorize`, where everything is still scalar and
 # the simplifier has finished. To adopt it for good, you would add one line to the list in `lower/passes.py`; here we
-# swap the list for a while.
+# swap the list for a while. In a listing, `i32x32(...)` is a cast to 32 lanes of `i32`, and the pass should leave none
+# in the blur.
 
 
 # %%
@@ -179,8 +184,7 @@ for target in "x86-64-linux-avx2", "arm-64-linux":
 # Last, run it. The cache of machine code is keyed on the compiler's source files, and knows nothing of a list swapped
 # in memory. An experiment must therefore have a cache of its own, or its code would outlive it.
 
-# %%
-pixels = data.camera()[60:262, 150:352]
+# %% alt="A man's head and his camera, twice: sharp on the left, and slightly blurred on the right."
 photo.set(hl.Buffer(pixels))
 with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, HALIDEPY_CACHE_DIR=folder), narrowing():
     blurred = blur.realize([200, 200])
@@ -192,8 +196,8 @@ hl.Buffer(np.hstack([pixels[1:-1, 1:-1], blurred]))
 #
 # | File | Look for |
 # | --- | --- |
-# | `ir/traverse.py`, and the end of `ir/stmt.py` | The few functions that all passes walk and rewrite with |
-# | `analysis/ranges.py` | The limits that `fits` relies on |
+# | `ir/traverse.py`, and the end of `ir/stmt/plain.py` | The few functions that all passes walk and rewrite with |
+# | `analysis/ranges.py` | The rules behind `Facts.limits` |
 # | `lower/vector/narrow.py` | The pass that we took out, which also chooses among the narrow types |
 # | `lower/loops/trim_loops.py` | A short optimisation that rewrites statements |
 # | `lower/storage/sliding.py`, `lower/loops/partition.py` | Two that matter more |
@@ -202,4 +206,45 @@ hl.Buffer(np.hstack([pixels[1:-1, 1:-1], blurred]))
 # ## Exercise
 #
 # Division by 16 is often written `>> 4`, which the pass leaves wide. Add `Op.SHR`, with values that test it. Then
-# handle a sharpening filter, whose sums may be negative but fit in an `i16`.
+# handle a sharpening filter such as `hl.u8_sat((3 * a - b) >> 1)`, whose sums may be negative but fit in an `i16`.
+
+# %% [markdown]
+# ### Answer
+#
+# A shift to the right brings high bits down, so it belongs with division: its operands must fit.
+#
+# For operands that fit in an `i16`, the low 16 bits are still the whole value, if they are read as signed. So cast them
+# to `i16`, do the operation there, and cast the result back. Those casts change no bits, and cost no instructions.
+# `u8_sat` is a minimum and a maximum, so it needs no rule of its own.
+
+# %%
+first_low_bits = low_bits
+
+
+def low_bits(node, narrowed):
+    match node:
+        case Apply(Op.DIV | Op.MOD | Op.MIN | Op.MAX | Op.SHR as op, operands) if node.type is I32:
+            for narrow_type in U16, I16:
+                if all(narrow_type.holds(*Facts().limits(operand)) for operand in operands):
+                    return cast(U16, Apply(op, tuple(cast(narrow_type, each) for each in narrowed)))
+    return first_low_bits(node, narrowed)
+
+
+fitting = {
+    "shift": hl.u8((a * 5 + b * 11) >> 4),
+    "shift just fits": hl.u16((a * 256 + b) >> 4),
+    "sharpen": hl.u8_sat((3 * a - b) >> 1),
+    "signed just fits": hl.i16((a * 256 + b - 32768) >> 4),
+}
+too_wide = {
+    "shift just too large": hl.u16((a * 256 + b + 1) >> 4),
+    "signed just too small": hl.i16((a * 256 + b - 32769) >> 4),
+}
+values = fitting | too_wide
+for name, value in values.items():
+    is_narrowed = "i32" not in repr(narrow_cast(value._node))
+    assert is_narrowed == (name in fitting), name
+print(simplify(narrow_cast(fitting["sharpen"]._node)))
+
+photo.set(hl.Buffer(neighbours))
+assert failures() == []
