@@ -99,7 +99,9 @@ class Expr:
 
     def __add__(self, other: Expr | int) -> Expr:
         other = self.like(other)
-        return _offset(self, other.value) if _is_integer(other) else Apply(Op.ADD, (self, other))
+        if _is_integer(other):
+            return _offset(self, other.value)
+        return other if self is ZERO else Apply(Op.ADD, (self, other))
 
     def __sub__(self, other: Expr | int) -> Expr:
         other = self.like(other)
@@ -109,7 +111,7 @@ class Expr:
         other = self.like(other)
         if _is_integer(self) and _is_integer(other):
             return Const(I32, self.value * other.value)
-        return self if other is ONE else Apply(Op.MUL, (self, other))
+        return self if other is ONE else other if self is ONE else Apply(Op.MUL, (self, other))
 
     def __floordiv__(self, other: Expr | int) -> Expr:
         other = self.like(other)
@@ -133,6 +135,9 @@ def _is_integer(expr: Expr) -> TypeGuard[Const]:
 def _offset(expr: Expr, amount: Number) -> Expr:
     if _is_integer(expr):
         return Const(I32, expr.value + amount)
+    if type(expr) is Sum:
+        is_bare = expr.coefficients == (1,) and expr.constant + amount == 0
+        return expr.args[0] if is_bare else Sum(expr.args, expr.coefficients, expr.constant + int(amount))
     if type(expr) is Apply and expr.op in (Op.ADD, Op.SUB) and _is_integer(earlier := expr.args[1]):
         amount += earlier.value if expr.op is Op.ADD else -earlier.value
         expr = expr.args[0]

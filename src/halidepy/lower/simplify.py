@@ -1,13 +1,13 @@
 """Simplify every expression with what is known where it stands, and drop what that makes needless.
 
-    f.x.min = min(xo*8, n - 8) + 1                 f.x.min = min(xo*8, n - 8)
+    f.x.min = min(xo*8, n - 8) + 1                 f.x.min.part = min(xo*8, n - 8)
     f.x.max = min(xo*8, n - 8) + 8                 for x in range(8):
-    for x in range(f.x.max - f.x.min + 1):    ->     f(f.x.min + x + 1) = 0
+    for x in range(f.x.max - f.x.min + 1):    ->     f(f.x.min.part + x + 1) = 0
       if x < 8:
         f(f.x.min + x) = 0
 
-A let keeps only what is not linear. The rest is substituted, since that is how extents come out constant. Every let
-that stays gets a new variable, so a pass may copy a block without renaming anything, as long as this one runs next.
+A let keeps only the part that is not linear. The rest is substituted, since that is how extents come out constant.
+Each let that stays gets a new variable, so a pass may copy a block without renaming, as long as this one runs next.
 """
 
 from __future__ import annotations
@@ -118,7 +118,7 @@ class Scope(Simplifier):
         form, lets = Linear.of(value), []
         for atom in form.terms:
             if not isinstance(atom, Variable) and atom not in self.names:
-                self.names[atom] = fresh_variable(name_of(var), var.type)
+                self.names[atom] = fresh_variable(name_of(var) + ".part" * (atom is not value), var.type)
                 self.facts.define(self.names[atom], atom)
                 lets.append(s.Let(self.names[atom], atom))
         parts = [(Linear.of(self.names.get(atom, atom)), coefficient) for atom, coefficient in form.terms.items()]

@@ -76,6 +76,17 @@ def test_a_table_that_is_an_input_gives_its_entries(dtype, first, entries):
     np.testing.assert_array_equal(f.vectorize(x, 32).realize([333]), values[picks.astype(int) % entries])
 
 
+@pytest.mark.parametrize("first", [0, 5])
+def test_a_table_with_constrained_bounds_is_still_held_in_registers(first):
+    picks, values = np.arange(64, dtype=np.uint8), np.arange(100, 116, dtype=np.uint8)
+    table, f = hl.ImageParam(hl.UInt(8), 1, "table"), hl.Func()
+    table.dim(0).set_bounds(first, 16)
+    table.set(hl.Buffer(values).translated(0, first))
+    f[x] = table[hl.i32(hl.Buffer(picks)[x]) % 16 + first]
+    np.testing.assert_array_equal(f.vectorize(x, 32).realize([64]), values[picks % 16])
+    assert "table.copy[" in f.compile_to_lowered_stmt(target=hl.Target("x86-64-linux-sse41-avx-avx2"))
+
+
 def test_a_table_that_is_too_short_is_still_refused():
     f = hl.lambda_func(x, hl.Buffer(np.zeros(200, np.uint8))[hl.Buffer(np.zeros(64, np.uint8))[x]])
     with pytest.raises(hl.HalideError, match="255"):

@@ -71,7 +71,7 @@ class Estimates:
             if first.shape(dimension).extent not in self.values:
                 raise HalideError(
                     f"The autoscheduler does not know how large {func.name} is in {var.name}.",
-                    f"Pass sizes, or call {func.name}.set_estimates([(min, extent), ...]).",
+                    f"Call {func.name}.set_estimates([(min, extent), ...]), or pass sizes to hl.autoschedule.",
                 )
             for other in others:
                 self.values.setdefault(other.shape(dimension).extent, self.values[first.shape(dimension).extent])

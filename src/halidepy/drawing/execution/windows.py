@@ -37,19 +37,19 @@ class Windows(Slider):
         self.block(lowering.body, (), {}, {})
 
     def slide(
-        self, func: Function, path: Sequence[Enclosing], stored_at: int, unslid: dict[Variable, Expr]
+        self, func: Function, path: Sequence[Enclosing], stored_at: int, before_sliding: dict[Variable, Expr]
     ) -> dict[Expr, Expr]:
-        window = [span.map(lambda end: self.expand(end, unslid)) for span in stage_box(func, self.funcs[func])]
+        window = [span.map(lambda end: self.expand(end, before_sliding)) for span in stage_box(func, self.funcs[func])]
         for position in reversed(range(stored_at)):
             loop = path[position].loop
-            if loop and self.simplify(le(self.expand(loop.extent, unslid), 1)) is not TRUE:
+            if loop and self.simplify(le(self.expand(loop.extent, before_sliding), 1)) is not TRUE:
                 found = self.sliding_dimension(func, window, loop, path[position + 1 :])
                 is_invariant = not any(loop.var in end.variables for span in window for end in span)
                 if isinstance(found, str) or self.may_overlap(window[found[0]], loop.var):
                     self.prospects[func].append(
                         Prospect(loop, found if isinstance(found, str) else found[0], is_invariant)
                     )
-        return super().slide(func, path, stored_at, unslid)
+        return super().slide(func, path, stored_at, before_sliding)
 
     def may_overlap(self, span: s.Span, counter: Variable) -> bool:
         before = span.map(lambda end: substitute(end, {counter: counter - 1}))

@@ -142,14 +142,21 @@ def _constant(node: Const) -> str:
     return digits if node.type in (I32, F32) else f"{node.type}({digits})"
 
 
+def _term(coefficient: int, operand: Printed) -> Item:
+    sign = "- " if coefficient < 0 else "+ "
+    if abs(coefficient) == 1:
+        return Item(sign, operand.within(_PRECEDENCE[Op.MUL]))
+    return Item(sign, operand.within(_ATOM), f"*{abs(coefficient)}")  # `a / 4*4` would look like a division by 16
+
+
 def _sum(node: Sum, operands: list[Printed]) -> Text:
     """What is added comes before what is subtracted, and the constant comes last unless it is all that is added."""
     if node.coefficients == (1,) and operands[0].precedence == _PRECEDENCE[Op.ADD]:
         items = list(operands[0].text.items)
     else:
         items = [
-            Item("- " if c < 0 else "+ ", operand.within(_PRECEDENCE[Op.MUL]), f"*{abs(c)}" * (abs(c) != 1))
-            for c, operand in sorted(zip(node.coefficients, operands), key=lambda term: term[0] < 0)
+            _term(coefficient, operand)
+            for coefficient, operand in sorted(zip(node.coefficients, operands), key=lambda term: term[0] < 0)
         ]
         items[0] = items[0]._replace(before="-" if items[0].before == "- " else "")
     if node.constant > 0 and items[0].before == "-":

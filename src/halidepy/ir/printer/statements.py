@@ -10,7 +10,7 @@ from halidepy.ir.build import as_int, is_op
 from halidepy.ir.expr import Effect, Expr
 from halidepy.ir.ops import Op
 from halidepy.ir.printer.expressions import ExpressionPrinter, Printed, count_uses, subscript
-from halidepy.ir.printer.layout import WIDTH, Item, Text, chain, lay_out, listed
+from halidepy.ir.printer.layout import WIDTH, Item, Text, bracketed, chain, lay_out, listed
 from halidepy.ir.printer.shorthand import shorthand
 from halidepy.ir.schedule import LoopKind
 from halidepy.ir.traverse import rewriter
@@ -146,6 +146,7 @@ class _Printer(ExpressionPrinter):
 
 
 def _array(memory: s.Memory, size: Text) -> Text:
+    size = bracketed("(", size, ")") if size.items and not size.opening else size
     return chain([Item(f"{memory.type} * ", size)], f"{memory.name}[", "]")
 
 

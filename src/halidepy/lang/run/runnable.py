@@ -198,8 +198,8 @@ class Runnable(ArrayProtocols):
         """The pipeline's machine code, as assembly. It is returned, and written to `filename` too if there is one.
 
         With a file or a function's name, `fn_name`, it is the code of `compile_to_object`. With neither it is the
-        JIT's, which is shorter to read. A pipeline that needs Python can only show the JIT's. `arguments` orders the
-        inputs, and those that are not listed come last.
+        JIT's for arrays whose first dimension is dense, which is shorter to read. A pipeline that needs Python can only
+        show the JIT's. `arguments` orders the inputs, and those that are not listed come last.
         """
         return _written(filename, self._optimised(filename, arguments, *name_and_target(fn_name, target)).assembly())
 

@@ -39,11 +39,11 @@ def clamp_indices(lowering: Lowering) -> Lowering:
     is_used = set[object](() if _computes_garbage(program) else program.outputs)
     for func, record in reversed(list(program.funcs.items())):
         for number, stage in enumerate(record.stages):
-            is_sure = func in is_used and not stage.predicates
-            used_calls = _surely_used((*stage.args, *stage.values) if is_sure else ())
+            is_always_used = func in is_used and not stage.predicates
+            used_calls = _surely_used((*stage.args, *stage.values) if is_always_used else ())
             is_used.update(call.source for call in used_calls)
-            clamped_stages[func, number] = clamper.stage(func, stage, used_calls, is_sure)
-        records[func] = replace(record, stages=tuple(_map_indices(stage, clamper.usual) for stage in record.stages))
+            clamped_stages[func, number] = clamper.stage(func, stage, used_calls, is_always_used)
+        records[func] = replace(record, stages=tuple(_map_indices(stage, clamper.if_no_nan) for stage in record.stages))
     return replace(lowering.with_funcs(records), value_bounds=clamper.value_bounds, clamped_stages=clamped_stages)
 
 
@@ -63,19 +63,22 @@ class _Clamper:
         self.facts = Facts()
         self.simplify = IndexSimplifier(self.facts)
         self.value_bounds: dict[_Element, Bounds] = {}
-        self.usual_values: dict[_Element, Interval] = {}
+        self.bounds_if_no_nan: dict[_Element, Interval] = {}
         for func in _funcs_in_indices(program):
             record = program.funcs[func]
             everywhere = Intervals(dict.fromkeys(record.vars, Interval()), self.value_bounds)
             for element, value in enumerate(map(self.simplify, record.stages[0].values)):
                 self.value_bounds[func, element] = everywhere.bounds(value)._replace(unwrapped=None)
-                if value.type.is_index and (usual := WithoutNan(everywhere, self.usual_values)(value)) is not value:
-                    self.usual_values[func, element] = everywhere(usual)
+                if (
+                    value.type.is_index
+                    and (if_no_nan := WithoutNan(everywhere, self.bounds_if_no_nan)(value)) is not value
+                ):
+                    self.bounds_if_no_nan[func, element] = everywhere(if_no_nan)
         self.intervals = Intervals({}, self.value_bounds)
-        self.without_nan = WithoutNan(self.intervals, self.usual_values)
+        self.without_nan = WithoutNan(self.intervals, self.bounds_if_no_nan)
 
-    def stage(self, func: Function, stage: Definition, used_calls: set[Call], is_sure: bool) -> Definition:
-        """The stage with its indices clamped, and checked for NaN. `is_sure` says that its values are sure to be used.
+    def stage(self, func: Function, stage: Definition, used_calls: set[Call], is_always_used: bool) -> Definition:
+        """The stage with its indices clamped, and checked for NaN where its values are sure to be used.
 
         A NaN in an index is a fault only if the value that is read is sure to be used. An index into an input that is
         made from data gets no check: with a NaN, it reads some place within the input. The interpreter reports that
@@ -86,14 +89,14 @@ class _Clamper:
         fault = Message("fault", cause, remedy, func, stage.site)
 
         def rule(index: Expr, call: Call | None) -> Expr:
-            result = usual = self.usual(index)
-            if index.reads_data and any(map(self.may_stray, postorder([index]))):
-                low, high = self.intervals(usual)
-                result = self.clamped(usual, low, high) if low and high else usual
+            result = if_no_nan = self.if_no_nan(index)
+            if index.reads_data and any(map(self.may_leave_its_interval, postorder([index]))):
+                low, high = self.intervals(if_no_nan)
+                result = self.clamped(if_no_nan, low, high) if low and high else if_no_nan
             is_input = call is not None and not isinstance(call.source, Function)
-            is_checked = (call in used_calls if call else is_sure) and not (is_input and index.reads_data)
-            if is_checked and usual is not index and usual is not (plain := self.simplify(index)):
-                return Effect(fault, (result, negate(eq(usual, plain))))
+            is_checked = (call in used_calls if call else is_always_used) and not (is_input and index.reads_data)
+            if is_checked and if_no_nan is not index and if_no_nan is not (plain := self.simplify(index)):
+                return Effect(fault, (result, negate(eq(if_no_nan, plain))))
             return result
 
         return _map_indices(stage, rule)
@@ -107,12 +110,12 @@ class _Clamper:
             return self.simplify(clamp(rest, least, most) + plain)
         return self.simplify(clamp(index, low, high))
 
-    def usual(self, index: Expr, call: Call | None = None) -> Expr:
+    def if_no_nan(self, index: Expr, call: Call | None = None) -> Expr:
         """The index with each NaN in it turned into a number. With ordinary data, its value is the same."""
         may_be_nan = index.reads_data or any(node.type.is_float for node in postorder([index]))
         return self.without_nan(self.simplify(index)) if may_be_nan else index
 
-    def may_stray(self, node: Expr) -> bool:
+    def may_leave_its_interval(self, node: Expr) -> bool:
         """Whether compiled code could give this node a value that is outside its interval."""
         if isinstance(node, Call):
             return (node.source, node.element) in self.value_bounds

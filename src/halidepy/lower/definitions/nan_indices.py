@@ -24,9 +24,9 @@ _PARTIAL = (Op.SQRT, Op.LOG)
 
 
 class WithoutNan:
-    def __init__(self, intervals: Intervals, usual_values: Mapping[tuple[object, int], Interval]) -> None:
-        """`usual_values` has the bounds, when there is no NaN, of the Funcs whose values are used as indices."""
-        self.bounds, self.usual_values = intervals.bounds, usual_values
+    def __init__(self, intervals: Intervals, bounds_if_no_nan: Mapping[tuple[object, int], Interval]) -> None:
+        """`bounds_if_no_nan` has the bounds, when there is no NaN, of the Funcs whose values are used as indices."""
+        self.bounds, self.bounds_if_no_nan = intervals.bounds, bounds_if_no_nan
         self.memo: dict[Expr, Expr] = {}
 
     def __call__(self, index: Expr) -> Expr:
@@ -39,7 +39,7 @@ class WithoutNan:
             return node
         match node:
             case Call():
-                low, high = self.usual_values.get((node.source, node.element), Interval())
+                low, high = self.bounds_if_no_nan.get((node.source, node.element), Interval())
                 below = minimum(node, high) if high else node
                 return maximum(below, low) if low else below
             case Apply(op, _) if op is Op.MAX or _tests_a_branch(node):  # it may be the clamp that absorbs NaN

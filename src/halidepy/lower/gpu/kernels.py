@@ -54,7 +54,7 @@ def _launch(loop: s.For, facts: Facts) -> s.Block:
     check_atomics(loop)
     sizes = _Sizes(loop, facts)
     placement = Placement(sizes.counts, sizes.allocations)
-    body = _Spreader(placement, sizes.extents).block((loop,), _Place())
+    body = _ThreadMapper(placement, sizes.extents).block((loop,), _Context())
     grid, threads = (tuple(sizes.counts[index] for index in indices) for indices in _INDICES.values())
     kernel = s.Kernel(loop.var.owner.func, grid, threads, tuple(placement.shared.items()), body, loop.site)
     launch = simplify_block((*placement.on_device.values(), kernel, *map(s.Free, placement.on_device)), facts.nested())
@@ -121,7 +121,7 @@ class _Sizes:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Context:
     """What the GPU loops and the conditions around a statement say about the threads that run it."""
 
     indices: tuple[Variable, ...] = ()
@@ -132,17 +132,17 @@ class _Place:
     def varies(self, *expressions: Expr) -> bool:
         return any(not self.varying.isdisjoint(expr.variables) for expr in expressions)
 
-    def only_if(self, condition: Expr) -> _Place:
+    def only_if(self, condition: Expr) -> _Context:
         return replace(self, conditions=(*self.conditions, condition))
 
 
-class _Spreader:
+class _ThreadMapper:
     """Gives each thread one iteration: `gpu_thread for x in range(n)` becomes `x = thread.x; if thread.x < n`."""
 
     def __init__(self, placement: Placement, extents: Mapping[Variable, Expr]) -> None:
         self.placement, self.extents = placement, extents
 
-    def block(self, block: s.Block, place: _Place) -> s.Block:
+    def block(self, block: s.Block, place: _Context) -> s.Block:
         """Statements that all the threads go through together. The lets here are bounds, and so read no data."""
         if not any(map(_has_gpu_loop, block)):
             return self.part(block, place)
@@ -162,7 +162,7 @@ class _Spreader:
                     return *result, *self.around_loops(s.If(negate(failure), block[position + 1 :]), place)
         return tuple(result)
 
-    def around_loops(self, stmt: s.Stmt, place: _Place) -> s.Block:
+    def around_loops(self, stmt: s.Stmt, place: _Context) -> s.Block:
         if isinstance(stmt, s.For) and stmt.kind.is_gpu:
             index = _index_of(stmt)
             body = s.Let(stmt.var, stmt.min + index), *stmt.body
@@ -185,7 +185,7 @@ class _Spreader:
             stmt = replace(stmt, extent=select(is_reached, stmt.extent, 0))
         return (stmt.map(s.unchanged, lambda inner: self.block(inner, place)),)
 
-    def part(self, block: s.Block, place: _Place) -> s.Block:
+    def part(self, block: s.Block, place: _Context) -> s.Block:
         # Where no loop uses an index, only its first value runs the part. But every block must run a part that fills
         # the kernel's own arrays, since each block has its own copy.
         targets = {stmt.memory for stmt in s.walk(block) if isinstance(stmt, s.Store)}

@@ -44,7 +44,7 @@ def _inside_threads(vector: s.For) -> s.For:
         inside = {vector.var, *(stmt.var for stmt in s.walk(vector.body) if isinstance(stmt, s.Let))}
         if all(inside.isdisjoint(end.variables) for end in found.expressions()):
             return replace(found, body=(_inside_threads(replace(vector, body=_without(found, vector.body))),))
-    return vector if _can_be_spelt(vector) else replace(vector, kind=LoopKind.UNROLLED)
+    return vector if _is_a_gpu_vector(vector) else replace(vector, kind=LoopKind.UNROLLED)
 
 
 def _only_loop_in(block: s.Block) -> s.For | None:
@@ -69,7 +69,7 @@ def _without(loop: s.For, block: s.Block) -> s.Block:
     )
 
 
-def _can_be_spelt(loop: s.For) -> bool:
+def _is_a_gpu_vector(loop: s.For) -> bool:
     is_scalar_only = (
         isinstance(node, Effect) or node.type in (F16, BF16) for node in postorder(s.expressions_in(loop.body))
     )

@@ -42,7 +42,9 @@ def _rule(stmt: s.Stmt, facts: Facts) -> Iterator[s.Stmt]:
         )
         raise HalideError(
             f"The loop {loop_in_words(stmt.var)} cannot be {stmt.kind.value}, because {why}.",
-            "Give the directive a factor, as in vectorize(x, 8), or fix the extent with bound.",
+            "Give the directive a factor, as in vectorize(x, 8), or fix the extent with bound."
+            if most is None
+            else "Give the directive a smaller factor, as in vectorize(x, 8).",
             stmt.site,
         )
     loop = descend(stmt, facts, _rule)

@@ -1,4 +1,9 @@
-"""Check that each Func is computed around all its uses, and stored around where it is computed."""
+"""Check that each Func is computed around all its uses, and stored around where it is computed.
+
+h(x) = f(x) + g(x)          produce g: for x: produce f: ...
+g(x) = 2*f(x)         ->    produce h: for x: ... f(x) ...      refused: f is gone by now
+f.compute_at(g, x)
+"""
 
 from __future__ import annotations
 

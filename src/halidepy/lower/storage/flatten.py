@@ -135,7 +135,9 @@ class _Flattener:
                 extent = select(lt(extent, 2 * line), extent, _rounded_up(extent, integer(line)))
             is_last, step = position == len(order) - 1, strides[each.dimension] * extent
             size = fresh_variable(f"{func.name}.{'size' if is_last else 'stride'}")
-            yield s.Let(size, step if is_last or each.alignment or self.on_gpu else _off_the_period(step, line))
+            yield s.Let(
+                size, step if is_last or each.alignment or self.on_gpu else _avoiding_cache_conflicts(step, line)
+            )
 
         failure = Message(
             "fault",
@@ -171,7 +173,7 @@ def _as_constants(extents: list[Expr], facts: Facts) -> list[Expr]:
     return [extent if ceiling is None else integer(max(ceiling, 1)) for ceiling, extent in zip(ceilings, extents)]
 
 
-def _off_the_period(stride: Expr, line: int) -> Expr:
+def _avoiding_cache_conflicts(stride: Expr, line: int) -> Expr:
     """Rows a multiple of 2 KiB apart share a few sets of the cache, and evict each other. So add a cache line."""
     return stride + select(eq(stride % (_LINES_IN_A_PERIOD * line), 0), integer(line), 0)
 

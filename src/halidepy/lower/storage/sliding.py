@@ -91,28 +91,28 @@ class Slider:
     ) -> s.Block:
         """Slide the Funcs that are computed in this block, and then those further in.
 
-        `values` has the lets in the loops around it, in terms of their counters. `unslid` adds this block's lets, as
+        `values` has the lets in the loops around it, in terms of their counters. `before_sliding` adds this block's lets, as
         they are before sliding. `stored` says, for each Func, how many steps of the path are outside its storage.
         """
-        unslid, values, stored = dict(values), dict(values), dict(stored)
+        before_sliding, values, stored = dict(values), dict(values), dict(stored)
         is_in_loop = any(each.loop for each in path)
         for let in block:
             if isinstance(let, s.Let) and is_in_loop:
-                unslid[let.var] = self.expand(let.value, unslid)
+                before_sliding[let.var] = self.expand(let.value, before_sliding)
         here = [func for func in self.funcs if func in computed_in(block)] if computed_in(block) else []
         slid: dict[Expr, Expr] = {}
         for func in here:
-            slid |= self.slide(func, path, stored.get(func, len(path)), unslid)
-        if warm_up := self.warm_up(block, here, path, stored, unslid):
+            slid |= self.slide(func, path, stored.get(func, len(path)), before_sliding)
+        if warm_up := self.warm_up(block, here, path, stored, before_sliding):
             slid = warm_up.bounds()
-        checks = [check for func in here for check in self.check_folds(func, unslid, warm_up)]
+        checks = [check for func in here for check in self.check_folds(func, before_sliding, warm_up)]
 
         result: list[s.Stmt] = []
         for stmt in block:
             if isinstance(stmt, s.Let):
                 stmt = s.Let(stmt.var, slid.get(stmt.var, stmt.value))
                 if is_in_loop:
-                    values[stmt.var] = self.expand(stmt.value, values) if slid else unslid[stmt.var]
+                    values[stmt.var] = self.expand(stmt.value, values) if slid else before_sliding[stmt.var]
             elif isinstance(stmt, s.Realize):
                 stored[stmt.func] = len(path)
             elif stmt.blocks():
@@ -144,7 +144,7 @@ class Slider:
         return self.simplify(substitute(expr, {var: values[var] for var in expr.variables if var in values}))
 
     def slide(
-        self, func: Function, path: Sequence[Enclosing], stored_at: int, unslid: dict[Variable, Expr]
+        self, func: Function, path: Sequence[Enclosing], stored_at: int, before_sliding: dict[Variable, Expr]
     ) -> dict[Expr, Expr]:
         """New values for the variables that bound the Func, so that it computes only the new part of its window.
 
@@ -157,8 +157,8 @@ class Slider:
         if not any(each.loop for each in between) or self.funcs[func].schedule.memoized:
             return {}
         decided = self.decisions[func]
-        window = [span.map(lambda end: self.expand(end, unslid)) for span in names]
-        fresh, needed = list(window), [unslid[is_needed(func)]]
+        window = [span.map(lambda end: self.expand(end, before_sliding)) for span in names]
+        fresh, needed = list(window), [before_sliding[is_needed(func)]]
         for position, (loop, *_) in enumerate(between):
             inside = between[position + 1 :]
             if loop is None:
@@ -169,7 +169,7 @@ class Slider:
             dimension, is_forwards = self.motions[func][loop] = found
             decided.slides[loop_name(loop)] = dimension
             one_earlier = substituter({loop.var: loop.var - 1})
-            conditions = [unslid[is_needed(func)], *(each.holds for each in inside)]
+            conditions = [before_sliding[is_needed(func)], *(each.holds for each in inside)]
             ran_before = all_of(
                 [lt(loop.min, loop.var), *(one_earlier(c) for c in conditions if loop.var in c.variables)]
             )
@@ -215,14 +215,14 @@ class Slider:
             return "it is computed inside a memoized Func, which some iterations may skip"
         # Sliding relies on old values. An inner loop could overwrite them, if it moves the window along a dimension
         # that is folded, or in which stores land outside the window.
-        strays = self.straying_dimensions(func)
+        overrun = self.overrun_dimensions(func)
         wraps = {each.dimension for each in self.funcs[func].schedule.storage if each.fold}
         inner_counters = {each.loop.var for each in inside if each.loop}
         low, high = (trend(end, loop.var, self.simplify.facts) for end in window[moved[0]])
-        if moved[0] in strays and not (low | high is Trend.UP and self.may_run_ahead(func, moved[0], loop)):
+        if moved[0] in overrun and not (low | high is Trend.UP and self.may_run_ahead(func, moved[0], loop)):
             return f"an update or a rounded-up split may store outside the window along {names[moved[0]]}"
-        if spoilt := [names[d] for d in sorted({*moved, *strays, *wraps}) if depends[d] & inner_counters]:
-            return f"a loop further in also moves the window along {spoilt[0]}"
+        if also_moved := [names[d] for d in sorted({*moved, *overrun, *wraps}) if depends[d] & inner_counters]:
+            return f"a loop further in also moves the window along {also_moved[0]}"
         if low | high is Trend.EITHER:
             return f"the window cannot be shown to move only one way along {names[moved[0]]}"
         return Motion(moved[0], low | high is Trend.UP)
@@ -233,7 +233,7 @@ class Slider:
         here: Sequence[Function],
         path: Sequence[Enclosing],
         stored: dict[Function, int],
-        unslid: dict[Variable, Expr],
+        before_sliding: dict[Variable, Expr],
     ) -> WarmUp | None:
         """A warm-up for the loop just around this block, if no other loop slides these Funcs and it saves storage."""
         sliding = {func: self.motions[func] for func in here if self.motions[func]}
@@ -249,7 +249,9 @@ class Slider:
             or not is_all_that_runs_in(loop, block)
         ):
             return None
-        warm_up = WarmUp(self.lowering, loop, block, {func: each[loop] for func, each in sliding.items()}, unslid)
+        warm_up = WarmUp(
+            self.lowering, loop, block, {func: each[loop] for func, each in sliding.items()}, before_sliding
+        )
         if not warm_up.is_possible([each.holds for each in path[position + 1 :]]):
             return None
         live = {
@@ -285,7 +287,7 @@ class Slider:
         most = reduce(maximum, [ZERO, *self.overshoots(func, dimension)])
         return self.simplify.facts.constant_ceiling(self.simplify(rows + most))
 
-    def straying_dimensions(self, func: Function) -> set[int]:
+    def overrun_dimensions(self, func: Function) -> set[int]:
         """Those in which it may store outside its region: an update writes elsewhere, or a split rounds up."""
         record = self.funcs[func]
         return {d for d in range(len(record.vars)) if not record.is_pure_in(d) or self.overshoots(func, d)}
@@ -302,24 +304,26 @@ class Slider:
         is_internal = all(isinstance(each, Function) and each not in self.lowering.program.outputs for each in sources)
         return is_internal and self.funcs[func].is_pure_in(dimension)
 
-    def check_folds(self, func: Function, unslid: dict[Variable, Expr], warm_up: WarmUp | None) -> Iterator[s.Stmt]:
+    def check_folds(
+        self, func: Function, before_sliding: dict[Variable, Expr], warm_up: WarmUp | None
+    ) -> Iterator[s.Stmt]:
         """Check at run time that each fold that the schedule asked for holds all the rows that are needed at once."""
-        record, unslid = self.funcs[func], unslid if self.motions[func] else {}
+        record, before_sliding = self.funcs[func], before_sliding if self.motions[func] else {}
         for each in record.schedule.storage:
             if each.fold and func not in self.lowering.program.outputs:
-                if each.dimension in self.straying_dimensions(func):
+                if each.dimension in self.overrun_dimensions(func):
                     raise HalideError(
                         f"{func.name} cannot be folded in dimension {each.dimension}, which is written out of order.",
                         "Fold a dimension that every update leaves in place, and whose extent is not padded.",
                         record.stages[0].site,
                     )
-                extent = self.expand(stage_box(func, record)[each.dimension].extent, unslid)
+                extent = self.expand(stage_box(func, record)[each.dimension].extent, before_sliding)
                 if warm_up and func in warm_up.sliding and warm_up.sliding[func].dimension == each.dimension:
                     extent = warm_up.live_rows(func)
                 cause = f"{{name}} is folded by {{0}} in dimension {each.dimension}, but {{1}} are needed at once."
                 remedy = "Use a larger fold, or compute it further in."
                 fault = Message("fault", cause, remedy, func, record.stages[0].site, ErrorCode.FOLD_FACTOR_TOO_SMALL)
-                fits = any_of([negate(self.expand(is_needed(func), unslid)), le(extent, each.fold)])
+                fits = any_of([negate(self.expand(is_needed(func), before_sliding)), le(extent, each.fold)])
                 yield s.require(fits, fault, each.fold, extent)
 
     def folded(self, realize: s.Realize) -> s.Realize:

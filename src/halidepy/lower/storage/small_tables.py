@@ -22,13 +22,14 @@ from halidepy.ir.function import Parameter
 from halidepy.ir.message import Message
 from halidepy.ir.schedule import LoopKind, MemoryType
 from halidepy.ir.traverse import rewriter
+from halidepy.lower.bounds.constraints import known_shapes
 from halidepy.lower.state import Lowering
 
 
 def copy_small_tables(lowering: Lowering) -> Lowering:
     if lowering.has_gpu_loops:
         return lowering
-    strides, facts = dict(lowering.layouts.strides), Facts()
+    strides, facts, known = dict(lowering.layouts.strides), Facts(), known_shapes(lowering)
     tables = {
         each
         for each in lowering.program.inputs
@@ -39,7 +40,7 @@ def copy_small_tables(lowering: Lowering) -> Lowering:
     def redirected(load: Expr, loop: s.For) -> Expr:
         if not (isinstance(load, Load) and (table := load.memory.parameter) in tables and table):
             return load
-        coordinate = Linear.of(load.index).plus(Linear.of(table.shape(0).min)).expr()
+        coordinate = Linear.of(load.index).plus(Linear.of(known(table.shape(0).min))).expr()
         low, high = facts.limits(coordinate) if coordinate.reads_data and loop.var in coordinate.variables else (0, 0)
         if not lowering.target._looks_up_in_registers(load.type.bits, as_int(loop.extent) or 1, high - low + 1):
             return load

@@ -51,7 +51,7 @@ class Motion(NamedTuple):
 class WarmUp:
     """The warm-up of the Funcs that are computed in one block, directly inside the loop that slides them.
 
-    `unslid` has the values of the block's lets before sliding, in terms of the loop's counter.
+    `before_sliding` has the values of the block's lets before sliding, in terms of the loop's counter.
     """
 
     def __init__(
@@ -60,9 +60,9 @@ class WarmUp:
         loop: s.For,
         block: s.Block,
         sliding: Mapping[Function, Motion],
-        unslid: Mapping[Variable, Expr],
+        before_sliding: Mapping[Variable, Expr],
     ) -> None:
-        self.funcs, self.loop, self.sliding, self.unslid = lowering.program.funcs, loop, sliding, unslid
+        self.funcs, self.loop, self.sliding, self.before_sliding = lowering.program.funcs, loop, sliding, before_sliding
         self.lets = {stmt.var: stmt.value for stmt in block if isinstance(stmt, s.Let)}
         self.simplify, self.counter = Simplifier(Facts()), fresh_variable(loop.var.name)
         """The counter of the loop that starts early, and so is negative during the warm-up."""
@@ -88,7 +88,7 @@ class WarmUp:
         The warm-up serves later iterations. So a condition on reaching the block must not start false and become true.
         One that starts true and becomes false, as a tail's guard does, is harmless.
         """
-        needs = [*conditions, *(self.unslid[is_needed(func)] for func in self.motions)]
+        needs = [*conditions, *(self.before_sliding[is_needed(func)] for func in self.motions)]
         clauses = (clause for each in needs for clause in conjuncts(each) if self.loop.var in clause.variables)
         return self.is_chain and all(self.motions.values()) and all(map(self._only_stops_holding, clauses))
 
@@ -105,9 +105,11 @@ class WarmUp:
         return None if low | high is Trend.EITHER else Motion(moved[0], low | high is Trend.UP)
 
     def _unslid(self, expr: Expr) -> Expr:
-        return self.simplify(substitute(expr, {var: self.unslid[var] for var in expr.variables if var in self.unslid}))
+        return self.simplify(
+            substitute(expr, {var: self.before_sliding[var] for var in expr.variables if var in self.before_sliding})
+        )
 
-    def _paced(self) -> Iterator[tuple[Function, Motion, s.Span, s.Span]]:
+    def _windows(self) -> Iterator[tuple[Function, Motion, s.Span, s.Span]]:
         """Each Func of the chain, its motion, its min and max variables in that dimension, and its window there."""
         for func, motion in self.motions.items():
             assert motion
@@ -127,7 +129,7 @@ class WarmUp:
         computes rows -2 to 2 of `a`. Starting at -1 it computes -2 to 1, and so on, until at -4 it computes only -2.
         """
         now, first_rows, steady = self.loop.var, dict[Function, s.Span](), dict[Expr, Expr]()
-        for func, motion, names, (low, high) in self._paced():
+        for func, motion, names, (low, high) in self._windows():
             if func in self.sliding:
                 first_rows[func] = s.Span(self._at(low, ZERO), high)
                 fresh = s.Span(minimum(self._at(high, now - 1) + 1, high), high)
@@ -137,12 +139,12 @@ class WarmUp:
                 while self.steps < most and not 0 < (self._rows_at_first(first_rows[func]) or 0) <= stride:
                     self.steps += 1
 
-        values, read = dict(self.unslid), dict[Expr, Expr]()
+        values, read = dict(self.before_sliding), dict[Expr, Expr]()
         for var, value in self.lets.items():
             read[var] = self.simplify(substitute(value, {v: values[v] for v in value.variables if v in values}))
             values[var] = steady.get(var, read[var])
         live: dict[Function, int | None] = {}
-        for func, motion, names, window in self._paced():
+        for func, motion, names, window in self._windows():
             if func in self.sliding:
                 oldest = (motion.forwards(names.map(each.__getitem__)).min for each in (read, steady))
                 rows = [self._ceiling(window.max - each + 1) for each in oldest]
@@ -158,7 +160,7 @@ class WarmUp:
         """New values for the lets that say what to compute."""
         has_begun, values = le(ZERO, self.counter), dict[Expr, Expr]()
         values |= {is_needed(f): all_of([self.lets[is_needed(f)], has_begun]) for f in self.here - self.early}
-        for func, motion, names, (low, high) in self._paced():
+        for func, motion, names, (low, high) in self._windows():
             edge = self._at(high, self.counter)
             if func in self.sliding:
                 beyond = maximum(low, self._at(high, self.counter - 1) + 1)

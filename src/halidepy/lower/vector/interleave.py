@@ -78,11 +78,13 @@ def _merged(stores: Sequence[s.Store]) -> s.Store | None:
     picks = tuple(which * lanes + lane for lane in range(lanes) for which in range(len(stores)))
     mask = first.mask and Shuffle((first.mask,), tuple(pick % lanes for pick in picks))
     values = tuple(store.value for store in ordered)
-    value = _as_one(values, picks, {}) or Shuffle(values, picks)
+    value = _with_interleaved_operands(values, picks, {}) or Shuffle(values, picks)
     return s.Store(first.memory, Ramp(ordered[0].index.args[0], ONE, len(picks)), value, mask)
 
 
-def _as_one(parts: tuple[Expr, ...], picks: tuple[int, ...], memo: dict[object, Expr | None]) -> Expr | None:
+def _with_interleaved_operands(
+    parts: tuple[Expr, ...], picks: tuple[int, ...], memo: dict[object, Expr | None]
+) -> Expr | None:
     """The parts as one interleaved vector, if they do the same operations and no pixels need to be shuffled."""
     first = parts[0]
     if parts in memo or first.height > _DEEPEST_MERGED:
@@ -93,7 +95,7 @@ def _as_one(parts: tuple[Expr, ...], picks: tuple[int, ...], memo: dict[object, 
     elif isinstance(first, Load) and not first.mask and (start := start_of_dense(parts)):
         merged = Load(first.memory, Ramp(start, ONE, len(picks)))
     elif first.reads_data and len(set(map(_operation, parts))) == 1 and _operation(first):
-        args = [_as_one(each, picks, memo) for each in zip(*(part.args for part in parts))]
+        args = [_with_interleaved_operands(each, picks, memo) for each in zip(*(part.args for part in parts))]
         merged = first.with_args(tuple(filter(None, args))) if all(args) else None
     return memo.setdefault(parts, merged)
 

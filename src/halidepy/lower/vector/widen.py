@@ -63,17 +63,17 @@ class Widener:
                 return Load(node.memory, node.index * self.lanes + self.lane)
             return node
 
-        def spelt_out(expr: Expr) -> Expr:
+        def substituted(expr: Expr) -> Expr:
             if not self.private and values.keys().isdisjoint(expr.variables):
                 return expr
             return self.simplify(rewriter(own_slot)(substitute(expr, values)))
 
         for stmt in block:
-            if isinstance(stmt, s.For) and self.lane in spelt_out(stmt.min).variables:
+            if isinstance(stmt, s.For) and self.lane in substituted(stmt.min).variables:
                 counter = fresh_variable(stmt.var.name)
-                values[stmt.var] = spelt_out(stmt.min) + counter
+                values[stmt.var] = substituted(stmt.min) + counter
                 stmt = replace(stmt, var=counter, min=ZERO)
-            stmt = stmt.map(spelt_out, lambda inner: self.prepare(inner, values))
+            stmt = stmt.map(substituted, lambda inner: self.prepare(inner, values))
             if isinstance(stmt, s.Let) and self.lane in stmt.value.variables and not stmt.value.reads_data:
                 values[stmt.var] = stmt.value
                 continue
