@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from halidepy.codegen.walk import ExpressionWalk
 from halidepy.ir import stmt as s
-from halidepy.ir.expr import Effect, Expr, Load
+from halidepy.ir.expr import Expr
 
 
-class Writer(ABC):
+class Writer(ExpressionWalk[str]):
     """The body of one function."""
 
     def __init__(self, one_indent: str) -> None:
+        super().__init__()
         self.lines: list[str] = []
         self.indent = self._one_indent = one_indent
         self.pointers: dict[s.Memory, str] = {}
-        self.known: dict[Expr, str] = {}
-        self.loaded: dict[Expr, str] = {}
-        """The nodes that read data, which hold only until the next store."""
 
     @abstractmethod
     def statement(self, stmt: s.Stmt) -> None: ...
@@ -46,22 +45,10 @@ class Writer(ABC):
         self.line("}")
 
     def __call__(self, root: Expr) -> str:
-        pending = [root]
-        while pending:
-            node = pending[-1]
-            if node in self.known or node in self.loaded:
-                pending.pop()
-            elif missing := [arg for arg in self.needed_by(node) if arg not in self.known and arg not in self.loaded]:
-                pending += reversed(missing)
-            else:
-                text = self.kept(node, self.node(pending.pop()))
-                (self.loaded if node.reads_data else self.known)[node] = text
-        return self.known.get(root) or self.loaded[root]
+        return self.walk(root)
 
-    def needed_by(self, node: Expr) -> tuple[Expr, ...]:
-        if isinstance(node, Load):  # it takes its index apart itself
-            return tuple(arg for arg in node.args if arg.reads_data)
-        return node.args[:2] if isinstance(node, Effect) else node.args
+    def emit(self, node: Expr) -> str:
+        return self.kept(node, self.node(node))
 
     def block(self, block: s.Block) -> None:
         self.loaded.clear()

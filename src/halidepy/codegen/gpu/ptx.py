@@ -5,7 +5,7 @@ from __future__ import annotations
 from halidepy.codegen.gpu.interface import MOST_RECORDS, SHARED_ALIGNMENT, Interface
 from halidepy.codegen.llvm.body import Body
 from halidepy.codegen.llvm.builder import Builder, Value, constant, llvm_type
-from halidepy.codegen.llvm.memory import Pointer, stored_type
+from halidepy.codegen.llvm.dense import Pointer, stored_type
 from halidepy.errors import HalideError
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from halidepy.codegen.llvm.builder import Builder, Value
+from halidepy.codegen.llvm.dense import Pointer
 from halidepy.codegen.llvm.dot_products import DotProducts
 from halidepy.codegen.llvm.expressions import Expressions
-from halidepy.codegen.llvm.memory import Accesses, Pointer
+from halidepy.codegen.llvm.memory import Accesses
 from halidepy.ir import stmt as s
 from halidepy.ir.expr import Dot, Load, Variable
 from halidepy.ir.ops import Op

@@ -7,7 +7,7 @@ slow at that width, so a kernel keeps to 32 bits.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from halidepy.analysis.ranges import limits_of_float
 from halidepy.codegen.llvm import operators
 from halidepy.codegen.llvm.builder import Builder, Value, constant, constants
+from halidepy.codegen.walk import ExpressionWalk
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Apply, Broadcast, Const, Dot, Effect, Expr, Load, Ramp, Reduce, Shuffle, Sum, Variable
 from halidepy.ir.ops import COMPARISONS, Op
@@ -27,12 +28,10 @@ def is_index(node: Expr) -> bool:
     return node.type is I32 and not node.reads_data
 
 
-class Expressions(ABC):
+class Expressions(ExpressionWalk[Value]):
     def __init__(self, builder: Builder, may_fuse: bool, index_type: Type = I64) -> None:
+        super().__init__()
         self.b, self.may_fuse, self.index_type = builder, may_fuse, index_type
-        self.known: dict[Expr, Value] = {}
-        self.loaded: dict[Expr, Value] = {}
-        """The nodes that read data, which hold only until the next store."""
         self.addresses: dict[object, str] = {}
 
     @abstractmethod
@@ -64,19 +63,15 @@ class Expressions(ABC):
 
     def held(self, root: Expr) -> Value:
         """The value as it is held: in 64 bits if it is an index."""
-        pending = [root]
-        while pending:
-            node = pending[-1]
-            if node in self.known or node in self.loaded:
-                pending.pop()
-            elif missing := [arg for arg in _evaluated_first(node) if arg not in self.known and arg not in self.loaded]:
-                pending += reversed(missing)
-            else:
-                value = self.node(pending.pop())
-                (self.loaded if node.reads_data else self.known)[node] = (
-                    self.b.resize(value, self.index_type) if is_index(node) else value
-                )
-        return self.known.get(root) or self.loaded[root]
+        return self.walk(root)
+
+    def needed_by(self, node: Expr) -> tuple[Expr, ...]:
+        # A dot product's factors are loaded together, in another order.
+        return node.args[:1] if isinstance(node, Dot) else super().needed_by(node)
+
+    def emit(self, node: Expr) -> Value:
+        value = self.node(node)
+        return self.b.resize(value, self.index_type) if is_index(node) else value
 
     def node(self, node: Expr) -> Value:
         b = self.b
@@ -143,15 +138,6 @@ class Expressions(ABC):
             case Apply(Op.MUL, factors):
                 return self.b.binary("mul", *map(self.offset, factors))
         return self.b.resize(self(index), wide)
-
-
-def _evaluated_first(node: Expr) -> tuple[Expr, ...]:
-    """A load takes its index apart itself. Only the data that goes into it is sure to be needed."""
-    if isinstance(node, Load):
-        return tuple(arg for arg in node.args if arg.reads_data)
-    if isinstance(node, Dot):  # Its factors are loaded together, in another order.
-        return node.args[:1]
-    return node.args[:2] if isinstance(node, Effect) else node.args
 
 
 def _scalar(node: Expr) -> Expr:

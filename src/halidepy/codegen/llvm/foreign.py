@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from halidepy.codegen.llvm.builder import Builder, Value, llvm_type
-from halidepy.codegen.llvm.memory import stored_type
+from halidepy.codegen.llvm.dense import stored_type
 from halidepy.ir.types import BOOL, U8, Type
 
 

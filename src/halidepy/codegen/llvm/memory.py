@@ -12,31 +12,24 @@ A dense load never reaches outside the elements that are really read, as a buffe
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
 from halidepy.analysis.linear import Linear
-from halidepy.codegen.llvm import gathers, operators
-from halidepy.codegen.llvm.builder import Value, constant, llvm_type, suffix
+from halidepy.codegen.llvm import gathers
+from halidepy.codegen.llvm.builder import Value, constant, llvm_type
 from halidepy.codegen.llvm.clamped import ClampedRamp, at_the_edge
+from halidepy.codegen.llvm.dense import DenseAccesses, Pointer, stored_type
 from halidepy.codegen.llvm.expressions import Expressions
 from halidepy.ir.build import as_int
 from halidepy.ir.expr import Apply, Broadcast, Expr, Load, Ramp, Shuffle, Sum
 from halidepy.ir.ops import Op
 from halidepy.ir.stmt import Memory
 from halidepy.ir.traverse import postorder
-from halidepy.ir.types import BOOL, I64, U8, U16, Type
+from halidepy.ir.types import BOOL, I64, U8, U16
 from halidepy.lower.vector.vectorize import WIDEST_SHUFFLED_STRIDE
 from halidepy.target import Target
-
-
-class Pointer(NamedTuple):
-    name: str
-    alias_tag: str
-    """Metadata that tells LLVM that no other buffer overlaps this one."""
-    length: int | None = None
-    """How many elements there are, if that is a constant."""
 
 
 class Pattern(NamedTuple):
@@ -46,14 +39,9 @@ class Pattern(NamedTuple):
     offsets: tuple[int, ...]
 
 
-def stored_type(type_: Type) -> Type:
-    return U8.with_lanes(type_.lanes) if type_.kind == "bool" else type_
-
-
-class Accesses:
+class Accesses(DenseAccesses):
     def __init__(self, values: Expressions, pointers: dict[Memory, Pointer], target: Target) -> None:
-        self.values, self.b, self.pointers = values, values.b, pointers
-        self.target, self.has_masks = target, target._vector_bytes() == 64
+        super().__init__(values, pointers, target)
         self.views: dict[Load, tuple[int, int]] = {}
         self.runs: dict[Load, Sequence[Load]] = {}
 
@@ -140,43 +128,6 @@ class Accesses:
             return [mask] * count
         sources = [mask, constant(mask.type, 0)]
         return [self.b.shuffle(sources, _lanes_in(picks, chunk, width, mask.type.lanes)) for chunk in range(count)]
-
-    def address(self, memory: Memory, base: Expr, offset: int = 0) -> str:
-        """The constant is added last and on its own, so that it ends up in the instruction's addressing mode."""
-        element, form = llvm_type(stored_type(memory.type)), Linear.of(base)
-        pointer = self.pointers[memory].name
-        if form.terms:
-            variable = Linear(form.terms).expr()
-            known = {} if variable.reads_data else self.values.addresses
-            if (pointer, variable) not in known:
-                known[pointer, variable] = self.b.offset(pointer, element, self.values.offset(variable))
-            pointer = known[pointer, variable]
-        return self.b.offset(pointer, element, form.constant + offset) if form.constant + offset else pointer
-
-    def dense_load(self, memory: Memory, address: str, lanes: int, mask: Value | None) -> Value:
-        type_ = stored_type(memory.type).with_lanes(lanes)
-        if mask is None:
-            tag = self.pointers[memory].alias_tag
-            return self.b.value(type_, f"load {llvm_type(type_)}, ptr {address}, align {type_.bytes}, {tag}")
-        arguments = f"ptr align {type_.bytes} {address}", mask, constant(type_, 0)
-        return Value(type_, self.b.call(llvm_type(type_), f"llvm.masked.load.{suffix(type_)}.p0", *arguments))
-
-    def dense_store(self, memory: Memory, address: str, value: Value, mask: Value | None) -> None:
-        if mask is None:
-            self.b.do(f"store {value}, ptr {address}, align {value.type.bytes}, {self.pointers[memory].alias_tag}")
-            return
-        with self.unless_whole(memory, address, value, mask):
-            pointer = f"ptr align {value.type.bytes} {address}"
-            self.b.call("void", f"llvm.masked.store.{suffix(value.type)}.p0", value, pointer, mask)
-
-    def unless_whole(self, memory: Memory, address: str, value: Value, mask: Value) -> AbstractContextManager[None]:
-        """AVX2's masked store takes AMD's processors some twenty cycles, and a tail's mask is nearly always all on."""
-        if self.has_masks:
-            return nullcontext()
-        is_whole = operators.reduce(self.b, Op.AND, mask)
-        with self.b.only_if(is_whole):
-            self.dense_store(memory, address, value, None)
-        return self.b.only_if(self.b.binary("xor", is_whole, 1))
 
     def addresses(self, memory: Memory, index: Expr, mask: Value | None) -> Iterator[str]:
         """Each lane's pointer. A lane that is off gets offset 0, which exists, so that it needs no branch."""

@@ -16,7 +16,7 @@ from halidepy.codegen.gpu.launches import Launches
 from halidepy.codegen.llvm import operators
 from halidepy.codegen.llvm.body import atomic_instruction
 from halidepy.codegen.llvm.builder import Builder, Value, llvm_type
-from halidepy.codegen.llvm.memory import Pointer
+from halidepy.codegen.llvm.dense import Pointer
 from halidepy.codegen.llvm.statements import Frame
 from halidepy.ir.build import as_int
 from halidepy.ir.function import Parameter

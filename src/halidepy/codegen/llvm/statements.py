@@ -10,7 +10,7 @@ from halidepy.codegen.llvm import foreign, operators
 from halidepy.codegen.llvm.body import Body
 from halidepy.codegen.llvm.builder import Builder, Value, constant, llvm_type
 from halidepy.codegen.llvm.c_externs import call_c_stage
-from halidepy.codegen.llvm.memory import Pointer, stored_type
+from halidepy.codegen.llvm.dense import Pointer, stored_type
 from halidepy.errors import CompilerBug
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int
@@ -156,7 +156,7 @@ class Frame(Body):
             self.tell_host(Message("remember", "", subject=stmt.func), values)
 
     def extern(self, stmt: s.Extern) -> None:
-        """Python is sent each window's extents and the addresses of its corners."""
+        """Python is sent each array's extents and the addresses of its corners."""
         values = [constant(BOOL, 1)]
         for extents, corners, _ in (*stmt.arguments, *stmt.outputs):
             values += map(self.offset, extents)

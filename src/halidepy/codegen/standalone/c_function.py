@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from halidepy.codegen.llvm.builder import Builder, Value, llvm_type
 from halidepy.codegen.llvm.c_externs import c_parameter, field_address, shape_address
-from halidepy.codegen.llvm.memory import stored_type
+from halidepy.codegen.llvm.dense import stored_type
 from halidepy.codegen.llvm.statements import Frame
 from halidepy.codegen.standalone.metadata import metadata
 from halidepy.codegen.standalone.module import StandaloneModule, bytes_constant

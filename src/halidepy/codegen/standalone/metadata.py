@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from halidepy.codegen.llvm.builder import constant
-from halidepy.codegen.llvm.memory import stored_type
+from halidepy.codegen.llvm.dense import stored_type
 from halidepy.codegen.standalone.module import StandaloneModule
 from halidepy.ir.expr import Const, Expr
 from halidepy.ir.function import Parameter

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from halidepy.codegen.llvm.clamped import ClampedRamp
+from halidepy.codegen.llvm.dense import stored_type
 from halidepy.codegen.llvm.gathers import suits_registers
-from halidepy.codegen.llvm.memory import pattern_of, stored_type
+from halidepy.codegen.llvm.memory import pattern_of
 from halidepy.drawing.execution.observed import Observed
 from halidepy.ir import stmt as s
 from halidepy.ir.build import as_int

@@ -91,8 +91,8 @@ class Slider:
     ) -> s.Block:
         """Slide the Funcs that are computed in this block, and then those further in.
 
-        `values` has the lets in the loops around it, in terms of their counters. `before_sliding` adds this block's lets, as
-        they are before sliding. `stored` says, for each Func, how many steps of the path are outside its storage.
+        `values` has the lets in the loops around it, in terms of their counters. `before_sliding` adds this block's,
+        as they were. `stored` says, for each Func, how many steps of the path are outside its storage.
         """
         before_sliding, values, stored = dict(values), dict(values), dict(stored)
         is_in_loop = any(each.loop for each in path)
