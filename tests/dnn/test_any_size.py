@@ -160,6 +160,7 @@ def test_packed_weights_replace_the_originals_which_can_still_be_had():
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(net)).run(g.inputs)[name], result)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_a_thousand_sizes():
     net, held = convolutions(), []
     result_of(net, normal(1, 3, 42, 42))

@@ -112,6 +112,7 @@ def test_run_describes_other_outputs(folder):
     assert rows("run maps.pb red.png --gray")[1] == ["maps", "1x2x40x60", "90", "90"]
 
 
+@pytest.mark.slow
 def test_run_draws_the_boxes_that_it_lists():
     table = rows("run ssd.pb red.png --size 24x20 --scale 1/255 --threshold 0.1")
     assert table[-1] == ["Drew", str(len(table) - 2), "boxes", "in", "red-boxes.png"]

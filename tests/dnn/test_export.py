@@ -72,6 +72,7 @@ def check_case(case):
     return True
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples // 6, phases=[Phase.reuse, Phase.generate])
 @given(graphs)
 def test_a_random_graph_gives_the_references_results(case):
@@ -83,6 +84,7 @@ def test_most_random_graphs_can_be_exported():
     assert sum(check_case(numbered_graph(number)) for number in range(2000, 2040)) > 30
 
 
+@pytest.mark.slow
 def test_float_and_int8():
     net = load(convolutions(), dnn.DNN_BACKEND_HALIDE)
     assert_as_in_python(net, X)
@@ -106,6 +108,7 @@ def test_outputs_that_no_kernel_computes():
     assert_as_in_python(load(model, dnn.DNN_BACKEND_HALIDE), X[0, 0], X)
 
 
+@pytest.mark.slow
 def test_host_layers_are_named_with_the_tensors_before_them(tmp_path):
     tail = make_node("NonZero", ["y"], ["places"], "search"), make_node("Neg", ["places"], ["z"], "negate")
     net = load(convolutions(*tail, outputs=["z", "active"]), dnn.DNN_BACKEND_HALIDE)
@@ -128,6 +131,7 @@ def export_command(folder, words, status=0):
     return " ".join(result.output.split())
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_header_that_states_each_shape(tmp_path):
     export_command(tmp_path, "--name features --shape 1x3x20x24")
     header = (tmp_path / "out/features.h").read_text()
@@ -155,6 +159,7 @@ def test_a_wrong_command_is_one_line(tmp_path, words, message):
     assert message in export_command(tmp_path, words, status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")), reason="needs QEMU")
 @pytest.mark.parametrize("target", ["arm-64-linux", "arm-64-linux-arm_dot_prod"])
 def test_int8_on_arm(tmp_path, target):

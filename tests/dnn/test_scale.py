@@ -75,6 +75,7 @@ def nested_concatenations(g, x, count):
         whole = g("Concat", whole, part, axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [chain, heads, wide_concatenation, nested_concatenations])
 def test_planning_and_looking_take_work_in_proportion_to_the_layers(build):
     def plan(g):

@@ -2,18 +2,17 @@
 
 import base64
 import io
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from tests.halidepy.viz.browsers import chromium
 from tools.animations import with_frames
 from tools.lessons import ROOT
 
 DOCS = ROOT / "docs"
-QUIET = "gpu quic background-networking component-update sync"
 MILLISECONDS = [100, 200, 300, 400]
 
 
@@ -46,14 +45,10 @@ def test_the_site_gives_a_page_its_frames_and_the_script(folder):
     assert "extra_javascript: [animations.js]" in (ROOT / "mkdocs.yml").read_text("utf-8")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with api.sync_playwright() as playwright:
-        flags = ["--no-first-run", *(f"--disable-{feature}" for feature in QUIET.split())]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+@pytest.fixture
+def browser(tmp_path):
+    with chromium(tmp_path / "profile") as opened:
+        yield opened.page.context
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def supply_files(folder):
 
 def as_script(page):
     """The blocks, each on the lines that it has in the page, so that a traceback's numbers are the page's."""
-    script = "import numpy as np, halidepy as hl, dnn"
+    script = ""
     for block in BLOCK.finditer(page):
         script += "\n" * (page.count("\n", 0, block.start(2)) - script.count("\n")) + textwrap.dedent(block[2])
     return script

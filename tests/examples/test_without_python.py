@@ -9,6 +9,7 @@ from tests.exported import run
 SOURCE = Path(__file__).parents[2] / "examples" / "without_python"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
 def test_it_builds_and_runs_with_no_python(tmp_path):
     run("cmake", "-S", SOURCE, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}", "-DCMAKE_C_FLAGS=-Wall -Werror")

@@ -10,6 +10,7 @@ def demo(*arguments):
     return CliRunner().invoke(app, ["demo", *map(str, arguments)])
 
 
+@pytest.mark.slow
 def test_the_demo_needs_no_file(tmp_path):
     result = demo("-o", tmp_path / "out.png")
     assert result.exit_code == 0

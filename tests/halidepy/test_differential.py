@@ -29,6 +29,7 @@ def compare_with_halide(program):
     check_compiled(program, expected)
 
 
+@pytest.mark.slow
 @share_of_examples(15)
 @given(programs())
 def test_integers_and_strict_floats_equal_halides(program):

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 import halidepy as hl
 from halidepy.runtime.jit.compiled import Compiled
@@ -42,6 +43,7 @@ def listings(count):
     return [sorted(finish(child)[0].splitlines()) for child in children]
 
 
+@pytest.mark.slow
 def test_lowering_is_deterministic():
     first, second = listings(16)
     assert first == second and len(first) == 16

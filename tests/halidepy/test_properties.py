@@ -45,6 +45,7 @@ def check_all_three(program, target=None):
     check_compiled(program, expected, target)
 
 
+@pytest.mark.slow
 def test_interpreters_and_jit_agree_exactly_under_every_directive():
     drawn = set()
 
@@ -61,10 +62,16 @@ def test_interpreters_and_jit_agree_exactly_under_every_directive():
 
 
 @pytest.mark.slow
-@share_of_examples(50)
-@given(programs())
-def test_interpreters_and_jit_agree_exactly_on_many_programs(program):
-    check_all_three(program)
+@pytest.mark.parametrize("part", range(5))
+def test_interpreters_and_jit_agree_exactly_on_many_programs(part):
+    """It is in parts so that the workers can share it."""
+
+    @share_of_examples(10)
+    @given(programs(first=part * 10**9))
+    def agree(program):
+        check_all_three(program)
+
+    agree()
 
 
 @pytest.mark.parametrize("extensions", [[hl.TargetFeature.AVX2], []], ids=["avx2", "plain"])
@@ -84,6 +91,7 @@ def test_default_floats_stay_within_their_bound(program):
     check_all_three(program)
 
 
+@pytest.mark.slow
 @share_of_examples(5)
 @given(programs(default_floats=True).filter(lambda program: "rfactor" in program.features))
 def test_float_rfactor_stays_within_its_bound(program):

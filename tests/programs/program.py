@@ -189,13 +189,13 @@ def numbered_program(number, only_core=False, on_gpu=False):
     )
 
 
-def programs(default_floats=False, on_gpu=False):
+def programs(default_floats=False, on_gpu=False, first=0):
     """The strategy.
 
     Hypothesis draws only a program's number. When it drew each choice itself, six examples in seven were copies of the
     last with one choice changed, and each costs a compilation. So failures are shrunk by `hunt`, not by Hypothesis.
     """
-    numbers = st.integers(0, 10**9).map(lambda at: 8 * at + 7 if default_floats else at + at // 7)
+    numbers = st.integers(first, first + 10**9).map(lambda at: 8 * at + 7 if default_floats else at + at // 7)
     return numbers.map(functools.partial(numbered_program, on_gpu=on_gpu))
 
 

@@ -53,6 +53,7 @@ def test_random_networks_agree_with_the_interpreter(network, fusion, machine):
     sketch.check(*wanted, fusion=fusion, machine=machine, tolerance=1e-4)
 
 
+@pytest.mark.slow
 def test_only_kernels_that_compute_the_same_are_traced_once():
     sketch = Sketch()
     x, other = sketch.input(1, 3, 4, 4), sketch.input(1, 4, 1, 1)

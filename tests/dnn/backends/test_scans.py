@@ -67,6 +67,7 @@ def scans(draw):
     )
 
 
+@pytest.mark.slow
 @compiling(0.3)
 @given(scans(), st.lists(st.tuples(st.integers(0, 6), st.integers(1, 9)), min_size=3, max_size=3), machines)
 def test_random_bodies_agree_with_the_reference_at_any_length(scan, sizes, machine):
@@ -79,6 +80,7 @@ def test_random_bodies_agree_with_the_reference_at_any_length(scan, sizes, machi
     assert len(compiled) == 1 and not runs_on_the_host(runner)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
 def test_recurrent_layers_need_no_python(op, gates):
     x, weights = normal(7, 2, 3), (normal(2, gates * 20, size) / 4 for size in (3, 20))

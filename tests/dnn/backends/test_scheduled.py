@@ -122,6 +122,7 @@ def test_idle_entries_warn(net, file, heading, entry, cause):
         net.setHalideScheduler(file(entry, heading=heading))
 
 
+@pytest.mark.slow
 def test_equal_layers_take_their_own_choices_and_misfits_are_adapted(file):
     g = Sketch()
     x = g.input(1, 16, 8, 8)

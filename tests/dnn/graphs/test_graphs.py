@@ -31,12 +31,14 @@ def features(case):
     return census(case, lower(trace, case.options, case.options.machine)).keys()
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples * 2 // 3, phases=[Phase.reuse, Phase.generate])
 @given(graphs)
 def test_both_backends_and_onnx_runtime_agree(case):
     check(case)
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples // 4, phases=[Phase.reuse, Phase.generate])
 @given(graphs)
 def test_one_compilation_gives_the_references_results_and_errors_at_any_size(case):

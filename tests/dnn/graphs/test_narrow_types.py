@@ -20,6 +20,7 @@ def some(share):
     return settings(max_examples=settings.default.max_examples // share, phases=[Phase.reuse, Phase.generate])
 
 
+@pytest.mark.slow
 @some(5)
 @given(st.integers(0, 10**9).map(numbered_quantized_graph))
 def test_each_requantised_value_is_within_one_step(case):
@@ -46,6 +47,7 @@ def check_stored_as_bytes(case):
         assert codes.dtype == np.int8 and np.abs(codes - expected).max() <= 1
 
 
+@pytest.mark.slow
 @some(8)
 @given(graphs)
 def test_any_float_kernel_can_store_bytes(case):
@@ -59,6 +61,7 @@ def check_in_16_bits(case, floats):
         checks.check_compiled(replace(case, options=replace(case.options, floats=floats)))
 
 
+@pytest.mark.slow
 @some(5)
 @given(graphs.filter(lambda case: case.options.winograd), st.sampled_from(["float16", "bfloat16"]))
 def test_floats_stored_in_16_bits_stay_within_their_rounding(case, floats):

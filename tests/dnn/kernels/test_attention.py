@@ -31,6 +31,7 @@ def attention(sketch, rows, length, width, mask=lambda scores: scores, after=lam
     return sketch("Reshape", sketch("Transpose", y, perm=[0, 2, 1, 3]), sketch.constant(np.array([0, 0, -1])))
 
 
+@pytest.mark.slow
 @compiling(0.2)
 @given(*[st.sampled_from([1, 2, 3, 17, 49])] * 2, st.sampled_from([4, 24, 64]), st.integers(0, 15), machines)
 def test_at_any_size_with_any_mask(rows, length, width, spanned, machine):
@@ -49,6 +50,7 @@ def test_nothing_is_copied_even_if_heads_share_their_keys(group):
     sketch.check(y)
 
 
+@pytest.mark.slow
 def test_a_row_that_is_all_masked_is_nan_until_pytorchs_guard_makes_it_zero():
     sketch, allowed = Sketch(), np.tri(5, 18, -1, bool)
 
@@ -64,6 +66,7 @@ def test_a_row_that_is_all_masked_is_nan_until_pytorchs_guard_makes_it_zero():
     assert np.isnan(raw[:, 0]).all() and np.isfinite(raw[:, 1:]).all() and not guarded[:, 0].any()
 
 
+@pytest.mark.slow
 def test_weights_that_are_asked_for_are_stored_after_all():
     sketch, kept = Sketch(), []
     y = attention(sketch, 5, 18, 8, after=lambda weights: kept.append(weights) or weights)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.dnn.sketch import Sketch, compiling, machines
 
 
+@pytest.mark.slow
 @compiling(0.3)
 @given(
     st.lists(st.sampled_from([1, 2, 3, 5, 16, 19, 40]), min_size=4, max_size=4),
@@ -41,6 +42,7 @@ def test_a_chain_of_rearrangements_is_one_copy():
     sketch.check(y, tolerance=0)
 
 
+@pytest.mark.slow
 def test_upsampling_and_splitting_channels_keep_their_blocks():
     sketch, scales = Sketch(), np.array([1, 1, 2, 2], np.float32)
     y = sketch("Resize", sketch.conv(sketch.input(1, 3, 4, 4), 3, 40), "", sketch.constant(scales))

@@ -49,6 +49,7 @@ def test_direct_convolution(batch, inputs, outputs, groups, window, activation, 
     sketch.check(sketch(activation, y), machine=machine, winograd=False)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, channels, channels, st.integers(1, 12), st.integers(1, 12), st.integers(0, 15), machines)
 def test_pointwise_convolution_with_any_broadcast_operand(batch, inputs, outputs, height, width, spanned, machine):
@@ -58,6 +59,7 @@ def test_pointwise_convolution_with_any_broadcast_operand(batch, inputs, outputs
     sketch.check(sketch("Add", y, operand), machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, channels, channels, st.integers(3, 40), st.integers(3, 30), st.integers(0, 80), machines)
 def test_winograd(batch, inputs, outputs, height, width, padding, machine):
@@ -67,12 +69,14 @@ def test_winograd(batch, inputs, outputs, height, width, padding, machine):
     sketch.check(sketch("Relu", y), machine=machine, tolerance=5e-5, scheduler=by_winograd(y))
 
 
+@pytest.mark.slow
 def test_winograd_takes_small_images_together_in_strips_that_begin_anywhere():
     sketch, machine = Sketch(), Machine(vector_bytes=32, registers=16, cache_bytes=32768)
     y = sketch("Conv", sketch.input(5, 32, 5, 5), sketch.weights(32, 32, 3, 3), pads=[1] * 4)
     sketch.check(y, machine=machine, tolerance=5e-5, scheduler=by_winograd(y))
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, channels, windows(), activations, machines)
 def test_depthwise_convolution(batch, count, window, activation, machine):
@@ -82,6 +86,7 @@ def test_depthwise_convolution(batch, count, window, activation, machine):
     sketch.check(sketch(activation, y), machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, channels, channels, windows(), activations, machines)
 def test_expansion_and_depthwise_convolution_as_one(batch, inputs, count, window, activation, machine):
@@ -94,6 +99,7 @@ def test_expansion_and_depthwise_convolution_as_one(batch, inputs, count, window
         sketch.check(y, wide, machine=machine)  # a tensor that is asked for must be stored after all
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, channels, channels, windows(), st.integers(0, 2), activations, machines)
 def test_transposed_convolution(batch, inputs, outputs, window, extra, activation, machine):
@@ -117,6 +123,7 @@ def test_a_layer_norm_that_is_spelt_out():
     sketch.check(y)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, channels, windows(), st.sampled_from([None, 0, 1]), st.integers(0, 1), machines)
 def test_pooling(batch, count, window, count_include_pad, ceil_mode, machine):
@@ -132,6 +139,7 @@ def test_pooling(batch, count, window, count_include_pad, ceil_mode, machine):
 sizes = st.sampled_from([1, 2, 7, 16, 33, 100])
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(sizes, sizes, sizes, st.integers(0, 1), st.integers(0, 3), activations, machines)
 def test_gemm_with_packed_weights(rows, columns, terms, transposed, spanned, activation, machine):
@@ -142,6 +150,7 @@ def test_gemm_with_packed_weights(rows, columns, terms, transposed, spanned, act
     sketch.check(sketch(activation, sketch("Mul", y, sketch.weights(columns))), machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(st.lists(st.integers(1, 3), max_size=2), sizes, sizes, sizes, st.booleans(), machines)
 def test_matrix_product_with_a_mask(batch, rows, columns, terms, constant, machine):
@@ -187,6 +196,7 @@ def test_accumulators_stay_in_registers(target, kernel, tmp_path):
     assert not re.search(r"vmov[au]ps\s+%[yz]mm\d+, [^%]", inner_loop), "a vector is stored inside the reduction"
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, st.sampled_from([2, 4, 8]), st.integers(2, 7), windows(), activations, machines)
 def test_narrow_groups(batch, width, groups, window, activation, machine):
@@ -197,6 +207,7 @@ def test_narrow_groups(batch, width, groups, window, activation, machine):
     sketch.check(sketch(activation, y), machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, st.integers(1, 5), st.integers(1, 8), st.integers(1, 3), windows(), st.booleans(), machines)
 def test_planar_convolution(batch, inputs, outputs, groups, window, is_constant, machine):
@@ -209,6 +220,7 @@ def test_planar_convolution(batch, inputs, outputs, groups, window, is_constant,
     sketch.check(sketch("Relu", y), machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(channels, st.integers(3, 14), st.integers(1, 20), st.integers(1, 35), st.integers(1, 2), st.booleans(), machines)
 def test_a_dilation_that_puts_most_taps_in_the_padding(count, dilation, height, width, stride, is_depthwise, machine):
@@ -218,6 +230,7 @@ def test_a_dilation_that_puts_most_taps_in_the_padding(count, dilation, height, 
     sketch.check(y, machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, channels, channels, windows(), st.booleans(), activations, machines)
 def test_a_separable_convolution_or_an_inverted_residual_as_one(
@@ -236,6 +249,7 @@ def test_a_separable_convolution_or_an_inverted_residual_as_one(
         sketch.check(y, machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(channels, st.integers(1, 3), st.integers(1, 4), st.integers(0, 2), st.integers(1, 2), machines)
 def test_winograd_on_volumes(count, taps, planes, padding, stride, machine):
@@ -245,6 +259,7 @@ def test_winograd_on_volumes(count, taps, planes, padding, stride, machine):
     sketch.check(y, machine=machine, tolerance=5e-5, scheduler=by_winograd(y))
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(batches, channels, st.sampled_from([1, 3, 255, 256, 257, 700]), machines)
 def test_instance_norm_far_from_zero(batch, count, length, machine):
@@ -281,6 +296,7 @@ def test_reductions_along_rows(op, axes, length, keeps, machine):
     sketch.check(y, machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(st.sampled_from([1, 2, 6]), st.sampled_from([16, 33, 100]), machines)
 def test_normalisations_of_plain_rows(groups, length, machine):
@@ -295,6 +311,7 @@ def test_normalisations_of_plain_rows(groups, length, machine):
     sketch.check(*results, machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.3)
 @given(st.data(), machines)
 def test_any_contraction_of_two_operands(data, machine):
@@ -311,6 +328,7 @@ def test_any_contraction_of_two_operands(data, machine):
     sketch.check(sketch("Relu", y), machine=machine)
 
 
+@pytest.mark.slow
 @compiling(0.1)
 @given(sizes, sizes, sizes, st.integers(0, 1), st.integers(0, 1), st.sampled_from([0.0, 1.0, 2.0]), machines)
 def test_gemm_of_inputs(rows, columns, terms, first, second, beta, machine):

@@ -43,6 +43,7 @@ def kernels_of(runner):
     return list(runner.last_traces()[0].program.kernels.values())
 
 
+@pytest.mark.slow
 @compiling(0.3)
 @given(
     machine=any_machine,
@@ -67,6 +68,7 @@ def test_convolutions(machine, dtypes, zero, channels, plane, window):
     assert kernels_of(g.check(y, tolerance=0, machine=machine))[0].startswith("integer")
 
 
+@pytest.mark.slow
 @compiling(0.25)
 @given(
     machine=any_machine,
@@ -83,6 +85,7 @@ def test_products(machine, dtypes, zero, sizes):
     np.testing.assert_array_equal(runner.last_traces()[0].trace.constants[name], weights, strict=True)
 
 
+@pytest.mark.slow
 @compiling(0.15)
 @given(
     machine=machines,
@@ -130,6 +133,7 @@ def assembly_of(call, target):
     return pipeline.compile_to_assembly(None, params, target=target.with_feature(hl.TargetFeature.NoAsserts))
 
 
+@pytest.mark.slow
 def test_tensors_stay_bytes_between_layers_and_vnni_multiplies_them():
     g, zen4 = Sketch(), hl.Target("x86-64-linux-avx512_zen4")
     assert Machine.of(zen4).has_byte_dot
@@ -142,12 +146,14 @@ def test_tensors_stay_bytes_between_layers_and_vnni_multiplies_them():
     assert re.search(r"vperm[it]2b", assembly)  # The sigmoid's table is in registers.
 
 
+@pytest.mark.slow
 def test_without_a_dot_product_winograd_serves_bytes_too():
     g = Sketch()
     runner = g.check(quantized_block(g, 48, 32), tolerance=0.02, machine=AVX2)
     assert kernels_of(runner) == ["integer winograd"] * 2
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_every_size():
     g = Sketch()
     y = quantized_block(g, 8)
@@ -171,12 +177,14 @@ def classifier(g, dtype=np.float32):
     return g("Softmax", g("Gemm", g("Flatten", g("GlobalAveragePool", x)), constant(20, 32), transB=1))
 
 
+@pytest.mark.slow
 def test_a_float16_file_gets_the_kernels_of_a_float32_one():
     halves, floats = Sketch(), Sketch()
     runner = halves.check(classifier(halves, np.float16), tolerance=2e-3)
     assert kernels_of(runner) == kernels_of(floats.check(classifier(floats)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floats", ["float16", "bfloat16"])
 def test_the_narrow_targets_store_blocks_and_weights_in_16_bits(floats):
     g = Sketch()

@@ -69,11 +69,7 @@ def check(cases, backend):
                 np.testing.assert_array_equal(result, wanted, err_msg=case.name, strict=True)
 
 
-@BACKENDS
-def test_a_sample_of_the_cases(cases, backend):
-    check(cases[::45], backend)
-
-
+@pytest.mark.slow
 def test_each_listed_case_exists_and_is_refused_for_its_reason(cases):
     listed = [case for case in cases if case.name in REFUSED]
     assert {case.name for case in listed} == REFUSED.keys()
@@ -82,5 +78,6 @@ def test_each_listed_case_exists_and_is_refused_for_its_reason(cases):
 
 @pytest.mark.slow
 @BACKENDS
-def test_every_case(cases, backend):
-    check(cases, backend)
+@pytest.mark.parametrize("part", range(4))
+def test_every_case(cases, backend, part):
+    check(cases[part::4], backend)

@@ -85,6 +85,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @BACKENDS
 @pytest.mark.parametrize(("model", "x"), CASES)
 def test_agrees_with_onnx_runtime(model, x, backend):

@@ -8,11 +8,13 @@ from tests.dnn.layers.chains import chains
 from tests.dnn.onnx_models import assert_same, run, run_onnxruntime
 
 
+@pytest.mark.slow
 @given(chains())
 def test_the_reference_agrees_with_onnx_runtime(chain):
     assert_same(run(chain.model, chain.inputs), run_onnxruntime(chain.model, chain.inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fusion", [True, False])
 @settings(max_examples=settings.default.max_examples // 6)
 @given(chain=chains())

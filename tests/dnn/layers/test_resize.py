@@ -61,6 +61,7 @@ def random_resize(dice, x):
     return one_node("Resize", x, roi, None, sizes, axes=[2, 3], keep_aspect_ratio_policy=policy, **attributes)
 
 
+@pytest.mark.slow
 @settings(max_examples=4 * settings.default.max_examples)
 @given(st.integers(0, 10**9))
 def test_resize_agrees_with_onnx_runtime(number):

@@ -108,6 +108,7 @@ def test_the_command_calibrates_on_a_folder_and_writes_a_file_that_others_can_ru
     assert "no pictures" in command(empty).output and "not a folder" in command(saved).output
 
 
+@pytest.mark.slow
 def test_opencvs_layers_are_quantised_and_saved_too():
     net = dnn.Net()
     for name, type_, params, blob in [

@@ -81,6 +81,7 @@ def test_a_value_times_its_sigmoid_straight_after_a_kernel(layer):
     np.testing.assert_allclose(result, sketch.inputs[x] / (1 + np.exp(-sketch.inputs[x])), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_weights_that_two_layers_cut_into_different_groups_are_packed_for_each():
     sketch = Sketch()
     weights = sketch.weights(6, 2, 1, 1)

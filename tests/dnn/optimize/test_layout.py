@@ -8,6 +8,7 @@ def layers(sketch, *wanted):
     return [kernel.layer for kernel in sketch.calls(*wanted)]
 
 
+@pytest.mark.slow
 def test_a_classifier_converts_no_layout_until_its_image_is_one_pixel():
     sketch = Sketch()
     y = sketch("MaxPool", sketch.conv(sketch.input(1, 3, 12, 12), 3, 20, 3), kernel_shape=[2, 2])

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -60,6 +61,7 @@ def views(draw):
     return view, array
 
 
+@pytest.mark.slow
 @many
 @given(views())
 def test_a_view_has_the_elements_that_numpy_gives(drawn):
@@ -72,6 +74,7 @@ def test_a_view_has_the_elements_that_numpy_gives(drawn):
         np.testing.assert_array_equal(contents(vectors)[is_real], expected[is_real])
 
 
+@pytest.mark.slow
 @many
 @given(views(), st.booleans())
 def test_its_loops_copy_it_to_either_layout(drawn, is_blocked):

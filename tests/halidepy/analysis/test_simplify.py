@@ -24,6 +24,7 @@ def test_simplifying_keeps_values(expr, x, y, p):
         assert (evaluate(simplify(expr, facts), point) == expected).all()
 
 
+@pytest.mark.slow
 @thorough
 @given(expressions, expressions, expressions, spans, spans, small)
 def test_simplifying_under_a_condition_keeps_values_where_it_holds(expr, a, b, x, y, p):

@@ -21,6 +21,7 @@ def used(output, inputs):
     return [each for each in inputs if each._parameter in output._program().inputs]
 
 
+@pytest.mark.slow
 @one_in(5)
 @given(scripts(most_funcs=3))
 def test_interpreted(script):

@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 import halidepy as hl
 from halidepy.runtime.host import native
 from halidepy.runtime.jit import llvm
@@ -32,6 +34,7 @@ def outcome(target):
     return [("\tret" in each.assembly(), each.object_code()[:4].hex()) for each in forms]
 
 
+@pytest.mark.slow
 def test_every_system_and_architecture_compiles_or_is_refused():
     finished = subprocess.run([sys.executable, __file__], capture_output=True, text=True)
     assert (finished.returncode, finished.stderr) == (0, "")

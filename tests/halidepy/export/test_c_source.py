@@ -25,6 +25,7 @@ def source_of(folder, pipeline, arguments=()):
     return (folder / "f.c").read_text()
 
 
+@pytest.mark.slow
 @share_of_examples(10)
 @given(programs())
 def test_the_c_agrees_with_the_interpreter(program):

@@ -75,6 +75,7 @@ def test_only_so_much_of_a_table_is_needed(text):
     assert needed(text) == TIGHT[text]
 
 
+@pytest.mark.slow
 def test_no_more_is_needed_than_in_halide():
     halide = pytest.importorskip("halide")
     compared = 0

@@ -66,6 +66,7 @@ def test_a_choice_by_parity(parity, tail):
     assert_right_from_any_start(mosaic.vectorize(x, 8, tail))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.float64, np.bool_])
 @pytest.mark.parametrize(("lanes", "rows"), [(4, 4), (8, 8), (16, 16), (12, 6), (32, 9)])
 def test_a_transposed_tile(dtype, lanes, rows):

@@ -48,6 +48,7 @@ def sums(term, wide, arrays, terms=4, lanes=16, shared=False, stride=None, terms
     return f
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples * 2)
 @given(
     term=st.sampled_from(sorted(TERMS)),

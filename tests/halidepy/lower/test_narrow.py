@@ -48,6 +48,7 @@ def random_value(dice, sources, wide, depth):
     return (value, size) if size < 2**30 else (a, one)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_random_arithmetic_gives_the_interpreters_result(seed):
     dice, rng, f = random.Random(seed), np.random.default_rng(seed), hl.Func()

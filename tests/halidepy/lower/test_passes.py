@@ -15,12 +15,14 @@ from tests.programs.program import numbered_program
 NAMES = [each.name for each in passes.PASSES]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", NAMES[NAMES.index("overcompute") :])
 def test_the_program_is_right_after_every_pass(after):
     program = numbered_program(NAMES.index(after))
     program.assert_same(program.run(hl, functools.partial(hl.interpret_loops, after=after)), reference(program))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left_out", [each.name for each in passes.PASSES if each.is_optional])
 def test_an_optimisation_can_be_left_out(left_out, monkeypatch):
     monkeypatch.setattr(passes, "PASSES", tuple(each for each in passes.PASSES if each.name != left_out))

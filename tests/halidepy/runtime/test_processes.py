@@ -12,6 +12,7 @@ from halidepy.runtime.jit import cache
 from tests.processes import run
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
 def test_eight_threads_and_then_a_fork(layer):
@@ -33,6 +34,7 @@ def test_eight_threads_and_then_a_fork(layer):
     assert layer != "omp" or errors.count("RuntimeWarning") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux puts new pages")
 def test_a_huge_array_does_not_come_between_code_and_its_constants():
     run(r"""
@@ -50,6 +52,7 @@ def test_a_huge_array_does_not_come_between_code_and_its_constants():
         """)
 
 
+@pytest.mark.slow
 def test_the_cache_skips_lowering_ignores_names_and_survives_damage(tmp_path):
     folder = str(tmp_path / "cache")
     run("assert is_right(blur())", HALIDEPY_CACHE_DIR=folder)

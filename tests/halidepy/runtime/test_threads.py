@@ -17,6 +17,7 @@ LAYERS = pytest.mark.parametrize("layer", ["omp", "workqueue"])
 ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="uses glibc or /proc")
 
 
+@pytest.mark.slow
 @LAYERS
 def test_the_pool_keeps_its_size_when_numbas_configuration_is_lowered(layer):
     script = """
@@ -31,6 +32,7 @@ def test_the_pool_keeps_its_size_when_numbas_configuration_is_lowered(layer):
     run(script, NUMBA_NUM_THREADS="8", NUMBA_THREADING_LAYER=layer)
 
 
+@pytest.mark.slow
 @LAYERS
 def test_an_extern_stage_may_use_prange(layer):
     script = """
@@ -55,6 +57,7 @@ def test_an_extern_stage_may_use_prange(layer):
     run(script, NUMBA_NUM_THREADS="3", NUMBA_THREADING_LAYER=layer)
 
 
+@pytest.mark.slow
 @ON_LINUX
 def test_stack_allocations_fit_a_worker_with_512_kib():
     script = """
@@ -78,6 +81,7 @@ def test_stack_allocations_fit_a_worker_with_512_kib():
     run(script, NUMBA_THREADING_LAYER="workqueue", NUMBA_NUM_THREADS="3")
 
 
+@pytest.mark.slow
 @ON_LINUX
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 @pytest.mark.parametrize("imports_first", [True, False])

@@ -42,6 +42,7 @@ def check_round_trip(program):
     program.assert_same(program.run(hl, execute), reference(program))
 
 
+@pytest.mark.slow
 @share_of_examples(5)
 @given(programs())
 def test_a_random_program_has_the_same_loops_and_results(program):

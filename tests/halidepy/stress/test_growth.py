@@ -129,6 +129,7 @@ def test_a_larger_image_takes_no_more_memory_between_tiled_stages():
     assert peak(2560) < 256 * 256 * 4 * numba.get_num_threads()
 
 
+@pytest.mark.slow
 def test_a_pipeline_that_is_dropped_leaves_nothing(monkeypatch):
     monkeypatch.setattr(executable, "_recent", LruCache(2))
     libraries, nodes = weakref.WeakSet(), []

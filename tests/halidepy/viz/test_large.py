@@ -27,6 +27,7 @@ def test_funcs_nested_too_deeply_are_refused():
         viz.loop_nest(stages[-1])
 
 
+@pytest.mark.slow
 def test_too_many_inlined_calls_are_refused():
     stages = chain(40, lambda f: f[x - 1, y] + f[x + 1, y] + f[x, y - 1] + f[x, y + 1])
     with pytest.raises(hl.HalideError, match="Over 10,000 calls are inlined"):

@@ -101,6 +101,7 @@ def test_a_connected_layers_batch_norm_follows_its_weights():
     opencv4.assert_close(forward(cfg("[connected] output=2 batch_normalize=1"), weights), expected)
 
 
+@pytest.mark.slow
 def test_cross_batch_norm_is_batch_norm_and_keys_for_training_change_nothing():
     config = TINY.replace(b"batch_normalize=1", b"cbn=1") + b"\n[upsample]\nscale=1.0\n[cost]\nscale=5"
     weights = darknet_weights(TINY, X)

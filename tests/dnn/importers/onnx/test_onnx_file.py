@@ -69,6 +69,7 @@ def test_each_large_tensor_owns_its_memory_and_outlives_the_file(tmp_path, place
     assert all(array.flags.owndata for array in arrays)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="it needs Linux's record of peak memory")
 @pytest.mark.parametrize("place", ["initializer", "branch", "external", "buffer"])
 def test_reading_holds_one_copy_of_the_weights(tmp_path, place):

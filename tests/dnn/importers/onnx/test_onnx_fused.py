@@ -142,6 +142,7 @@ def model_of(op, arrays, attributes, outputs, domain="com.microsoft", opset=21):
     return model, inputs
 
 
+@pytest.mark.slow
 @BACKENDS
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_agrees_with_onnx_runtime(case, backend):

@@ -90,6 +90,7 @@ def test_mediapipes_trained_models_agree_with_opencv(name, side):
     assert_like_opencv(shared(f"tflite/{name}.tflite"), np.tanh(noise(1, 3, side, side)))
 
 
+@pytest.mark.slow
 def test_mediapipes_own_operators_agree_with_opencv():
     m, window = Model(), struct.pack("<10i", 1, 2, 2, 2, 2, 0, 0, 0, 0, 0)
     pooled, indices = m.add("MaxPoolingWithArgmax2D", [m.input(*SHAPE)], (1, 3, 5, 4), window, results=2)

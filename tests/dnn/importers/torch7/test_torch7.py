@@ -115,6 +115,7 @@ def test_tables_flow_between_containers(tmp_path):
     opencv4.assert_close(result, np.concatenate([np.maximum(abs(X) * (X + 1), leaky), leaky], 1), 1e-6)
 
 
+@pytest.mark.slow
 def test_unpooling_restores_an_odd_size_under_overlapping_windows(tmp_path):
     pool = nn("SpatialMaxPooling", **window(3, 2, 1))
     result = forward(tmp_path, pool, nn("SpatialMaxUnpooling", pooling=pool))

@@ -107,6 +107,7 @@ def test_a_second_call_changes_nothing():
     assert out.loop_nest() == nest
 
 
+@pytest.mark.slow
 def test_the_search_grows_in_step_with_the_pipeline(monkeypatch):
     prices = []
     monkeypatch.setattr(search, "price", lambda *args: prices.append(1 + len(args[2])) or groups.price(*args))

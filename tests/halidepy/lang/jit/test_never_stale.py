@@ -1,6 +1,7 @@
 """Whatever a script changes between calls, each call gives what a new trace would."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -55,6 +56,7 @@ def f(image, argument):
 """
 
 
+@pytest.mark.slow
 @given(st.lists(terms, min_size=1, max_size=3), st.lists(st.tuples(changes, objects), min_size=6, max_size=15))
 def test_each_call_equals_a_fresh_trace(terms, steps):
     total = " + ".join(f"exactly({term}) * {weight}" for term, weight in zip(terms, (1, 7, 31)))
