@@ -14,7 +14,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: takes over two seconds, or over twelve for all its cases")
+    config.addinivalue_line(
+        "markers", "slow: takes more than a couple of seconds. The others must stay under five minutes in all"
+    )
     config.addinivalue_line("markers", "gpu: runs kernels on each GPU that is present, or checks them without one")
     # Machine code from an earlier run must not stand in for this one's, and the user's cache is left alone.
     # The workers of pytest-xdist inherit the setting, and so compile each kernel once between them.

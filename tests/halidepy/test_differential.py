@@ -36,6 +36,7 @@ def test_integers_and_strict_floats_equal_halides(program):
     compare_with_halide(program)
 
 
+@pytest.mark.slow
 @share_of_examples(3)
 @given(programs(default_floats=True))
 def test_default_floats_are_close_to_halides(program):

@@ -39,6 +39,7 @@ def assert_like_the_reference(net, *names):
         np.testing.assert_allclose(result, expected, atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "entries",
     [

@@ -207,6 +207,7 @@ def test_without_its_instruction_bfloat16_warns_once_and_is_float32(monkeypatch)
     assert dnn.DNN_TARGET_CPU_BF16 not in dnn.getAvailableTargets(dnn.DNN_BACKEND_DEFAULT)
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_a_gpus_float16_target_stores_its_tensors_so(gpu):
     g, is_cuda = Sketch(), gpu.has_feature(hl.TargetFeature.CUDA)

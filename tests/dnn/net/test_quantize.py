@@ -35,6 +35,7 @@ def assert_near(actual, expected):
     assert np.linalg.norm(actual - expected) < 0.03 * np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_channel", [True, False])
 def test_it_runs_on_integer_kernels_and_stays_near_the_float_net(per_channel):
     net = dnn.Net(network())

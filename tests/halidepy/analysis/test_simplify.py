@@ -49,7 +49,7 @@ def test_a_constant_ceiling_is_never_exceeded(expr, x, y, p):
     [
         (X + 3 - X, "3"),
         ((X * 4 + Y) // 4, "x"),
-        ((X * 4 + Y) % 8, "x % 2*4 + y"),
+        ((X * 4 + Y) % 8, "(x % 2)*4 + y"),
         (P // 3 * 3 + P % 3, "p"),
         (minimum(P + 1, P + 2), "p + 1"),
         (lt(X * 4 + Y, 100), "True"),

@@ -16,6 +16,7 @@ from halidepy.drawing.listing import listings
 from halidepy.ir import stmt as s
 from halidepy.lower import passes
 from halidepy.viz.structure import program_of
+from tests.halidepy.lower.golden.example import Example
 from tests.halidepy.viz.pictures import blur, x, xi, y, yi
 
 xo, yo = hl.Var("xo"), hl.Var("yo")
@@ -411,3 +412,14 @@ def test_a_schedule_that_is_spelt_in_another_way_has_the_same_effect():
     given = "out.parallel(y).split(y, yo, yi, 4).serial(yo).reorder(yi, x).unroll(x, 2).reorder(x, yo).reorder(yo, x)"
     written, nest = lowered(given)
     assert written != given and lowered(written) == (written, nest)
+
+
+@pytest.mark.parametrize("name", summaries.WHEN_CHANGED)
+def test_each_pass_has_its_own_sentence_for_its_golden_program(name):
+    example = Example(name)
+    states = dict(passes.steps(example.out._program(), example.target))
+    names = list(states)
+    first = passes.Lowering(example.out._program(), example.target, states[name].layouts)
+    before = states[names[names.index(name) - 1]] if names.index(name) else first
+    clauses = list(summaries.WHEN_CHANGED[name](summaries.Difference(before, states[name])))
+    assert clauses and all(clause[0].islower() and "{" not in clause for clause in clauses)

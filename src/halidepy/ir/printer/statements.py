@@ -132,8 +132,8 @@ class _Printer(ExpressionPrinter):
                 self.line("prefetch ", parts[0])
             case s.Kernel():
                 grid, threads = listed("(", parts[:3], ")"), listed("(", parts[3:6], ")")
-                shared = [_array(memory, size) for (memory, _), size in zip(stmt.shared, parts[6:])]
-                sharing = (", sharing ", listed("", shared, "")) if shared else ()
+                shared = [chain([Item("sharing ", _array(m, size))]) for (m, _), size in zip(stmt.shared, parts[6:])]
+                sharing = (", ", listed("", shared, "")) if shared else ()
                 self.nested(stmt.body, "kernel of ", grid, " blocks of ", threads, " threads", *sharing)
             case s.Extern():
                 text_of = dict(zip(_shown(stmt), parts))
