@@ -185,8 +185,9 @@ print(blur.compile_to_lowered_stmt(after="simplify"))
 # ones. The listing after all the passes has a few more things to read:
 #
 # - The new `fail if` checks that the allocation is not absurdly large. `~` means "not".
-# - `rows.stride` rounds a long row up to whole cache lines, of 16 values each. `rows.stride'1` adds one more line if
-#   rows would be a multiple of 2 KiB apart, since such rows evict each other from the cache.
+# - The stride is the sum of two parts. `rows.stride.part` rounds a long row up to whole cache lines, of 16 values each.
+#   `rows.stride.part'1` adds one more line if rows would be a multiple of 2 KiB apart, since such rows evict each other
+#   from the cache.
 # - `allocate` gives the type and then the number of values. `in auto` leaves the compiler to choose their place.
 # - `t0` is no part of the program. A listing gives such names to long expressions that it would otherwise repeat.
 
@@ -194,7 +195,7 @@ print(blur.compile_to_lowered_stmt(after="simplify"))
 final = blur.compile_to_lowered_stmt()
 print(final)
 assert "allocate rows[" in final and "rows(" not in final
-assert "rows.stride'1 = " in final and "t0 = " in final
+assert "rows.stride.part'1 = " in final and "t0 = " in final
 
 # %% [markdown]
 # ## Every step keeps the meaning

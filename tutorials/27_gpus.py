@@ -9,6 +9,7 @@
 
 # %%
 import re
+import textwrap
 
 import numpy as np
 from skimage import data
@@ -63,9 +64,9 @@ viz.loop_nest(out, [512, 512])
 
 # %%
 lowered = out.compile_to_lowered_stmt()
-heading = re.search(r"blocks of .*?\]", " ".join(lowered.split()))[0]
+heading = textwrap.dedent(re.search(r" *kernel of .*?\]", lowered, re.DOTALL)[0])
 print(heading)
-assert "blocks of (16, 20, 1) threads, sharing across[u16 * 320]" in heading
+assert "blocks of (16, 20, 1) threads:" in heading and "sharing across[u16 * 320]" in heading
 assert lowered.count("barrier") == 1
 
 # %% [markdown]

@@ -114,9 +114,12 @@ def test_a_net_is_compiled_once_in_each_worker_and_survives_the_loss_of_one(clie
     assert_a_worker_was_replaced(client, tmp_path / "killed")
 
     def plans_of_each_net():
+        import gc
+
         import dnn.dask
 
-        return [sum(len(root.plans) for root in job.net._runner._roots.values()) for job in dnn.dask._jobs.values()]
+        jobs = [each for each in gc.get_objects() if type(each) is dnn.dask._Job]
+        return [sum(len(root.plans) for root in job.net._runner._roots.values()) for job in jobs]
 
     plans = list(client.run(plans_of_each_net).values())
     assert [1] in plans and all(each in ([], [1]) for each in plans)

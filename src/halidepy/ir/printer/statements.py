@@ -132,9 +132,12 @@ class _Printer(ExpressionPrinter):
                 self.line("prefetch ", parts[0])
             case s.Kernel():
                 grid, threads = listed("(", parts[:3], ")"), listed("(", parts[3:6], ")")
-                shared = [chain([Item("sharing ", _array(m, size))]) for (m, _), size in zip(stmt.shared, parts[6:])]
-                sharing = (", ", listed("", shared, "")) if shared else ()
-                self.nested(stmt.body, "kernel of ", grid, " blocks of ", threads, " threads", *sharing)
+                self.line("kernel of ", grid, " blocks of ", threads, " threads:")
+                self.indent += "  "
+                for (memory, _), size in zip(stmt.shared, parts[6:]):
+                    self.line("sharing ", _array(memory, size))
+                self.block(stmt.body)
+                self.indent = self.indent[:-2]
             case s.Extern():
                 text_of = dict(zip(_shown(stmt), parts))
                 views = [_view(each, text_of) for each in (*stmt.arguments, *stmt.outputs)]

@@ -95,5 +95,6 @@ def outputs_for(program: Program, destination: Any) -> list[Image]:
 
 
 def as_realization(program: Program, images: Sequence[Image]) -> Realization:
-    buffers = tuple(Buffer._of(image, buffer.name) for image, buffer in zip(images, program.output_buffers))
+    # Editors that cannot read Realization take the type from here.
+    buffers: tuple[Buffer, ...] = tuple(map(Buffer._of, images, (buffer.name for buffer in program.output_buffers)))
     return buffers[0] if len(buffers) == 1 else buffers
