@@ -208,3 +208,6 @@ assert tasks == {4: height // 4, 2048: 2}
 #
 # Strips of 2,048 rows make only two tasks, so any further cores are idle. And 2,048 does not divide the photo's 3,072
 # rows. The second strip is shifted inwards, as in lesson 3, so 1,024 rows of both passes are computed twice.
+#
+# The counts are the same everywhere, but the times are not. Where the threads already spend much of theirs waiting for
+# memory, the extra arithmetic hides behind that, and both may be close to step 6's.
