@@ -8,8 +8,6 @@
 # Only the last part uses a device. Without [a driver and its extra](../docs/gpu.md), it runs on the CPU.
 
 # %%
-import re
-import textwrap
 
 import numpy as np
 from skimage import data
@@ -64,9 +62,9 @@ viz.loop_nest(out, [512, 512])
 
 # %%
 lowered = out.compile_to_lowered_stmt()
-heading = textwrap.dedent(re.search(r" *kernel of .*?\]", lowered, re.DOTALL)[0])
-print(heading)
-assert "blocks of (16, 20, 1) threads:" in heading and "sharing across[u16 * 320]" in heading
+grid, heading = [line.strip() for line in lowered.splitlines() if "grid" in line]
+print(grid, heading, sep="\n")
+assert "blocks of (16, 20, 1) threads, sharing across[u16 * 320]" in heading
 assert lowered.count("barrier") == 1
 
 # %% [markdown]

@@ -61,7 +61,7 @@ def assert_right(f, sizes, target):
 def test_a_producer_in_shared_memory(gpu, sizes):
     out = shared_blur()
     text = out.compile_to_lowered_stmt()
-    assert re.search(r"blocks of \(8, 6, 1\) threads:\n *sharing across\[i32 \* 48\]\n", text)
+    assert "blocks of (8, 6, 1) threads, sharing across[i32 * 48]" in text
     assert text.count("barrier") == 1
     assert_right(out, sizes, gpu)
 

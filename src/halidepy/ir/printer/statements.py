@@ -131,13 +131,7 @@ class _Printer(ExpressionPrinter):
             case s.Prefetch():
                 self.line("prefetch ", parts[0])
             case s.Kernel():
-                grid, threads = listed("(", parts[:3], ")"), listed("(", parts[3:6], ")")
-                self.line("kernel of ", grid, " blocks of ", threads, " threads:")
-                self.indent += "  "
-                for (memory, _), size in zip(stmt.shared, parts[6:]):
-                    self.line("sharing ", _array(memory, size))
-                self.block(stmt.body)
-                self.indent = self.indent[:-2]
+                self.kernel(stmt, parts)
             case s.Extern():
                 text_of = dict(zip(_shown(stmt), parts))
                 views = [_view(each, text_of) for each in (*stmt.arguments, *stmt.outputs)]
@@ -146,6 +140,16 @@ class _Printer(ExpressionPrinter):
                 self.line("barrier")
             case s.Fetch():
                 self.line(f"fetch {stmt.memory.name} to {'write' if stmt.will_write else 'read'} on the host")
+
+    def kernel(self, kernel: s.Kernel, parts: list[Text]) -> None:
+        grid, threads = listed("(", parts[:3], ")"), listed("(", parts[3:6], ")")
+        rest: list[Text | str] = [" blocks of ", threads, " threads"]
+        for (memory, _), size in zip(kernel.shared, parts[6:]):
+            rest += ", sharing ", _array(memory, size)
+        if len(lay_out(self.indent, ["kernel of ", grid, *rest, ":"])) > 1:  # the grid is usually the longest part
+            self.line("grid = ", grid)
+            grid = Text("grid")
+        self.nested(kernel.body, "kernel of ", grid, *rest)
 
 
 def _array(memory: s.Memory, size: Text) -> Text:
