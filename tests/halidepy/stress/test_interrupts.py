@@ -36,7 +36,8 @@ def interrupted(action, chosen):
 
 
 @pytest.mark.parametrize("moments", [12, pytest.param(150, marks=pytest.mark.slow)])
-def test_during_a_compile(moments):
+def test_during_a_compile(moments, tmp_path):
+    """It has a cache of its own, since a blur that another test had compiled would end before its interruption."""
     script = f"""
 assert is_right(blur())
 calls = interrupted(lambda: blur(gain=2).realize([9, 9]), lambda *_: False)
@@ -49,7 +50,7 @@ for gain in range(3, {moments} + 3):
         assert other_thread.submit(is_right, func, gain=gain).result() and gc.isenabled()
 assert stopped > {moments} // 2
 """
-    assert "Warning" not in run(INTERRUPTING + script)[1]
+    assert "Warning" not in run(INTERRUPTING + script, HALIDEPY_CACHE_DIR=str(tmp_path))[1]
 
 
 @pytest.mark.parametrize("module", ["llvmlite.binding.orcjit", "numba.np.ufunc.parallel"])
