@@ -96,12 +96,8 @@ def _instructions(text: str) -> int:
 
 
 def _explanation(each: passes.Pass) -> str:
-    """The docstring of the pass's file. One that is only a line in the list of passes has a file of its name."""
-    home = each.run.__module__
-    if home == passes.__name__:
-        files = (name for name in list(sys.modules) if name.startswith(f"{passes.__package__}."))
-        home = next((name for name in files if name.endswith(f".{each.name}")), "")
-    file = sys.modules.get(home)
+    """The docstrings of the pass's file and of its function."""
+    file = sys.modules.get(each.run.__module__)
     return "\n\n".join(filter(None, [inspect.getdoc(file) if file else None, inspect.getdoc(each.run)]))
 
 

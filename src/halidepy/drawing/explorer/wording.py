@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias, TypeVar
 
-from halidepy.drawing.labels import printable
+from halidepy.drawing.labels import listed, printable
 from halidepy.ir.expr import Variable
 from halidepy.ir.function import Source
 from halidepy.ir.printer import name_of
@@ -27,7 +27,7 @@ def enumerated(parts: Iterable[str]) -> str:
     """As in "a, b and c", or "a, b, c and 5 more"."""
     every = list(dict.fromkeys(parts))
     if len(every) > _MOST_NAMES:
-        every[_MOST_NAMES - 1 :] = [f"{len(every) - _MOST_NAMES + 1} more"]
+        return listed(every, _MOST_NAMES)
     return " and ".join(filter(None, [", ".join(every[:-1]), *every[-1:]]))
 
 

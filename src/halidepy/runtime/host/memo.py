@@ -65,9 +65,11 @@ class Cache:
             return
         contents = [ctypes.string_at(address, size) for address, size in allocations]
         with self.lock:
-            if key in self.recent.entries:
+            entries = self.recent.entries
+            if key in entries:
                 return
-            while len(self.recent.entries) == MOST_ENTRIES or self.bytes + total > MOST_BYTES:
+            # Ctrl-C may have left `bytes` too high, and then emptying the cache would not end the loop.
+            while entries and (len(entries) == MOST_ENTRIES or self.bytes + total > MOST_BYTES):
                 self.bytes -= sum(map(len, self.recent.evict() or ()))
             self.recent.put(key, contents)
             self.bytes += total
